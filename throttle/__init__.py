@@ -1,0 +1,68 @@
+"""Rate limits for Celery tasks that hold over all workers."""
+
+from typing import TYPE_CHECKING, Any
+
+from celery import signals
+
+from throttle.decorator import throttled
+from throttle.errors import (
+    BacklogFull,
+    InvalidJob,
+    InvalidRule,
+    RateLimited,
+    StoreUnavailable,
+    ThrottleError,
+    TooManyDeliveries,
+    UnknownRule,
+)
+from throttle.rules.kinds import (
+    Concurrency,
+    FixedWindow,
+    LeakyBucket,
+    SlidingLog,
+    SlidingWindow,
+    TokenBucket,
+)
+from throttle.rules.retry_after import RetryAfter
+from throttle.rules.selectors import Header
+
+__all__ = [
+    "BacklogFull",
+    "Concurrency",
+    "FixedWindow",
+    "Header",
+    "InvalidJob",
+    "InvalidRule",
+    "LeakyBucket",
+    "RateLimited",
+    "RetryAfter",
+    "SlidingLog",
+    "SlidingWindow",
+    "StoreUnavailable",
+    "ThrottleError",
+    "Throttler",
+    "TokenBucket",
+    "TooManyDeliveries",
+    "UnknownRule",
+    "throttled",
+]
+
+if TYPE_CHECKING:
+    from throttle.throttler import Throttler
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Import redis-py only for those who need it: every `celery` command comes by here."""
+        if name != "Throttler":
+            raise AttributeError(f"module 'throttle' has no attribute {name!r}")
+        from throttle.throttler import Throttler
+
+        return Throttler
+
+
+def _install(sender: Any, **_: Any) -> None:
+    # A signal swallows exceptions, so everything that can fail is left to the step.
+    sender.app.steps["consumer"].add("throttle.worker.step:Throttle")
+
+
+signals.worker_init.connect(_install, weak=False, dispatch_uid="throttle.install")

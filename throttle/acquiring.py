@@ -1,0 +1,207 @@
+"""`Throttler.acquire`: spending rules outside a job."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from throttle.errors import InvalidRule, StoreUnavailable, ThrottleError
+from throttle.rules.demands import Demand
+from throttle.rules.kinds import Concurrency, Rule
+from throttle.rules.permits import current_permits
+from throttle.rules.retry_after import RetryAfter
+from throttle.runtime import RunningJob
+from throttle.store.exchange import Pause
+from throttle.store.permits import Caller, renew
+from throttle.store.script import Store
+
+logger = logging.getLogger("throttle")
+
+GRACE = 0.25  # How long what is saved for a waiting caller outlasts its next visit, at the least.
+MOST_REMEMBERED = 10_000
+
+
+class Callers:
+    """What a process's callers share: renewing their leases, and counting refusals in a row."""
+
+    def __init__(self, store: Store, lease: float) -> None:
+        self.store = store
+        self.lease = lease
+        self.refusals: dict[object, int] = {}
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._leased: set[str] = set()
+        self._is_renewing = False
+
+    def keep_alive(self, caller: str) -> None:
+        if self._pid != os.getpid():  # A child has neither the thread nor its parent's permits.
+            self._reset()
+        with self._lock:
+            self._leased.add(caller)
+            if not self._is_renewing:
+                self._is_renewing = True
+                threading.Thread(target=self._renew, name="throttle-renew", daemon=True).start()
+
+    def forget(self, caller: str) -> None:
+        self._leased.discard(caller)
+
+    def _renew(self) -> None:
+        while True:
+            time.sleep(min(1.0, self.lease / 6))
+            with self._lock:
+                callers = list(self._leased)
+                if not callers:
+                    self._is_renewing = False
+                    return
+            with suppress(StoreUnavailable):
+                if lost := self._leased.intersection(renew(self.store, callers, self.lease)):
+                    self._leased -= lost
+                    logger.warning("%d Concurrency permits lapsed while in use.", len(lost))
+
+
+class Acquisition:
+    """The context manager that `Throttler.acquire` returns. Each one serves one block at a time."""
+
+    def __init__(self, callers: Callers, demands: list[Demand], timeout: float) -> None:
+        self._callers = callers
+        self._demands = demands
+        self._timeout = timeout
+        self._caller: Caller | None = None
+
+    def holds(self, demand: Demand) -> bool:
+        return self._caller is not None and any(_same(demand, own) for own in self._demands)
+
+    def _new_caller(self) -> Caller:
+        if self._caller:
+            raise InvalidRule("This acquire() is in use. Call acquire() once for each block.")
+        for demand in self._demands:
+            if isinstance(demand.rule, Concurrency) and _is_held(demand):
+                raise InvalidRule(
+                    f"{demand.name} is a Concurrency limit that this code already holds, and "
+                    "waiting for it again could wait for ever. Acquire it once."
+                )
+        return Caller(self._callers.store, self._demands, self._callers.lease)
+
+    def _visits(self, caller: Caller) -> Iterator[float]:
+        """Ask the store at each step. Yield how long to sleep before the next."""
+        deadline, grace = time.monotonic() + self._timeout, GRACE
+        while True:
+            asked_at = time.monotonic()
+            wait = caller.ask(deadline - asked_at, grace)
+            if wait is None:
+                return
+            grace = GRACE + 2 * (time.monotonic() - asked_at)
+            yield max(0.0, min(wait, deadline - time.monotonic()))
+
+    def _enter(self, caller: Caller) -> None:
+        self._caller = caller
+        if caller.leased:
+            self._callers.keep_alive(caller.id)
+        current_permits.set((*current_permits.get(), self))
+
+    def __enter__(self) -> None:
+        caller = self._new_caller()
+        try:
+            for wait in self._visits(caller):
+                time.sleep(wait)
+        except ThrottleError:
+            raise
+        except BaseException:
+            _quietly(caller.give_up)
+            raise
+        self._enter(caller)
+
+    async def __aenter__(self) -> None:
+        caller = self._new_caller()
+        visits = self._visits(caller)
+        while True:
+            visit = asyncio.ensure_future(asyncio.to_thread(next, visits, None))
+            try:
+                wait = await asyncio.shield(visit)
+                if wait is None:
+                    return self._enter(caller)
+                await asyncio.sleep(wait)
+            except asyncio.CancelledError:
+                await asyncio.shield(_give_up_after(visit, caller))
+                raise
+
+    def _leave(self, error: BaseException | None) -> Callable[[], None] | None:
+        """Leave the block. Return what the store must be told, if anything."""
+        caller, self._caller = self._caller, None
+        assert caller
+        current_permits.set(tuple(each for each in current_permits.get() if each is not self))
+        pause = self._pause(error) if error or self._callers.refusals else None
+        if not (pause or caller.leased):
+            return None
+
+        def tell() -> None:
+            self._callers.forget(caller.id)
+            if pause:
+                _quietly(lambda: caller.back_off(pause))
+            if caller.leased:
+                _quietly(caller.leave)
+
+        return tell
+
+    def _pause(self, error: BaseException | None) -> Pause | None:
+        refusals = self._callers.refusals
+        limiters = tuple((demand.name, demand.key) for demand in self._demands)
+        earlier = refusals.pop(limiters, 0)
+        if not isinstance(error, RetryAfter):
+            return None
+        if len(refusals) >= MOST_REMEMBERED:
+            refusals.clear()
+        refusals[limiters] = earlier + 1
+        return Pause(error._seconds(earlier), error._names(lambda rule: rule.name))
+
+    def __exit__(self, _type: Any, error: BaseException | None, _traceback: Any) -> None:
+        if tell := self._leave(error):
+            tell()
+
+    async def __aexit__(self, _type: Any, error: BaseException | None, _traceback: Any) -> None:
+        if tell := self._leave(error):
+            await asyncio.shield(asyncio.to_thread(tell))
+
+    def settle(self, rule: Rule, cost: float) -> bool:
+        caller, name = self._caller, rule.name
+        if not (caller and name and any(demand.name == name for demand in self._demands)):
+            return False
+        _quietly(lambda: caller.settle(name, cost))
+        return True
+
+
+def _same(one: Demand, other: Demand) -> bool:
+    return (one.name, one.key, not one.rule._key) == (other.name, other.key, not other.rule._key)
+
+
+def _is_held(demand: Demand) -> bool:
+    for permit in current_permits.get():
+        if isinstance(permit, Acquisition) and permit.holds(demand):
+            return True
+        if isinstance(permit, RunningJob) and any(_same(demand, own) for own in permit.demands()):
+            return True
+    return False
+
+
+async def _give_up_after(visit: asyncio.Future[Any], caller: Caller) -> None:
+    """A visit that is under way cannot be stopped, and may yet be granted."""
+    with suppress(ThrottleError):
+        await visit
+    await asyncio.to_thread(_quietly, caller.give_up)
+
+
+def _quietly(action: Callable[[], None]) -> None:
+    """The caller's own result or error matters more than a fault of the store's."""
+    try:
+        action()
+    except StoreUnavailable as error:
+        logger.warning("%s", error)

@@ -1,0 +1,106 @@
+"""Ends a job that will never run in a Celery state, as Celery would have."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from billiard.einfo import ExceptionInfo
+from celery import signals, states
+from celery.app.task import Context
+from celery.exceptions import TaskRevokedError
+from kombu import Message
+from kombu.serialization import prepare_accept_content
+
+from throttle.messages import read_call, unpack
+from throttle.store.jobs import Job, Verdict
+
+logger = logging.getLogger("throttle")
+SendEvent = Callable[..., object]
+
+
+def request_of(message: Message) -> Context:
+    call = read_call(message)
+    return Context(
+        {**call.fields, **call.embed},
+        args=call.args,
+        kwargs=call.kwargs,
+        called_directly=False,
+        properties=message.properties,
+        reply_to=message.properties.get("reply_to"),
+        correlation_id=message.properties.get("correlation_id"),
+        delivery_info={**message.delivery_info, "priority": message.properties.get("priority")},
+    )
+
+
+def stored_request(app: Any, job: Job) -> Context:
+    """Return as much of a held job's request as can be read: at least its id."""
+    request = Context(id=job.task_id, task=job.task, delivery_info={})
+    with suppress(Exception):
+        message = unpack(job.message, prepare_accept_content(app.conf.accept_content))
+        request.update(message.headers, reply_to=message.properties.get("reply_to"))
+        request = request_of(message)
+    return request
+
+
+def show_revoked(app: Any, job: Job) -> None:
+    """Make the result read REVOKED now. A worker tells the chord later, and only once."""
+    backend = app.tasks[job.task].backend if job.task in app.tasks else app.backend
+    request = stored_request(app, job)
+    backend.store_result(request.id, TaskRevokedError("revoked"), states.REVOKED, request=request)
+
+
+def announce(task: Any, request: Context, verdict: Verdict, send_event: SendEvent) -> None:
+    """Tell the result backend, the chord, errbacks, signals and events. Faults are logged."""
+    ignored = vars(request).get("ignore_result")
+    ignored = task.ignore_result if ignored is None else ignored
+    store_result = not ignored or task.store_errors_even_if_ignored
+    task.request_stack.push(request)
+    try:
+        if verdict.error:
+            _fail(task, request, verdict.error, store_result, send_event)
+        else:
+            _revoke(task, request, verdict.reason, store_result, send_event)
+    except Exception:
+        logger.exception(
+            "Task %s[%s] %s, but that was not recorded", task.name, request.id, verdict
+        )
+    finally:
+        task.request_stack.pop()
+
+
+def _fail(
+    task: Any, request: Context, error: Exception, store_result: bool, send_event: SendEvent
+) -> None:
+    logger.error("Task %s[%s] will not run: %s", task.name, request.id, error)
+    try:
+        raise error
+    except Exception:
+        info = ExceptionInfo()
+    task.backend.mark_as_failure(
+        request.id, error, info.traceback, request=request, store_result=store_result
+    )
+    send_event("task-failed", uuid=request.id, exception=repr(error), traceback=info.traceback)
+    task.on_failure(error, request.id, request.args, request.kwargs, info)
+    signals.task_failure.send(
+        sender=task,
+        task_id=request.id,
+        exception=error,
+        args=request.args,
+        kwargs=request.kwargs,
+        traceback=error.__traceback__,
+        einfo=info,
+    )
+    task.after_return(states.FAILURE, error, request.id, request.args, request.kwargs, None)
+
+
+def _revoke(
+    task: Any, request: Context, reason: str, store_result: bool, send_event: SendEvent
+) -> None:
+    logger.info("Discarding %s task: %s[%s]", reason, task.name, request.id)
+    details = {"terminated": False, "signum": None, "expired": reason == "expired"}
+    send_event("task-revoked", uuid=request.id, **details)
+    task.backend.mark_as_revoked(request.id, reason, request=request, store_result=store_result)
+    signals.task_revoked.send(task, request=request, **details)

@@ -1,0 +1,164 @@
+"""From a Celery message to the bytes that the store holds, and back."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from celery.utils.saferepr import saferepr
+from celery.utils.time import maybe_iso8601, maybe_make_aware
+from kombu import Message
+from kombu.utils import json
+
+from throttle.errors import InvalidJob
+from throttle.store.filing import digest
+from throttle.store.jobs import Job
+
+RESERVATION_HEADER = "throttle_reservation"
+LARGEST_BODY = 64 * 2**20
+LARGEST_DEFLATED = 64 * 2**10  # Deflating more than this would hold up the worker's loop.
+
+# Part of the stored format: a change needs a new first byte. It is what most messages have in
+# common, so that a small one deflates to little more than its ids and arguments.
+_PRESET = (
+    b'"stamps":{}},"application/x-python-serialize","binary","redelivered":true,"ignore_result":true'
+    b'{"callbacks":null,"errbacks":null,"chain":null,"chord":null}]'
+    b'[{"lang":"py","task":"","id":"","shadow":null,"eta":null,"expires":null,"group":null,'
+    b'"group_index":null,"retries":0,"timelimit":[null,null],"root_id":"","parent_id":null,'
+    b'"argsrepr":"(,)","kwargsrepr":"{}","origin":"gen","ignore_result":false,'
+    b'"replaced_task_nesting":0,"stamped_headers":null,"stamps":{}},{"correlation_id":"",'
+    b'"reply_to":"","delivery_mode":2,"priority":0},{"exchange":"","routing_key":"celery"},'
+    b'"application/json","utf-8"]\n'
+    b'[[], {}, {"callbacks": null, "errbacks": null, "chain": null, "chord": null}]'
+)
+_WINDOW_BITS = -11
+_PLAIN, _DEFLATED = b"0", b"1"
+_OF_ONE_DELIVERY = frozenset(
+    ["delivery_info", "delivery_tag", "body_encoding", "application_headers", "consumer_tag"]
+)
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def pack(message: Message) -> bytes:
+    """Keep the body's own bytes, since they may be signed."""
+    body = message.body.encode() if isinstance(message.body, str) else bytes(message.body)
+    if len(body) > LARGEST_BODY:
+        raise InvalidJob(
+            f"The message has {len(body):,} bytes, and a held job may have {LARGEST_BODY:,}. "
+            "Pass a reference to the data."
+        )
+    headers = message.headers
+    if "compression" in headers:  # kombu has inflated the body.
+        headers = {name: value for name, value in headers.items() if name != "compression"}
+    envelope = [
+        headers,
+        {k: v for k, v in message.properties.items() if k not in _OF_ONE_DELIVERY},
+        {k: v for k, v in message.delivery_info.items() if k not in _OF_ONE_DELIVERY},
+        message.content_type,
+        message.content_encoding,
+    ]
+    whole = _encode(envelope).encode() + b"\n" + body
+    if len(whole) > LARGEST_DEFLATED:
+        return _PLAIN + whole
+    deflater = zlib.compressobj(1, zlib.DEFLATED, _WINDOW_BITS, 3, zdict=_PRESET)
+    return _DEFLATED + deflater.compress(whole) + deflater.flush()
+
+
+def unpack(packed: bytes, accept: Any = None) -> Message:
+    """Return a message without a channel. `accept` is as for a kombu consumer."""
+    whole = packed[1:]
+    if packed[:1] == _DEFLATED:
+        whole = zlib.decompressobj(_WINDOW_BITS, zdict=_PRESET).decompress(whole)
+    envelope, _, body = whole.partition(b"\n")
+    headers, properties, delivery_info, content_type, content_encoding = json.loads(envelope)
+    return Message(
+        body,
+        headers=headers,
+        properties=properties,
+        delivery_info=delivery_info,
+        content_type=content_type,
+        content_encoding=content_encoding,
+        accept=accept,
+    )
+
+
+class Call(NamedTuple):
+    """A message's contents, in either of Celery's protocols."""
+
+    fields: Mapping[str, Any]  # id, eta, retries and so on, with the user's own headers.
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    embed: Mapping[str, Any]  # callbacks, errbacks, chain and chord
+
+
+def read_call(message: Message) -> Call:
+    payload = message.payload
+    if isinstance(payload, Mapping):  # Protocol 1 has everything in the body.
+        fields = {"group": payload.get("taskset"), **payload, **message.headers}
+        call = Call(fields, payload.get("args") or (), payload.get("kwargs") or {}, {})
+    else:
+        args, kwargs, embed = payload
+        call = Call(message.headers, args, kwargs, embed or {})
+    if "id" not in call.fields or not isinstance(call.kwargs, Mapping):
+        raise ValueError("a task message needs an id, and a mapping of keyword arguments")
+    return call
+
+
+def read_time(app: Any, value: Any) -> float | None:
+    """Read an `eta` or `expires` field as Unix time."""
+    if not value:
+        return None
+    return float(maybe_make_aware(maybe_iso8601(value), app.timezone).timestamp())
+
+
+def rank_priority(priority: Any, lowest_first: bool) -> int:
+    """Return a number that is lower for the job that the broker would deliver first."""
+    try:
+        number = int(priority)
+    except (TypeError, ValueError):
+        return 0
+    return min(max(number, 0), 9) if lowest_first else -min(max(number, 0), 255)
+
+
+def stamp_tags(app: Any, stamps: Mapping[str, Any]) -> list[str]:
+    """Return a tag for each value of each stamped header."""
+    return [
+        digest(ascii((app.main, header, str(value))))
+        for header, values in stamps.items()
+        for value in (values if isinstance(values, list | tuple) else [values])
+        if value is not None
+    ]
+
+
+def describe(job: Job) -> tuple[str, str]:
+    """Return the arguments as the producer chose to show them, without decoding the body."""
+    try:
+        headers = unpack(job.message).headers
+    except (ValueError, zlib.error):
+        return "", ""
+    args, kwargs = (headers.get(name) or "" for name in ("argsrepr", "kwargsrepr"))
+    return tuple(each if isinstance(each, str) else saferepr(each) for each in (args, kwargs))  # type: ignore[return-value]
+
+
+def republish(producer: Any, job: Job, queue: Any) -> None:
+    """Send a job back to the queue that it came from, declaring that if the app knows it."""
+    message = unpack(job.message)
+    properties = {
+        name: value
+        for name, value in message.properties.items()
+        if name not in ("content_type", "content_encoding", "expiration", "user_id")
+    }
+    message.headers.pop(RESERVATION_HEADER, None)
+    producer.publish(
+        message.body,
+        exchange="",
+        routing_key=job.queue,
+        headers=message.headers,
+        content_type=message.content_type,
+        content_encoding=message.content_encoding,
+        declare=[queue] if queue else [],
+        retry=True,
+        retry_policy={"max_retries": 3},
+        **properties,
+    )

@@ -1,0 +1,1 @@
+"""Rules, rates and selectors: plain values, with no I/O."""

@@ -1,0 +1,56 @@
+"""Key values, in the one form that all processes agree on."""
+
+from __future__ import annotations
+
+import hashlib
+from enum import Enum
+from uuid import UUID
+
+from throttle.rules.quantities import finite, show
+
+Key = str | None | tuple["Key", ...]
+
+LONGEST_TEXT = 200
+DEEPEST_TUPLE = 4
+MOST_PARTS = 32
+
+
+def shorten(text: str) -> str:
+    """Bound a text by ending it in a digest. The short form names the same key."""
+    if len(text) <= LONGEST_TEXT:
+        return text
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+    return f"{text[:150]}…{digest[:32]}"
+
+
+def to_key(value: object) -> Key:
+    """Return the key for a value, or raise ValueError. `7`, `7.0` and `"7"` are one key."""
+    if type(value) is str:
+        return shorten(value)
+    parts = 0
+
+    def convert(part: object, depth: int) -> Key:
+        nonlocal parts
+        if not isinstance(part, tuple | list):  # JSON turns tuples into lists.
+            return _scalar(part)
+        parts += len(part)
+        if depth == DEEPEST_TUPLE or parts > MOST_PARTS:
+            raise ValueError(
+                f"a key may have {MOST_PARTS} parts, in tuples {DEEPEST_TUPLE} deep, "
+                f"and {show(value)} has more"
+            )
+        return tuple(convert(item, depth + 1) for item in part)
+
+    return convert(value, 0)
+
+
+def _scalar(value: object) -> str | None:
+    if isinstance(value, Enum):
+        value = value.value
+    if value is None:
+        return None
+    if isinstance(value, str | int | UUID):
+        return shorten(str(value))
+    if (number := finite(value)) is not None:
+        return shorten(str(int(value)) if number.is_integer() else repr(number))  # type: ignore[call-overload]
+    raise ValueError(f"a key is text, a number, a UUID, None or a tuple, not {show(value)}")

@@ -1,0 +1,89 @@
+"""A limit: the part of a rule that the store enforces."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from throttle.errors import InvalidRule
+from throttle.rules.quantities import (
+    DAY,
+    MONTH,
+    WEEK,
+    Rate,
+    format_number,
+    parse_count,
+    parse_rate,
+    show,
+)
+
+MARGIN_SHARE = 0.02
+WIDEST_DEFAULT_MARGIN = 0.05
+
+
+@dataclass(frozen=True)
+class Limit:
+    kind: str  # The name of its file in store/lua/algorithms.
+    count: float = 0
+    period: float = 0  # Seconds. Concurrency has none.
+    burst: float | None = None
+    tz: str | None = None
+    chosen_margin: float | None = None
+    max_waiting: int | None = None
+
+    @property
+    def margin(self) -> float:
+        if self.chosen_margin is not None:
+            return self.chosen_margin
+        return min(self.period * MARGIN_SHARE, WIDEST_DEFAULT_MARGIN)
+
+    @property
+    def per_second(self) -> float | None:
+        """The long-run pace in units a second, after the margin."""
+        if not self.period:
+            return None
+        return self.count / (self.period + (0 if self.tz else self.margin))
+
+    def __str__(self) -> str:
+        if not self.period:
+            return f"{format_number(self.count)} at once"
+        burst = f", burst {format_number(self.burst)}" if self.burst else ""
+        return f"{Rate(self.count, self.period)}{burst}"
+
+    def resized(self, size: object, burst: object = None) -> Limit:
+        """Return this limit with another rate or count, checked for its kind."""
+        if burst is not None and self.kind != "token_bucket":
+            raise InvalidRule(f"burst={show(burst)} is only for a TokenBucket. Leave it out.")
+        if self.kind == "concurrency":
+            return replace(self, count=parse_count(size, "Concurrency's limit", whole=True))
+        rate = parse_rate(size)
+        if not self.kind.endswith("bucket") and not rate.count.is_integer():
+            raise InvalidRule(
+                f"A window counts whole starts, and {show(size)} does not. "
+                'Lengthen the period: "1/2s" for "0.5/s".'
+            )
+        if self.tz:
+            self._check_calendar(size, rate.period)
+        depth = self.burst if burst is None else parse_count(burst, "burst")
+        return replace(self, count=rate.count, period=rate.period, burst=depth)
+
+    def _check_calendar(self, size: object, period: float) -> None:
+        if period not in (WEEK, MONTH) and DAY * 10**6 % round(period * 10**6):
+            raise InvalidRule(
+                f"{show(size)} does not fit the clock: a FixedWindow's period divides a day, or "
+                "is one day, week or month. SlidingWindow takes any period."
+            )
+        if self.margin >= period:
+            raise InvalidRule(f"margin={self.margin:g} leaves nothing of {show(size)}. Shorten it.")
+
+
+def parse_zone(tz: object) -> str:
+    """Return a time zone's IANA name, given that name in any letter case, or a ZoneInfo."""
+    name = "_".join(str(tz).split())
+    try:
+        return ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        spellings = {zone.lower(): zone for zone in available_timezones()}
+    if name.lower() not in spellings:
+        raise InvalidRule(f'tz={show(tz)} is not a time zone. Name one like "Europe/Paris".')
+    return spellings[name.lower()]

@@ -1,0 +1,18 @@
+"""The permits that the running code holds, through which `settle` works."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from throttle.rules.kinds import Rule
+
+
+class Permit(Protocol):
+    def settle(self, rule: Rule, cost: float) -> bool:
+        """Replace the cost charged to `rule`. Return False if this permit is not for it."""
+
+
+# The running job's first, then each `acquire` block from the outside in.
+current_permits: ContextVar[tuple[Permit, ...]] = ContextVar("throttle_permits", default=())

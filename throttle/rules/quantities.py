@@ -1,0 +1,174 @@
+"""Numbers, durations and rates, read as people type them."""
+
+from __future__ import annotations
+
+import math
+import re
+import reprlib
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from numbers import Real
+
+from throttle.errors import InvalidRule
+
+Duration = float | timedelta | str
+
+DAY = 86_400
+WEEK = 7 * DAY
+MONTH = 31 * DAY
+
+# The store counts microseconds and units in doubles, which are exact up to 9e15.
+LONGEST = 3660 * DAY
+SHORTEST_PERIOD = 0.001
+LARGEST_COUNT = 10**12
+LONGEST_TEXT = 100
+
+_UNITS: dict[float, tuple[str, ...]] = {  # The first spelling is the one shown.
+    MONTH: ("month", "months", "mo"),
+    WEEK: ("week", "weeks", "w", "wk", "wks"),
+    DAY: ("day", "days", "d"),
+    3600: ("h", "hr", "hrs", "hour", "hours"),
+    60: ("min", "m", "mins", "minute", "minutes"),
+    1: ("s", "sec", "secs", "second", "seconds"),
+    0.001: ("ms", "msec", "msecs", "millisecond", "milliseconds"),
+}
+_SECONDS = {spelling: seconds for seconds, spellings in _UNITS.items() for spelling in spellings}
+_GROUPED = re.compile(r"[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*(\.\d+)?")
+_SPAN = re.compile(r"(\d(?:[\d_.,' ]*\d)?(?:e[+-]?\d+)?|\.\d+|) ?([a-z]+)\.? ?")
+
+
+def show(value: object) -> str:
+    """Quote a user's value in a message, at a bounded length."""
+    return _SHORT.repr(value)
+
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 80
+
+
+def finite(value: object) -> float | None:
+    """Return a real, finite number as a float, and anything else as None."""
+    if isinstance(value, bool) or not isinstance(value, int | float | Real | Decimal):
+        return None
+    try:
+        number = float(value)
+    except (OverflowError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _clean(text: str) -> str:
+    if len(text) > LONGEST_TEXT:
+        raise ValueError(f"it is longer than {LONGEST_TEXT} characters")
+    return " ".join(text.lower().split())
+
+
+def _number(text: str) -> float:
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    elif "," in text:
+        raise ValueError(
+            f"the comma in {text!r} is ambiguous: use a point for decimals (1.5), "
+            "and commas only between thousands (1,500)"
+        )
+    try:
+        number = float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number") from None
+    if not math.isfinite(number):
+        raise ValueError(f"{text!r} is not a finite number")
+    return number
+
+
+def _span(text: str) -> float:
+    """Read "90s", "5 minutes", "h" or "1h30m" as seconds."""
+    parts = _SPAN.findall(text)
+    if not parts or _SPAN.sub("", text):
+        raise ValueError(f"{text!r} is not a length of time")
+    for _, unit in parts:
+        if unit not in _SECONDS:
+            raise ValueError(f"{unit!r} is not a unit (ms, s, min, h, day, week or month)")
+    if len(parts) > 1 and not all(number for number, _ in parts):
+        raise ValueError(f"{text!r} is not a length of time")
+    return round(sum(_number(number or "1") * _SECONDS[unit] for number, unit in parts), 6)
+
+
+def parse_duration(value: object, what: str) -> float:
+    """Return seconds, 0 or more. `what` names the argument in an error."""
+    try:
+        if isinstance(value, str):
+            text = _clean(value)
+            seconds = _span(text) if text.rstrip(".")[-1:].isalpha() else _number(text)
+        elif isinstance(value, timedelta):
+            seconds = value.total_seconds()
+        elif (number := finite(value)) is not None:
+            seconds = number
+        else:
+            raise ValueError("it is not a finite number")
+        if not 0 <= seconds <= LONGEST:
+            raise ValueError("it must be from 0 to 10 years")
+    except ValueError as error:
+        raise InvalidRule(
+            f'{what}={show(value)} is not a duration: {error}. Give seconds, a timedelta or "90s".'
+        ) from None
+    return seconds
+
+
+def parse_count(value: object, what: str, *, whole: bool = False, zero: bool = False) -> float:
+    """Return a number above 0, or from 0 with `zero`."""
+    try:
+        number = _number(_clean(value)) if isinstance(value, str) else finite(value)
+    except ValueError as error:
+        raise InvalidRule(f"{what}={show(value)} is not a count: {error}.") from None
+    if number is None or not 0 <= number <= LARGEST_COUNT or not (number or zero):
+        least = "from 0" if zero else "above 0 and up"
+        raise InvalidRule(f"{what}={show(value)} must be a number {least} to {LARGEST_COUNT:,}.")
+    if whole and not number.is_integer():
+        raise InvalidRule(f"{what}={show(value)} must be a whole number.")
+    return number
+
+
+def format_number(number: float) -> str:
+    return f"{number:.15g}"
+
+
+def format_period(seconds: float) -> str:
+    """Write a period in its largest whole unit: "s", "10s", "5min", "day"."""
+    for unit, spellings in _UNITS.items():
+        multiple = round(seconds / unit, 9)
+        if multiple >= 1 and float(multiple).is_integer():
+            return spellings[0] if multiple == 1 else f"{multiple:.0f}{spellings[0]}"
+    return f"{format_number(seconds)}s"
+
+
+@dataclass(frozen=True)
+class Rate:
+    """`count` units in `period` seconds."""
+
+    count: float
+    period: float
+
+    def __str__(self) -> str:
+        return f"{format_number(self.count)}/{format_period(self.period)}"
+
+
+def parse_rate(value: object) -> Rate:
+    try:
+        if not isinstance(value, str):
+            raise ValueError("it is not text")
+        parts = re.split(r" ?(?:/|per) ?", _clean(value))
+        if len(parts) != 2:
+            raise ValueError("it needs a count and a period")
+        rate = Rate(_number(parts[0]), _span(parts[1]))
+        if not 0 < rate.count <= LARGEST_COUNT:
+            raise ValueError(f"the count must be above 0 and at most {LARGEST_COUNT:,}")
+        if not SHORTEST_PERIOD <= rate.period <= LONGEST:
+            raise ValueError("the period must be from 1 ms to 10 years")
+        if rate.period / rate.count > LONGEST:
+            raise ValueError("it allows less than one start in 10 years")
+    except ValueError as error:
+        raise InvalidRule(
+            f'{show(value)} is not a rate: {error}. Write it like "100/s" or "10,000 per day".'
+        ) from None
+    return rate

@@ -1,0 +1,124 @@
+"""Selectors, which pick a key or a cost from a job."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from throttle.errors import InvalidRule
+from throttle.rules.keys import DEEPEST_TUPLE, MOST_PARTS
+from throttle.rules.quantities import show
+
+
+@dataclass(frozen=True)
+class Header:
+    """Selects a message header. A job without that header has the key None."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise InvalidRule(f"Header({show(self.name)}) needs the header's name, as text.")
+
+
+Selector = str | Header | Callable[..., Any] | tuple["Selector", ...]
+Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Picker:
+    """A checked selector, ready to run on a job's arguments and headers."""
+
+    pick: Callable[[Values, Values], Any]
+    label: str  # Readable, and stable from one deploy to the next.
+    version: str  # Changes when the selector's code does.
+    needs: frozenset[str] = frozenset()
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def compile_selector(selector: object, what: str, depth: int = 0) -> Picker:
+    if isinstance(selector, str) and selector:
+        return Picker(
+            lambda arguments, _: _argument(arguments, selector),
+            selector,
+            selector,
+            frozenset([selector]),
+        )
+    if isinstance(selector, Header):
+        label = f"header({selector.name})"
+        return Picker(lambda _, headers: headers.get(selector.name), label, label)
+    if isinstance(selector, tuple) and selector:
+        return _compile_tuple(selector, what, depth)
+    if callable(selector):
+        return _compile_function(selector, what)
+    raise InvalidRule(
+        f"{what}={show(selector)} is not a selector. "
+        "Give an argument's name, a Header, a function or, for a key, a tuple of these."
+    )
+
+
+def _argument(arguments: Values, name: str) -> Any:
+    if name not in arguments:
+        raise ValueError(f"the argument {name!r} was not given")
+    return arguments[name]
+
+
+def _compile_tuple(selectors: tuple[object, ...], what: str, depth: int) -> Picker:
+    if depth == DEEPEST_TUPLE or len(selectors) > MOST_PARTS:
+        raise InvalidRule(
+            f"{what} may have {MOST_PARTS} parts, in tuples {DEEPEST_TUPLE} deep. "
+            "Use a function that joins them into one text."
+        )
+    parts = [compile_selector(selector, what, depth + 1) for selector in selectors]
+    return Picker(
+        lambda arguments, headers: tuple(part.pick(arguments, headers) for part in parts),
+        "+".join(part.label for part in parts),
+        repr([part.version for part in parts]),
+        frozenset().union(*(part.needs for part in parts)),
+    )
+
+
+def _compile_function(function: Callable[..., Any], what: str) -> Picker:
+    try:
+        parameters = list(signature_of(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = None
+    if parameters is None or any(
+        parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL)
+        for parameter in parameters
+    ):
+        raise InvalidRule(
+            f"{what}={show(function)} does not name the arguments that it wants. "
+            "Wrap it, as in `lambda prompt: len(prompt)`."
+        )
+    names = [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
+    wants_all = len(names) < len(parameters)
+    needs = frozenset(each.name for each in parameters if each.default is each.empty) & set(names)
+
+    def pick(arguments: Values, _: Values) -> Any:
+        wanted = arguments if wants_all else [name for name in names if name in arguments]
+        return function(**{name: _argument(arguments, name) for name in (*needs, *wanted)})
+
+    name = getattr(function, "__name__", "<lambda>")
+    label = f"{'f' if name == '<lambda>' else name}({','.join(names)})"
+    digest = hashlib.sha256(_describe(getattr(function, "__code__", None)).encode()).hexdigest()
+    return Picker(pick, label, f"{label}{digest[:12]}", needs)
+
+
+def _describe(value: object) -> str:
+    """Describe code without its addresses, line numbers or hash order."""
+    if isinstance(value, CodeType):
+        return repr((value.co_code, value.co_names, [_describe(c) for c in value.co_consts]))
+    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)

@@ -1,0 +1,88 @@
+"""The `throttle_*` settings of a Celery app, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+from celery.utils.serialization import strtobool
+
+from throttle.errors import InvalidRule
+from throttle.rules.quantities import parse_count, parse_duration, show
+from throttle.store.address import Address, broker_address, parse_address
+
+NAMES = ("url", "options", "prefix", "enabled", "lease", "max_deliveries")
+SHORTEST_LEASE = 1.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    address: Address = field(repr=False)
+    prefix: str  # What every key in the store begins with.
+    lease: float
+    max_deliveries: int
+
+
+def is_enabled(app: Any) -> bool:
+    value = _get(app, "enabled", True)
+    try:
+        return bool(strtobool(str(value).strip()))
+    except TypeError:
+        raise InvalidRule(f"throttle_enabled={show(value)} must be True or False.") from None
+
+
+def read_settings(app: Any) -> Settings:
+    lease = parse_duration(_get(app, "lease", 30), "throttle_lease")
+    if lease < SHORTEST_LEASE:
+        raise InvalidRule(
+            f"throttle_lease={lease:g} would take a busy worker for dead. Give 1 second or more."
+        )
+    deliveries = _get(app, "max_deliveries", 25)
+    return Settings(
+        _address(app),
+        _prefix(app),
+        lease,
+        int(parse_count(deliveries, "throttle_max_deliveries", whole=True)),
+    )
+
+
+def misspelt_settings(app: Any) -> list[str]:
+    """Return a warning for each setting that is nearly one of ours."""
+    known = [f"throttle_{name}" for name in NAMES]
+    namespace = (app.conf.prefix or "").lower()
+    names = {str(key).lower().removeprefix(namespace) for key in app.conf}
+    return [
+        f"{name} is not a setting. Did you mean {near[0]}?"
+        for name in sorted(names - set(known))
+        if name.startswith("throttle") and (near := get_close_matches(name, known, 1, 0.8))
+    ]
+
+
+def _get(app: Any, name: str, default: object = None) -> Any:
+    # Celery knows the upper-case spelling only of its own settings, or under a namespace.
+    value = app.conf.first(f"throttle_{name}", f"THROTTLE_{name.upper()}")
+    return default if value is None else value
+
+
+def _address(app: Any) -> Address:
+    options = _get(app, "options", {})
+    if not isinstance(options, Mapping):
+        raise InvalidRule(
+            f"throttle_options is a {type(options).__name__}. Give a dict of redis-py's options."
+        )
+    if url := _get(app, "url"):
+        return parse_address(url, options)
+    with app.connection_for_read() as broker:
+        return broker_address(broker, options)
+
+
+def _prefix(app: Any) -> str:
+    prefix = _get(app, "prefix", "throttle")
+    if not isinstance(prefix, str) or not 1 <= len(prefix) <= 100 or set(prefix) & set("{}"):
+        raise InvalidRule(
+            f"throttle_prefix={show(prefix)} must be text of 1 to 100 characters, without braces."
+        )
+    shared = (app.conf.broker_transport_options or {}).get("global_keyprefix") or ""
+    return f"{shared}{prefix}:{{{prefix}}}:"

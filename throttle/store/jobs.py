@@ -1,0 +1,101 @@
+"""Jobs as they go into the store and come out of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from throttle.errors import BacklogFull, InvalidJob, ThrottleError, TooManyDeliveries
+from throttle.rules.keys import shorten
+from throttle.rules.quantities import format_number, show
+from throttle.store.filing import Filing
+from throttle.store.script import seconds
+from throttle.store.tokens import ALL, from_token, to_text, to_token
+
+
+def id_token(task_id: object) -> str:
+    return to_token(shorten(str(task_id)))
+
+
+def name_limiter(rule: str, key: str) -> str:
+    """Name a limiter in a message, from its tokens."""
+    return to_text(rule) if key == ALL else f"{to_text(rule)} (key {show(from_token(key))})"
+
+
+@dataclass(slots=True)
+class NewJob:
+    task_id: str
+    message: bytes
+    filing: Filing
+    eta: float | None = None
+    expires: float | None = None
+    tags: list[str] | None = None  # For revoking by stamped header.
+    reservation: str | None = None
+    refusable: bool = True
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Why a job will never run. `error` is None if it was revoked or has expired."""
+
+    reason: str
+    error: ThrottleError | None = None
+
+    @classmethod
+    def read(cls, found: dict[str, Any]) -> Verdict:
+        reason, error = found["reason"], None
+        if reason == "refused":
+            return cls(reason, _backlog_full(found))
+        if reason == "invalid":
+            return cls(reason, InvalidJob(found.get("error") or _too_costly(found)))
+        if reason == "exhausted":
+            error = TooManyDeliveries(
+                f"The job came back {found['most']} times, after RetryAfter or a lost worker, and "
+                "again now. Find what stops it, or raise throttle_max_deliveries."
+            )
+        return cls(reason, error)
+
+
+def _backlog_full(found: dict[str, Any]) -> BacklogFull:
+    return BacklogFull(
+        f"The backlog of {name_limiter(found['rule'], found['key'])} is full "
+        f"(max_waiting={found['most']}). Send it later, or raise max_waiting.",
+        to_text(found["rule"]),
+        seconds(found.get("retry_after")),
+    )
+
+
+def _too_costly(found: dict[str, Any]) -> str:
+    return (
+        f"A cost of {format_number(found['cost'])} can never pass {to_text(found['rule'])}, which "
+        f"holds at most {format_number(found['most'])}. Split the work, or raise the limit."
+    )
+
+
+@dataclass(slots=True)
+class Job:
+    """A job from the store. With a `token` it is leased, and with a `verdict` it must not run."""
+
+    task: str
+    task_id: str
+    queue: str
+    message: bytes
+    token: str = ""
+    verdict: Verdict | None = None
+    margin: float | None = None  # The narrowest of its rules with a rate.
+    returns: int = 0
+    misses: int = 0
+
+    @classmethod
+    def read(cls, found: dict[str, Any], blobs: list[bytes]) -> Job:
+        return cls(
+            to_text(found["task"]),
+            to_text(found["task_id"]),
+            to_text(found["queue"]),
+            blobs[found["message"]],
+            found.get("token", ""),
+            Verdict.read(found["verdict"]) if "verdict" in found else None,
+            seconds(found.get("margin")),
+            found.get("returns", 0),
+            found.get("misses", 0),
+        )

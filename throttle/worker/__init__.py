@@ -1,0 +1,1 @@
+"""All that touches Celery's worker internals: the bootstep, intake, slots and the dispatcher."""

@@ -1,0 +1,20 @@
+"""Acks the broker at once. Celery's own ack waits for the loop's next round, up to 2 s later."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+logger = logging.getLogger("throttle")
+
+
+def ack_all(consumer: Any, messages: list[Any]) -> None:
+    try:
+        for message in messages:
+            message.ack()
+    except (*consumer.connection_errors, *consumer.channel_errors) as error:
+        logger.warning("Could not ack held jobs, so the broker may deliver them again: %r", error)
+        return
+    if not consumer._maximum_prefetch_restored:  # After a reconnect, each ack widens the window.
+        for _ in messages:
+            consumer._restore_prefetch_count_after_connection_restart(None)

@@ -1,0 +1,240 @@
+"""The thread that does all of a worker's talking to the store, and all of its timing."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from math import inf
+from typing import TYPE_CHECKING
+
+from throttle.errors import StoreUnavailable
+from throttle.settings import Settings
+from throttle.store.controls import revoke
+from throttle.store.exchange import Answer, Dropped, Release, Report, Session
+from throttle.store.script import Store
+from throttle.worker.freshness import Freshness
+from throttle.worker.link import Link
+from throttle.worker.seats import JobSeat, Seat
+
+if TYPE_CHECKING:
+    from throttle.worker.engine import Engine
+    from throttle.worker.intake import Arrival
+
+logger = logging.getLogger("throttle")
+
+MOST_HOLDS = 50
+MOST_HOLD_BYTES = 2**20
+MOST_REPORTS = 100
+MOST_CLAIMS = 50
+MOST_ENDINGS = 10
+BACKUP_DELAY = 0.05  # An idle worker looks in this much later than the one before it in turn.
+RETRY_DELAY = 0.2
+QUICK_JOB = 0.001  # A start waits this long for its release, to share a round trip.
+
+
+class Dispatcher:
+    """The methods without an underscore may be called from any thread."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self.session = Session(
+            Store(settings.address, settings.prefix), settings.lease, settings.max_deliveries
+        )
+        self.link = Link(self.session)
+        self.freshness = Freshness(settings.lease)
+        self._engine = engine
+        self._heartbeat = min(1.0, settings.lease / 6)
+        self._bell = threading.Event()
+        self._running = True
+        self._thread = threading.Thread(target=self._run, name="throttle-dispatcher", daemon=True)
+        self._listener = threading.Thread(target=self._listen, name="throttle-alarms", daemon=True)
+
+        self._starts: deque[JobSeat] = deque()
+        self._releases: deque[Release] = deque()
+        self._drops: deque[Dropped] = deque()
+        self._revokes: deque[tuple[list[str], list[str]]] = deque()
+        self._leases: dict[str, JobSeat | None] = {}  # None for an ending.
+        self._endings = 0
+        self._report = Report()
+        self._offered: list[Arrival] = []  # Those that went with the report.
+        self._next_at = 0.0
+        self._alarm_at = inf
+        self._audit_at = 0.0
+
+    def start(self) -> None:
+        self._thread.start()
+        self._listener.start()
+
+    def wake(self, after: float = 0.0) -> None:
+        self._alarm_at = min(self._alarm_at, after and time.monotonic() + after)
+        self._bell.set()
+
+    def started(self, seat: JobSeat) -> None:
+        self._starts.append(seat)
+        self.wake(QUICK_JOB)
+
+    def release(self, release: Release, seat: JobSeat | None = None) -> None:
+        # The store must hear of a RetryAfter no later than of the slot that it frees.
+        self._releases.append(release)
+        if seat:
+            Seat.leave(seat)
+        self.wake()
+
+    def drop(self, dropped: Dropped) -> None:
+        self._drops.append(dropped)
+        self.wake()
+
+    def revoke(self, task_ids: list[str], tags: list[str]) -> None:
+        self._revokes.append((task_ids, tags))
+        self.wake()
+
+    def stop(self, patience: float) -> None:
+        """Send what is left to say, and give up the remaining leases."""
+        self._running = False
+        self.wake()
+        self._thread.join(patience)
+
+    def _listen(self) -> None:
+        while self._running:
+            self.session.store.alarms(self.session.id, self._on_alarm, lambda: self._running)
+            time.sleep(RETRY_DELAY)
+
+    def _on_alarm(self, delay: float) -> None:
+        self.wake(max(0.0, delay - self.link.round_trip))
+
+    def _run(self) -> None:
+        while self._running:
+            self._bell.clear()
+            due = self._next_at if self.link.is_down else min(self._next_at, self._alarm_at)
+            if (wait := due - time.monotonic()) > 0:
+                self._bell.wait(wait)
+                continue
+            try:
+                self._step()
+            except Exception:
+                logger.exception("Unexpected error in the throttler")
+                time.sleep(1)
+        self._finish()
+
+    def _finish(self) -> None:
+        for seat in list(self._leases.values()):
+            if seat and not seat.accepted:
+                seat.release("unused")
+        self._step()
+        while (self._starts or self._releases) and not self.link.is_down:
+            self._step()
+        with suppress(StoreUnavailable):
+            self.session.leave()
+
+    def _step(self) -> None:
+        """Make one exchange."""
+        engine, revokes = self._engine, len(self._revokes)
+        self._alarm_at = inf
+        engine.feeder.take_back_stale()
+        self.session.declare(engine.manifest())
+        slots = 0 if self.link.is_down else min(engine.slots.offer(), MOST_CLAIMS)
+        if not self.link.is_down:
+            self._gather()
+        arrivals = self._offered if engine.intake.still_has(self._offered) else []
+        may_end = MOST_ENDINGS - self._endings if engine.slots.is_open else 0
+
+        asked_at = time.monotonic()
+        answer = self.link.exchange(self._report, [each.job for each in arrivals], slots, may_end)
+        if answer is None:
+            engine.slots.fill([], None)
+            engine.mailbox.post(engine.intake.make_room)
+            self._next_at = time.monotonic() + min(RETRY_DELAY, self._heartbeat)
+            return
+        self._close_report(answer)
+        self._carry_out(answer, arrivals, asked_at)
+        self._revoke(revokes)
+
+    def _gather(self) -> None:
+        report = self._report
+        while self._releases and len(report.released) < MOST_REPORTS:
+            report.released.append(self._releases.popleft())
+        ended = {release.token for release in report.released}
+        while self._starts and len(report.started) < MOST_REPORTS:
+            seat = self._starts.popleft()
+            if seat.job.token in self._leases and seat.job.token not in ended:
+                report.started[seat.job.token] = seat.acked
+        while self._drops and len(report.dropped) < MOST_REPORTS:
+            report.dropped.append(self._drops.popleft())
+        if (now := time.monotonic()) >= self._audit_at:
+            report.has, self._audit_at = list(self._leases), now + 1
+        may_hold = self.link.may_hold and self._running
+        self._offered = self._engine.intake.batch(MOST_HOLDS, MOST_HOLD_BYTES) if may_hold else []
+
+    def _close_report(self, answer: Answer) -> None:
+        report, self._report = self._report, Report()
+        for token, is_final in report.started.items():
+            if seat := self._leases.get(token):
+                seat.start_is_recorded = is_final and token not in answer.lost
+        for token, outcome, _ in report.released:
+            if token not in self._leases:
+                continue
+            seat = self._leases.pop(token)
+            if seat is None:
+                self._endings -= 1
+            elif (
+                token in answer.lost
+                and seat.start_is_recorded
+                and outcome in ("deferred", "unused")
+            ):
+                self._engine.intake.hold_again(seat.job)  # The store has written this job off.
+        if answer.lost:
+            logger.warning(
+                "This worker was silent for longer than throttle_lease, and lost %d leases.",
+                len(answer.lost),
+            )
+
+    def _carry_out(self, answer: Answer, arrivals: list[Arrival], asked_at: float) -> None:
+        engine, now = self._engine, time.monotonic()
+        if answer.held and arrivals:
+            engine.intake.confirm(arrivals, answer.verdicts)
+        self._releases.extend(Release(token, "unused") for token in answer.unused)
+
+        claims = [
+            JobSeat(engine.slots, self, job, asked_at, asked_at + self.freshness.lifetime(job))
+            for job in answer.claims
+        ]
+        self._leases.update((seat.job.token, seat) for seat in claims)
+        origin = now - self.link.round_trip  # So that the next call reaches the store on time.
+        unseated, back_at = engine.slots.fill(claims, origin + answer.due)
+        for seat in unseated:
+            seat.release("unused")
+        engine.feeder.feed(claims[: len(claims) - len(unseated)])
+
+        for job in answer.endings:
+            self._leases[job.token] = None
+            self._endings += 1
+            engine.mailbox.post(partial(engine.feeder.end, job))
+        self._report.refiled = [(job, engine.intake.refile(job)) for job in answer.outdated]
+
+        wake_at = (
+            inf if answer.place is None else origin + answer.wake + answer.place * BACKUP_DELAY
+        )
+        self._next_at = min(wake_at, back_at, now + self._heartbeat)
+        if self._starts and len(self._starts) >= MOST_REPORTS:
+            self._next_at = now
+        if (
+            self._releases
+            or self._drops
+            or answer.outdated
+            or (self.link.may_hold and engine.intake.waiting)
+        ):
+            self._next_at = now
+
+    def _revoke(self, count: int) -> None:
+        """Carry out the revokes that came before the last exchange's jobs were gathered."""
+        with suppress(StoreUnavailable):  # They are tried again after the next exchange.
+            for _ in range(count):
+                for _job in revoke(self.session.store, *self._revokes[0]):
+                    if time.monotonic() > self._next_at + self._heartbeat:
+                        self.wake()
+                        return
+                self._revokes.popleft()
+                self.wake()

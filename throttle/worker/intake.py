@@ -1,0 +1,204 @@
+"""Takes throttled tasks' messages from the broker, and acks each only once the store has it."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from celery.exceptions import InvalidTaskError
+from celery.worker import state
+from kombu.exceptions import ContentDisallowed, DecodeError
+
+from throttle.endings import announce, request_of
+from throttle.errors import InvalidJob
+from throttle.messages import (
+    RESERVATION_HEADER,
+    Call,
+    pack,
+    rank_priority,
+    read_call,
+    read_time,
+    stamp_tags,
+    unpack,
+)
+from throttle.store.exchange import Dropped, Outdated
+from throttle.store.filing import Filing, Plan
+from throttle.store.jobs import Job, NewJob, Verdict
+from throttle.worker.acks import ack_all
+from throttle.worker.events import send_held
+from throttle.worker.queues import queue_of
+
+if TYPE_CHECKING:
+    from throttle.worker.engine import Engine
+
+logger = logging.getLogger("throttle")
+
+# While the store is down, this many messages may wait in the worker on top of its prefetch, so
+# that the ordinary tasks behind them still get through.
+MOST_PARKED = 1000
+
+
+class Arrival(NamedTuple):
+    job: NewJob
+    task: str
+    message: Any  # None if the broker is owed no ack.
+
+
+class Intake:
+    def __init__(self, engine: Engine) -> None:
+        self.waiting: deque[Arrival] = deque()
+        self._engine = engine
+        self._consumer = engine.consumer
+        self._lowest_first = engine.consumer.conninfo.transport.driver_type == "redis"
+        self._changed = threading.Condition()
+        self._parked = 0
+
+    def strategy(self, plan: Plan) -> Callable[..., None]:
+        """Return what Celery calls with each of this task's messages."""
+
+        def receive(message: Any, *_: Any, **__: Any) -> None:
+            try:
+                call = read_call(message)
+            except (ContentDisallowed, DecodeError):
+                raise  # Celery reports these three kinds. Any other would take the worker down.
+            except Exception as error:
+                raise InvalidTaskError(str(error)) from error
+            self._receive(plan, message, call)
+
+        return receive
+
+    def _receive(self, plan: Plan, message: Any, call: Call) -> None:
+        engine = self._engine
+        send_held(self._consumer.event_dispatcher, engine.app.tasks[plan.task], call.fields)
+        try:
+            job = self._new_job(
+                plan, queue_of(self._consumer.task_consumer, message), message, call
+            )
+            verdict = Verdict("revoked") if self._is_revoked(job) else None
+        except Exception as error:
+            verdict = Verdict("invalid", as_invalid(error))
+        if verdict:
+            reservation = call.fields.get(RESERVATION_HEADER)
+            engine.dispatcher.drop(
+                Dropped(verdict.reason, [name for name, _ in plan.rules], reservation)
+            )
+            self._settle([(plan.task, message, verdict)], [message])
+            return
+        self.waiting.append(Arrival(job, plan.task, message))
+        engine.dispatcher.wake()
+        if self._parked or engine.dispatcher.link.is_down:
+            self.make_room()
+
+    def _new_job(self, plan: Plan, queue: str, message: Any, call: Call) -> NewJob:
+        fields, app = call.fields, self._engine.app
+        priority = rank_priority(message.properties.get("priority"), self._lowest_first)
+        reservation, stamps = fields.get(RESERVATION_HEADER), fields.get("stamps")
+        return NewJob(
+            fields["id"],
+            pack(message),
+            _file(plan, queue, priority, call),
+            read_time(app, fields.get("eta")),
+            read_time(app, fields.get("expires")),
+            stamp_tags(app, stamps) if stamps else None,
+            reservation,
+            refusable=not (
+                reservation or fields.get("retries") or message.delivery_info.get("redelivered")
+            ),
+        )
+
+    def _is_revoked(self, job: NewJob) -> bool:
+        if job.tags and state.revoked_stamps:
+            return job.task_id in state.revoked or not set(job.tags).isdisjoint(
+                stamp_tags(self._engine.app, state.revoked_stamps)
+            )
+        return job.task_id in state.revoked
+
+    def batch(self, count: int, size: int) -> list[Arrival]:
+        """Return the first arrivals. They stay in `waiting` until they are confirmed."""
+        found: list[Arrival] = []
+        with self._changed:
+            for index in range(min(count, len(self.waiting))):
+                size -= len(self.waiting[index].job.message)
+                if found and size < 0:
+                    break
+                found.append(self.waiting[index])
+        return found
+
+    def still_has(self, batch: list[Arrival]) -> bool:
+        with self._changed:
+            return bool(batch and self.waiting and self.waiting[0] is batch[0])
+
+    def confirm(self, batch: list[Arrival], verdicts: dict[int, Verdict]) -> None:
+        """The store has these. Unless the broker's connection has gone meanwhile, ack them."""
+        with self._changed:
+            if not self.still_has(batch):
+                return
+            for _ in batch:
+                self.waiting.popleft()
+            ended = [(batch[i].task, batch[i].message, verdict) for i, verdict in verdicts.items()]
+            messages = [each.message for each in batch if each.message]
+            self._engine.mailbox.post(partial(self._settle, ended, messages))
+            self._changed.notify_all()
+
+    def _settle(self, ended: list[tuple[str, Any, Verdict]], messages: list[Any]) -> None:
+        for name, message, verdict in ended:
+            if message:
+                task = self._engine.app.tasks[name]
+                announce(task, request_of(message), verdict, self._engine.event_sender(task))
+        ack_all(self._consumer, messages)
+        if self._parked:
+            self.make_room()
+
+    def make_room(self) -> None:
+        """Keep the prefetch window as much wider as messages are stuck in it."""
+        stuck = min(len(self.waiting), MOST_PARKED) if self._engine.dispatcher.link.is_down else 0
+        qos = self._consumer.qos
+        if stuck > self._parked:
+            qos.increment_eventually(stuck - self._parked)
+        elif stuck < self._parked:
+            qos.decrement_eventually(self._parked - stuck)
+        self._parked = stuck
+
+    def flush(self, patience: float) -> None:
+        """Wait until the store has all that came in, if it is taking any."""
+        link = self._engine.dispatcher.link
+        with self._changed:
+            self._changed.wait_for(
+                lambda: not self.waiting or link.is_down or link.is_full, patience
+            )
+
+    def forget(self) -> None:
+        """The broker's connection has gone, and it will deliver these again."""
+        with self._changed:
+            self.waiting = deque(each for each in self.waiting if not each.message)
+            self._parked = 0
+
+    def refile(self, job: Outdated) -> Filing | str:
+        """File a held job under this worker's plan. Return its filing, or what is wrong with it."""
+        try:
+            call = read_call(unpack(job.message, self._engine.accept))
+            return _file(self._engine.plans[job.task], job.queue, job.priority, call)
+        except Exception as error:
+            return str(as_invalid(error))
+
+    def hold_again(self, job: Job) -> None:
+        message = unpack(job.message, self._engine.accept)
+        new = self._new_job(self._engine.plans[job.task], job.queue, message, read_call(message))
+        new.refusable = False
+        self.waiting.append(Arrival(new, job.task, None))
+
+
+def _file(plan: Plan, queue: str, priority: int, call: Call) -> Filing:
+    if plan.throttled is None:
+        return plan.file(queue, priority, [], None)
+    return plan.file(queue, priority, *plan.throttled.examine(call.args, call.kwargs, call.fields))
+
+
+def as_invalid(error: Exception) -> InvalidJob:
+    if isinstance(error, InvalidJob):
+        return error
+    return InvalidJob(f"The job's message cannot be used: {type(error).__name__}: {error}")

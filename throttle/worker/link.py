@@ -1,0 +1,56 @@
+"""The dispatcher's link to the store. It knows when that is down or full, and logs each once."""
+
+from __future__ import annotations
+
+import logging
+import time
+from math import inf
+
+from throttle.errors import StoreUnavailable
+from throttle.store.exchange import Answer, Report, Session
+from throttle.store.jobs import NewJob
+from throttle.store.script import StoreFull
+
+logger = logging.getLogger("throttle")
+FULL_PAUSE = 1.0
+
+
+class Link:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.is_down = False
+        self.is_full = False
+        self.round_trip = inf  # The shortest of late.
+        self._full_until = 0.0
+
+    @property
+    def may_hold(self) -> bool:
+        return time.monotonic() >= self._full_until
+
+    def exchange(
+        self, report: Report, holds: list[NewJob], slots: int, may_end: int
+    ) -> Answer | None:
+        """Return None if the store is down. Then the same report must be sent next."""
+        sent_at = time.monotonic()
+        try:
+            answer = self.session.exchange(report, holds, slots, may_end)
+        except StoreFull as error:
+            if not self.is_full:
+                logger.error("%s New jobs stay with the broker meanwhile.", error)
+            self.is_full, self._full_until = True, sent_at + FULL_PAUSE
+            return self.exchange(report, [], slots, may_end) if holds else None
+        except StoreUnavailable as error:
+            self.fail(error)
+            return None
+        if self.is_down:
+            logger.warning("The throttle store is back.")
+        if self.is_full and answer.held:
+            logger.warning("The throttle store has room again.")
+        self.is_down, self.is_full = False, self.is_full and not answer.held
+        self.round_trip = min(self.round_trip * 1.01, time.monotonic() - sent_at)
+        return answer
+
+    def fail(self, error: StoreUnavailable) -> None:
+        if not self.is_down:
+            logger.error("%s Throttled tasks wait meanwhile.", error)
+        self.is_down = True
