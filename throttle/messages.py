@@ -58,7 +58,7 @@ def pack(message: Message) -> bytes:
         message.content_type,
         message.content_encoding,
     ]
-    whole = _encode(envelope).encode() + b"\n" + body
+    whole: bytes = _encode(envelope).encode() + b"\n" + body
     if len(whole) > LARGEST_DEFLATED:
         return _PLAIN + whole
     deflater = zlib.compressobj(1, zlib.DEFLATED, _WINDOW_BITS, 3, zdict=_PRESET)
