@@ -1,0 +1,74 @@
+"""`top`: the rules and queues, drawn again and again."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from math import ceil
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from throttle.cli import views
+from throttle.cli.screen import draw, line
+from throttle.errors import StoreUnavailable
+from throttle.store.snapshots import History
+from throttle.throttler import Throttler
+
+SECONDS = 60
+BARS = " ▁▂▃▄▅▆▇█"
+
+
+def watch(console: Console, throttler: Throttler, target: object, interval: float) -> None:
+    """Go on until interrupted. A file or a pipe gets one frame after another."""
+    lines = frame(console.width, throttler, target)  # A wrong target fails before the screen turns.
+    while not console.is_terminal or console.is_dumb_terminal:
+        draw(console, [*lines, line()])
+        time.sleep(interval)
+        lines = frame(console.width, throttler, target)
+    with Live(console=console, screen=True, auto_refresh=False) as live:
+        while True:
+            live.update(_fit(console, lines), refresh=True)
+            time.sleep(interval)
+            lines = frame(console.width, throttler, target)
+
+
+def frame(width: int, throttler: Throttler, target: object) -> list[Text]:
+    title = [line(f"{time.strftime('%X')}  {throttler._settings.address}  Ctrl-C quits", "dim")]
+    try:
+        found, queues = throttler._status_with_history(target, SECONDS), throttler.queues()
+    except StoreUnavailable as error:  # An outage is when people watch, so outlast it.
+        return [*title, line(), line(error, "red"), line("Trying again.")]
+    # Rules with held jobs come first, in case the screen is too short for all.
+    statuses = sorted((status for status, _ in found), key=lambda status: not status.held)
+    charts = {status.name: _chart(history, width) for status, history in found}
+    rules = views.rules(width, statuses, charts)
+    return [*title, *views.unattended(queues), line(), *rules, line(), *views.queues(width, queues)]
+
+
+def _chart(history: History, width: int) -> list[Text]:
+    """Draw arrivals and starts, one second a column. Each has its own scale, and names its peak."""
+    length = max(1, min(SECONDS, width - 20))
+    series = {"in ": history.arrivals[-length:], "out": history.starts[-length:]}
+    if not any(map(any, series.values())):
+        return []
+    return [
+        Text.assemble(
+            (f"{label} ", "dim"), (_bars(counts), style), (f" max {max(counts):,}/s", "dim")
+        )
+        for (label, counts), style in zip(series.items(), ("blue", "green"), strict=True)
+    ]
+
+
+def _bars(counts: Sequence[int]) -> str:
+    peak = max(counts) or 1
+    return "".join(BARS[ceil(count / peak * (len(BARS) - 1))] for count in counts)
+
+
+def _fit(console: Console, lines: list[Text]) -> Text:
+    rows = list(Text("\n").join(lines).wrap(console, console.width))
+    if len(rows) > console.height:
+        hidden = len(rows) - console.height + 1
+        rows[-hidden:] = [line(f"{hidden} more lines: name a rule or a task to see less", "dim")]
+    return Text("\n").join(rows)

@@ -1,0 +1,224 @@
+"""The commands that change something. Each says what is now so."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
+
+import click
+
+from throttle.cli.options import current_app, for_option, key_options, open_throttler, or_all, say
+from throttle.cli.reading import NOT_HELD
+from throttle.cli.words import cause, counted, key_text, lasting, plain
+from throttle.errors import StoreUnavailable, ThrottleError
+from throttle.rules.keys import Key
+
+if TYPE_CHECKING:
+    from throttle.store.snapshots import OverrideStatus, PauseStatus
+    from throttle.throttler import Progress, Throttler
+
+MOST_COUNTED = 100  # A key's jobs have no counter of their own, so they are listed to count them.
+
+
+def _is_all(key: object) -> bool:
+    return key is or_all(None)
+
+
+def _subject(target: str, key: object) -> str:
+    return target if _is_all(key) else f"key {key_text(cast(Key, key))} of {target}"
+
+
+def _affects(control: PauseStatus | OverrideStatus, key: object) -> bool:
+    return control.all_keys or _is_all(key) or control.key == key
+
+
+def _note_idle_key(throttler: Throttler, target: str, key: object) -> None:
+    """Any key is valid, so this is the only sign of a mistyped one."""
+    if not _is_all(key) and not throttler.jobs(target, key=key, limit=1):
+        say("Note: no job with this key is held now.", err=True)
+
+
+@click.command()
+@click.argument("target")
+@key_options
+@for_option
+def pause(target: str, key: object, duration: float | None) -> None:
+    """Start no more of these jobs. Those that run go on."""
+    throttler = open_throttler()
+    throttler.pause(target, key=key, duration=duration)
+    say(f"Paused {_subject(target, key)} {lasting(duration, 'until resumed')}.")
+    _note_idle_key(throttler, target, key)
+
+
+@click.command()
+@click.argument("target")
+@key_options
+def resume(target: str, key: object) -> None:
+    """End pauses, those from RetryAfter too."""
+    from throttle.cli.views import describe_pause
+
+    throttler = open_throttler()
+    throttler.resume(target, key=key)
+    say(f"Resumed {_subject(target, key)}.")
+    # The same jobs may be paused under another name, or for all keys.
+    known = throttler._directory()
+    scope = known.select(target).scope
+    tasks = [scope.name] if scope.kind == "task" else known.tasks_of(scope.name)
+    statuses = {each.name: each for task in tasks for each in throttler.status(task)}
+    for status in statuses.values():
+        for left in status.pauses:
+            if _affects(left, key) and left.task in (None, *tasks):
+                say(f"Warning: still in force on {status.name}: {describe_pause(left)}.", err=True)
+
+
+@click.command()
+@click.argument("target")
+@click.argument("limit")
+@click.option("--burst", type=float, metavar="COUNT", help="A TokenBucket's new burst.")
+@key_options
+@for_option
+def override(
+    target: str, limit: str, burst: float | None, key: object, duration: float | None
+) -> None:
+    """Change one rule's limit, without a deploy.
+
+    LIMIT is a rate such as 50/s, or a count for Concurrency. It outlives restarts.
+    """
+    throttler = open_throttler()
+    throttler.override(target, limit, burst=burst, key=key, duration=duration)
+    scope, declared = throttler._directory().select_rule(target, key)
+    change = f"from {declared} to {declared.resized(limit, burst)}"
+    say(f"Overrode {_subject(scope.name, key)} {change} {lasting(duration, 'until cleared')}.")
+    _note_idle_key(throttler, target, key)
+
+
+@click.command("clear-override")
+@click.argument("target")
+@key_options
+def clear_override(target: str, key: object) -> None:
+    """Go back to the declared limit.
+
+    Without a key, this clears the overrides of single keys too.
+    """
+    throttler = open_throttler()
+    throttler.clear_override(target, key=key)
+    [status] = throttler.status(target)
+    say(f"The limit for {_subject(status.name, key)} is now {status.limit}.")
+
+
+@click.command()
+@click.argument("task_id", type=str.strip)
+def cancel(task_id: str) -> None:
+    """Revoke one held job.
+
+    Exits with 1 if it is not held.
+    """
+    throttler = open_throttler()
+    try:
+        was_held = throttler.cancel(task_id)
+    except ThrottleError:
+        raise
+    except Exception as error:  # Each result backend has errors of its own.
+        raise click.ClickException(
+            f"{task_id} will not run, but the result backend did not record that: {cause(error)}."
+        ) from error
+    if not was_held:
+        raise click.ClickException(f"{task_id} {NOT_HELD}")
+    say(f"Cancelled {task_id}.")
+
+
+@click.command()
+@click.argument("target")
+@key_options
+@click.option("-f", "--force", is_flag=True, help="Do not ask first.")
+def purge(target: str, key: object, force: bool) -> None:
+    """Revoke held jobs, for good. Asks first."""
+    throttler, subject = open_throttler(), _subject(target, key)
+    if not force:
+        lanes = throttler._directory().select(target, key).lanes
+        held = sum(lane.held for lane in lanes)
+        if not _is_all(key):
+            held = len(throttler.jobs(target, key=key, limit=MOST_COUNTED))
+        if not held:
+            return say(f"No jobs are held for {subject}.")
+        least = "at least " if not _is_all(key) and held == MOST_COUNTED else ""
+        _confirm(f"Revoke {least}{counted(held, 'held job')} of {subject}? They will never run.")
+    count = _in_batches("Purging", "result backend", lambda bar: throttler._purge(target, key, bar))
+    say(f"Purged {counted(count, 'job')} of {subject}.")
+
+
+def _confirm(question: str) -> None:
+    try:
+        if click.confirm(plain(question), err=True):
+            return
+    except click.Abort:  # Ctrl-C, or a script with nobody to answer.
+        click.echo(err=True)
+    raise click.ClickException("Nothing was purged. Answer y, or give --force.")
+
+
+@click.command()
+@click.argument("target", required=False)
+def requeue(target: str | None) -> None:
+    """Hand held jobs back to the broker.
+
+    To uninstall, first restart the workers with throttle_enabled = False.
+    """
+    throttler = open_throttler()
+    for queue in _throttled_queues(throttler, target):
+        say(
+            f"Warning: live workers still throttle queue {queue}, and will hold these jobs again. "
+            "To uninstall, restart them with throttle_enabled = False, then requeue.",
+            err=True,
+        )
+    count = _in_batches("Requeuing", "broker", lambda bar: throttler._requeue(or_all(target), bar))
+    say(f"Handed {counted(count, 'job')} back to the broker.")
+    if target is None:
+        others = {lane.task for lane in throttler._directory().lanes} - set(current_app().tasks)
+        for task in sorted(others):
+            say(f"Note: {task} is not this app's task. Name it to requeue its jobs.", err=True)
+
+
+def _throttled_queues(throttler: Throttler, target: str | None) -> list[str]:
+    from throttle.store.reports import catalogue
+
+    found = catalogue(throttler._store)
+    if target is None:
+        lanes = [lane for lane in found.lanes if lane.task in current_app().tasks]
+    else:
+        lanes = throttler._directory().select(target).lanes
+    # A worker from which the decorator is gone has a plan too, but one without rules.
+    queues = {lane.queue for lane in lanes if found.tasks.get(lane.task)}
+    return [each.name for each in throttler.queues() if each.workers and each.name in queues]
+
+
+def _in_batches(label: str, service: str, work: Callable[[Progress], int]) -> int:
+    """Run `work` under a progress bar. If it stops early, say how far it got."""
+    from throttle.cli.screen import progress_bar
+
+    done = 0
+
+    def advance(count: int, total: int | None) -> None:
+        nonlocal done
+        done = count
+        show(count, total)
+
+    try:
+        with progress_bar(label) as show:
+            return work(advance)
+    except KeyboardInterrupt:
+        why = "Interrupted."
+    except StoreUnavailable as error:
+        why = str(error)
+    except ThrottleError:
+        raise
+    except Exception as error:  # Each broker and result backend has errors of its own.
+        why = f"The {service} failed: {cause(error)}."
+    raise click.ClickException(
+        f"{why} {label} stopped part-way, with at least {counted(done, 'job')} done. "
+        "Run it again for the rest."
+        if done
+        else f"{why} {label} stopped at its first batch. `status` shows what is still held."
+    )
+
+
+COMMANDS = (pause, resume, override, clear_override, cancel, purge, requeue)

@@ -1,0 +1,180 @@
+"""Snapshots as lines for people."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from throttle.cli.checks import Finding
+from throttle.cli.screen import labelled, line, table
+from throttle.cli.words import counted, key_text, lasting, pace, span
+from throttle.store.snapshots import (
+    Explanation,
+    HeldJob,
+    OverrideStatus,
+    PauseStatus,
+    QueueStatus,
+    RuleStatus,
+)
+
+MOST_NOTES = 3
+NO_RULES = "No rules: no task of this app is @throttled, and the store knows of none."
+
+_LEVELS = {"ok": "green", "warning": "yellow", "fault": "bold red"}
+_REASONS = {
+    "limit": "It waits for its turn under the limit.",
+    "paused": "It is paused, by an operator or by RetryAfter. `resume` ends that.",
+    "countdown": "Its countdown or eta has not come yet.",
+    "too costly": "It costs more than the limit in force allows. Raise or clear the override.",
+    "no worker": "Its rules allow it, but no live worker consumes its queue. Start one.",
+    "no slot": "Its rules allow it, but no worker has a free slot.",
+}
+
+
+def describe_pause(pause: PauseStatus) -> str:
+    task = f"task {pause.task} " if pause.task else ""
+    key = "" if pause.all_keys else f"key {key_text(pause.key)} "
+    return f"{task}{key}paused {lasting(pause.remaining, 'until resumed')}"
+
+
+def describe_override(override: OverrideStatus, declared: str) -> str:
+    key = "" if override.all_keys else f"key {key_text(override.key)} "
+    until = lasting(override.remaining, "until cleared")
+    return f"{key}overridden from {declared} to {override.limit} {until}"
+
+
+def _controls(status: RuleStatus, most: int | None) -> list[Text]:
+    """Those for all keys come first, since they matter most."""
+    found = [(each.all_keys, describe_pause(each), "yellow") for each in status.pauses] + [
+        (each.all_keys, describe_override(each, status.declared_limit), "magenta")
+        for each in status.overrides
+    ]
+    found.sort(key=lambda each: not each[0])
+    notes = [line(text, style) for _, text, style in found[:most]]
+    if len(found) > len(notes):
+        notes.append(line("and more: `status` with this rule's name lists them", "dim"))
+    return notes
+
+
+def rules(
+    width: int,
+    statuses: Sequence[RuleStatus],
+    charts: Mapping[str, list[Text]] | None = None,
+    most_notes: int | None = MOST_NOTES,
+) -> list[Text]:
+    if not statuses:
+        return [line(NO_RULES)]
+    headings = ("Rule", "Limit", ">Held", ">Running", ">In/s", ">Out/s", ">Oldest", ">Drain")
+    rows = [
+        (
+            each.name,
+            each.limit + (" a key" if each.keyed else ""),
+            f"{each.held:,}",
+            f"{each.running:,}",
+            pace(each.rate_in),
+            pace(each.rate_out),
+            span(each.oldest_wait),
+            "paused" if each.paused else span(each.time_to_drain or None),
+        )
+        for each in statuses
+    ]
+    notes = [_controls(each, most_notes) + (charts or {}).get(each.name, []) for each in statuses]
+    return table(width, headings, rows, notes)
+
+
+def rule_in_full(console: Console, status: RuleStatus) -> list[Text]:
+    totals = [f"{count:,} {outcome}" for outcome, count in status.totals.items() if count]
+    starts = status.waits.get("+Inf")
+    facts = {
+        "Kind": status.kind,
+        "Tasks": ", ".join(status.tasks),
+        "Max waiting": "" if status.max_waiting is None else f"{status.max_waiting:,}",
+        "Totals": ", ".join(totals),
+        "Mean wait": span(status.total_wait / starts) if starts else "",
+    }
+    lines = [*rules(console.width, [status], most_notes=None), line(), *_facts(console, facts)]
+    if status.busiest_keys:
+        rows = [
+            (key_text(each.key), f"{each.held:,}", each.limit, "paused" if each.paused else "")
+            for each in status.busiest_keys
+        ]
+        lines += [line(), *table(console.width, ("Busiest keys", ">Held", "Limit", ""), rows)]
+    return lines
+
+
+def unattended(statuses: Sequence[QueueStatus]) -> list[Text]:
+    """A time to drain means nothing without a worker, so `status` says when there is none."""
+    return [
+        line(f"Queue {each.name} has {counted(each.held, 'held job')} and no live worker.", "red")
+        for each in statuses
+        if each.held and not each.workers
+    ]
+
+
+def queues(width: int, statuses: Sequence[QueueStatus]) -> list[Text]:
+    rows = [
+        (each.name, f"{each.held:,}", f"{each.workers:,}", "yes" if each.needs_worker else "no")
+        for each in statuses
+    ]
+    return table(width, ("Queue", ">Held", ">Workers", "Needs a worker"), rows)
+
+
+def jobs(width: int, held: Sequence[HeldJob]) -> list[Text]:
+    rows = [
+        (
+            job.task_id,
+            f"{job.place:,}",
+            f"due in {span(job.due_in)}" if job.due_in else span(job.waited),
+            job.queue,
+            ", ".join(dict.fromkeys(map(key_text, job.keys.values()))),
+        )
+        for job in held
+    ]
+    headings = ("Task id", ">Place", ">Waited", "Queue", "Key" if any(r[4] for r in rows) else "")
+    return table(width, headings, rows, [[_call(job, width - 2)] for job in held])
+
+
+def _call(job: HeldJob, width: int) -> Text:
+    parts = [part for part in (job.task, job.args, job.kwargs) if part not in ("", "()", "{}")]
+    call = line(" ".join(parts), "dim")
+    call.truncate(max(width, len(job.task) + 20), overflow="ellipsis")
+    return call
+
+
+def explanation(console: Console, found: Explanation) -> list[Text]:
+    start = f"in about {span(found.starts_in)}, at {found.starts_at}"
+    facts = {
+        "Job": found.task_id,
+        "Task": found.task,
+        "Queue": found.queue,
+        "Why": _REASONS.get(found.reason, found.reason),
+        "Rule": found.rule or "",
+        "Key": key_text(found.key) if found.keyed else "",
+        "Place": f"{found.place:,} in its line",
+        "Waited": span(found.waited),
+        "Starts": "unknown" if found.starts_in is None else start,
+    }
+    return _facts(console, facts)
+
+
+def _facts(console: Console, facts: Mapping[str, str]) -> list[Text]:
+    indent = max(map(len, facts)) + 2
+    return [
+        each
+        for label, text in facts.items()
+        if text
+        for each in labelled(console, line(label, "bold"), text, indent)
+    ]
+
+
+def findings(console: Console, found: Sequence[Finding]) -> list[Text]:
+    lines = []
+    for each in found:
+        lines += labelled(console, line(each.level, _LEVELS[each.level]), each.message, 9)
+        if each.fix:
+            lines += labelled(console, line(), f"Fix: {each.fix}", 9)
+    levels = [each.level for each in found]
+    counts = [counted(levels.count(level), level) for level in ("fault", "warning")]
+    return [*lines, line(), line(f"{', '.join(counts)}.", "bold")]
