@@ -1,0 +1,94 @@
+"""`python -m benchmarks`"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from benchmarks import loads, results
+from benchmarks.bench import Bench
+from benchmarks.figures import Figure
+from benchmarks.results import Result
+
+ROOT = Path(__file__).parent.parent
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description="Run loads against celery-throttler and its alternatives, on private servers.",
+    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="the loads to run (default: all)")
+    add("--list", action="store_true", help="list the loads")
+    add("--quick", action="store_true", help="a smoke run: its figures mean little, and stay apart")
+    add("--report", action="store_true", help="rewrite docs/benchmarks.md from the stored results")
+    options = parser.parse_intermixed_args()
+    if unknown := [name for name in options.names if name not in loads.NAMES]:
+        parser.error(f"no load is called {unknown[0]!r}. Choose from: {', '.join(loads.NAMES)}")
+    return options
+
+
+def show(figure: Figure) -> None:
+    subject = f"{figure.case}: {figure.subject}" if figure.case else figure.subject
+    judged = f"  target {figure.target}: {figure.verdict}" if figure.target else ""
+    print(f"  {subject:<44} {figure.measure:<36} {figure}{judged}", flush=True)
+
+
+def run(name: str, quick: bool) -> Result:
+    """A load that fails keeps the figures that it has given."""
+    print(f"{name}: {loads.title(name)}", flush=True)
+    result, began = Result(results.describe_platform()), time.monotonic()
+    try:
+        with Bench(quick) as bench:
+            for figure in loads.load(name).run(bench):
+                show(figure)
+                result.figures.append(figure)
+    except Exception as error:
+        traceback.print_exc()
+        result.error = f"{type(error).__name__}: {error}".splitlines()[0]
+    result.seconds = time.monotonic() - began
+    print(f"  {'FAILED after' if result.error else 'took'} {result.seconds:.0f} s\n", flush=True)
+    return result
+
+
+def run_all(names: list[str], quick: bool, path: Path) -> int:
+    """A missed target is a result. Only a load that fails makes the command fail."""
+    # These outrank an app's own settings, and may name the user's real servers.
+    for variable in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[variable]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are ended.
+    done = {}
+    for name in names:
+        done[name] = run(name, quick)
+        results.merge(path, name, done[name])
+    verdicts = [(name, each.verdict) for name in done for each in done[name].figures if each.target]
+    missed = [name for name, verdict in verdicts if verdict == "missed"]
+    print(f"{len(verdicts) - len(missed)} of {len(verdicts)} targets met. Results: {path}")
+    if missed:
+        print(f"Missed in: {', '.join(dict.fromkeys(missed))}")
+    if failed := [name for name in done if done[name].error]:
+        print(f"Failed: {', '.join(failed)}")
+    return 1 if failed else 0
+
+
+def main() -> int:
+    options = parse()
+    path = ROOT / "out" / ("benchmarks-quick.json" if options.quick else "benchmarks.json")
+    if options.list:
+        for name in loads.NAMES:
+            print(f"{name:<12} {loads.title(name)}")
+        return 0
+    return run_all(options.names or list(loads.NAMES), options.quick, path)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

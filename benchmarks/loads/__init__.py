@@ -1,0 +1,20 @@
+"""One module for each load. Its `run` yields figures, and its docstring's first line names it."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from types import ModuleType
+
+NAMES = (
+    "noop",
+    "store",
+    "acquire",
+)
+
+
+def load(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name}")
+
+
+def title(name: str) -> str:
+    return str(load(name).__doc__).splitlines()[0].rstrip(".")
