@@ -1,0 +1,46 @@
+import threading
+import time
+
+from harness.processes import wait_for
+from tests.docs.reader import finish
+from tests.docs.stand_in import reply
+
+CRAWL, FETCH = "crawler_tasks.crawl", "crawler_tasks.fetch"
+
+
+def test_robots_txt_is_obeyed(site, provider, second_host):
+    provider.next_replies = [reply("User-agent: *\nCrawl-delay: 2\nDisallow: /private\n")]
+    paths = ["/private", f"{second_host.url}/elsewhere", "/a", "/b"]
+    began = time.time()
+    finish([site.send(CRAWL, provider.url, paths)])
+    calls = provider.wait_calls(3)
+    assert sorted(call.path for call in calls) == ["/a", "/b", "/robots.txt"]
+    assert calls[2].time - began >= 1 + 2
+    assert calls[0].headers["User-Agent"] == "examplebot"
+    assert site.throttler.status("crawl-pace")[0].held == 0
+    assert second_host.calls == []
+    site.throttler.clear_override("crawl-pace", key=provider.host)
+
+
+def test_a_slow_or_failing_host_holds_up_only_itself(site, provider, second_host):
+    go_on = threading.Event()
+
+    def slowly_refuse(call):
+        go_on.wait(60)
+        return reply(status=503, headers={"Retry-After": 600})
+
+    second_host.answer = slowly_refuse
+    site.send(FETCH, f"{second_host.url}/1")
+    second_host.wait_calls(1)
+    behind = site.send(FETCH, f"{second_host.url}/2")
+    site.wait_blocked(behind, "crawl-connections")
+
+    provider.next_replies = [reply(status=301, headers={"Location": "/new"})]
+    [page] = finish([site.send(FETCH, f"{provider.url}/old")])
+    assert (page["status"], page["moved"], len(provider.calls)) == (301, "/new", 1)
+
+    go_on.set()
+    wait_for(lambda: site.throttler.status("crawl-pace")[0].held == 2, "the refused job's return")
+    assert site.throttler.explain(behind.id).reason == "paused"
+    assert len(second_host.calls) == 1
+    assert site.throttler.purge(FETCH) == 2

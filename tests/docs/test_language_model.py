@@ -1,0 +1,46 @@
+import time
+
+import pytest
+
+from harness.processes import wait_for
+from tests.docs.reader import finish
+from tests.docs.stand_in import reply
+from throttle import InvalidJob
+
+COMPLETE = "llm_tasks.complete"
+
+
+def using(tokens):
+    body = {"choices": [{"message": {"content": "Hello"}}], "usage": {"total_tokens": tokens}}
+    return lambda call: reply(body)
+
+
+def test_requests_and_tokens(site, provider):
+    """One story, since every job spends the same two limits."""
+    provider.answer = using(10)
+    provider.next_replies = [reply(status=429, headers={"Retry-After": "600"})]
+    results = [site.send(COMPLETE, "ann", "batch")]
+    wait_for(lambda: site.throttler.status("llm-requests")[0].paused, "the 429's pause")
+
+    # Only one of these fits in a minute, unless each is settled.
+    results += [site.send(COMPLETE, "ann", "batch", max_tokens=20_000) for _ in range(11)]
+    results += [site.send(COMPLETE, "bob", "question", max_tokens=20_000)]
+    wait_for(lambda: site.throttler.status("llm-tokens")[0].held == 13, "13 held jobs")
+    began = time.time()
+    site.throttler.resume(COMPLETE)
+    assert finish(results) == ["Hello"] * 13
+    calls = provider.calls[1:]
+    assert calls[-1].time - began >= 12 * 60 / 500 - 0.02
+    assert [call.json["messages"][0]["content"] for call in calls].index("question") <= 3
+    assert (calls[0].path, calls[0].headers["Authorization"]) == (
+        "/chat/completions",
+        "Bearer llm-key",
+    )
+
+    with pytest.raises(InvalidJob, match="llm-tokens"):
+        finish([site.send(COMPLETE, "ann", "word" * 30_000)])
+
+    provider.answer = using(29_000)
+    finish([site.send(COMPLETE, "ann", "dearer than it looks")])
+    site.wait_blocked(site.send(COMPLETE, "ann", "next", max_tokens=2000), "llm-tokens")
+    assert site.throttler.purge(COMPLETE) == 1
