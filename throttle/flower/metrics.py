@@ -1,0 +1,105 @@
+"""Prometheus series, after Flower's own. /metrics needs no login, so no key value goes here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from flower.views import monitor
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+from throttle.errors import ThrottleError
+from throttle.flower.handler import Handler
+from throttle.flower.words import printable
+from throttle.store.snapshots import QueueStatus, RuleStatus
+from throttle.throttler import Throttler
+
+PATIENCE = 3.0  # Well within Prometheus's default scrape timeout of 10 s.
+
+RULE_GAUGES: dict[str, tuple[str, Callable[[RuleStatus], float | None]]] = {
+    "held_jobs": ("Jobs held under the rule", lambda rule: rule.held),
+    "running_jobs": ("Jobs running under the rule", lambda rule: rule.running),
+    "oldest_wait_seconds": ("Wait of the oldest due job", lambda rule: rule.oldest_wait or 0),
+    "paused": ("1 if the rule is paused for all keys", lambda rule: rule.paused),
+    "limit_per_second": ("The pace in force, for each key", lambda rule: rule.limit_per_second),
+}
+QUEUE_GAUGES: dict[str, tuple[str, Callable[[QueueStatus], float]]] = {
+    "held_jobs": ("Jobs held for the queue", lambda queue: queue.held),
+    "workers": ("Live workers for its throttled tasks", lambda queue: queue.workers),
+    "needs_worker": ("1 if a job could start but has no slot", lambda queue: queue.needs_worker),
+}
+
+
+@dataclass(frozen=True)
+class Scrape:
+    """A Prometheus collector for one reading of the store."""
+
+    is_up: bool
+    rules: list[RuleStatus]
+    queues: list[QueueStatus]
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("throttle_store_up", "1 if the store answered", self.is_up)
+        if self.rules:
+            yield from self._rule_gauges()
+            yield from self._totals()
+            yield self._waits()
+        if self.queues:
+            yield from self._queue_gauges()
+
+    def _rule_gauges(self) -> Iterator[Metric]:
+        for name, (meaning, read) in RULE_GAUGES.items():
+            gauge = GaugeMetricFamily(f"throttle_{name}", meaning, labels=["rule"])
+            for rule in self.rules:
+                if (value := read(rule)) is not None:
+                    gauge.add_metric([printable(rule.name)], value)
+            yield gauge
+
+    def _totals(self) -> Iterator[Metric]:
+        # A series each, not a label: one job counts in several, so their sum would mean nothing.
+        for outcome in self.rules[0].totals:
+            name, meaning = f"throttle_jobs_{outcome}", f"Jobs counted as {outcome}"
+            counter = CounterMetricFamily(name, meaning, labels=["rule"])
+            for rule in self.rules:
+                counter.add_metric([printable(rule.name)], rule.totals[outcome])
+            yield counter
+
+    def _waits(self) -> Metric:
+        meaning = "How long jobs waited before they started"
+        waits = HistogramMetricFamily("throttle_wait_seconds", meaning, labels=["rule"])
+        for rule in self.rules:
+            buckets = [(_bound(bound), count) for bound, count in rule.waits.items()]
+            waits.add_metric([printable(rule.name)], buckets, rule.total_wait)
+        return waits
+
+    def _queue_gauges(self) -> Iterator[Metric]:
+        for name, (meaning, read) in QUEUE_GAUGES.items():
+            gauge = GaugeMetricFamily(f"throttle_queue_{name}", meaning, labels=["queue"])
+            for queue in self.queues:
+                gauge.add_metric([printable(queue.name)], read(queue))
+            yield gauge
+
+
+def _bound(text: str) -> str:
+    """Spell it as Prometheus 3 stores it, and as Flower's histogram does: `1.0`, not `1`."""
+    return text if text == "+Inf" else str(float(text))
+
+
+def _scrape(throttler: Throttler) -> Scrape:
+    return Scrape(True, throttler.status(), throttler.queues())
+
+
+class Metrics(Handler, monitor.Metrics):  # type: ignore[misc]
+    async def get(self) -> None:
+        try:
+            scrape = await self.source.read(_scrape, PATIENCE)
+        except ThrottleError:
+            scrape = Scrape(False, [], [])
+        await super().get()
+        self.write(generate_latest(scrape))

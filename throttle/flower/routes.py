@@ -1,0 +1,29 @@
+"""What is added to Flower's routes. Names go in the query, as a path cannot carry `..`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tornado.web import url
+
+from throttle.flower import api, metrics, pages
+
+ROUTES = [
+    url(r"/throttles", pages.Overview, name="throttles"),
+    url(r"/throttles/", pages.Overview),
+    url(r"/throttles/rule", pages.RulePage, name="throttles-rule"),
+    url(r"/throttles/explain", pages.LookUp, name="throttles-explain"),
+    url(
+        r"/throttles/static/(.+)",
+        pages.Static,
+        {"path": str(Path(__file__).parent / "static")},
+        name="throttles-static",
+    ),
+    url(r"/api/throttles", api.Status, name="throttles-api"),
+    url(r"/api/throttles/jobs", api.Jobs),
+    url(r"/api/throttles/explain", api.Explain),
+    url(rf"/api/throttles/({'|'.join(api.CONTROLS)})", api.Control),
+    # These two stand before Flower's own, and extend them.
+    url(r"/task/(.+)", pages.TaskPage),
+    url(r"/metrics", metrics.Metrics),
+]

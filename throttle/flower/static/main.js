@@ -1,0 +1,5 @@
+import "./controls.js";
+import "./readout.js";
+import { keepLive } from "./live.js";
+
+keepLive();
