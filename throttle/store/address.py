@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +30,7 @@ _SCHEMES = {  # Our scheme: the kind of server, and redis-py's scheme.
     "rediss+cluster": ("cluster", "rediss"),
 }
 _FROM_BROKER = ("master_name", "sentinel_kwargs", "min_other_sentinels", "socket_keepalive")
+_BETWEEN_URLS = re.compile(r";[\s;]*(?=[\w+]+://|$)")  # A password may have a semicolon too.
 _EXAMPLE = (
     'Write it like "redis://localhost:6379/0"; special characters in a password need %-escapes.'
 )
@@ -44,6 +46,14 @@ class Address:
         """Name the place, and never the password."""
         nodes = ";".join(f"{host}:{port}" for host, port in self.nodes)
         return f"{self.options.get('path', nodes)}/{self.options.get('db', 0)}"
+
+    def censor(self, text: str) -> str:
+        """Take the passwords out of an error. A server quotes a command that it does not know."""
+        for options in (self.options, self.options.get("sentinel_kwargs") or {}):
+            if password := options.get("password"):
+                secret = password.decode(errors="replace") if type(password) is bytes else password
+                text = re.sub(rf"(?<!\w){re.escape(str(secret))}(?!\w)", "***", text)
+        return text
 
     def connect(self) -> redis.Redis | RedisCluster:
         options = {
@@ -71,13 +81,20 @@ class Address:
 
 def parse_address(url: object, options: Mapping[str, Any]) -> Address:
     """Read `throttle_url`. Semicolons separate the nodes of Sentinel or Cluster."""
-    urls = str(url).split(";") if isinstance(url, str) else url
+    urls = _BETWEEN_URLS.split(url) if isinstance(url, str) else url
     if not isinstance(urls, list | tuple):
         raise InvalidRule(f"throttle_url is a {type(url).__name__}, not a URL. {_EXAMPLE}")
     parsed = [_parse_one(str(each).strip()) for each in urls if str(each).strip()]
     if not parsed:
         raise InvalidRule(f"throttle_url is blank. {_EXAMPLE}")
     kind, _, found = parsed[0]
+    if len(parsed) > 1 and (kind == "server" or any(other != kind for other, _, _ in parsed)):
+        raise InvalidRule(
+            "throttle_url names several servers. Only the nodes of one sentinel:// or "
+            "redis+cluster:// store can be listed."
+        )
+    if kind == "cluster" and {**found, **options}.get("db"):
+        raise InvalidRule("throttle_url names a database, but Redis Cluster has only database 0.")
     if kind == "sentinel" and "master_name" not in {**found, **options}:
         raise InvalidRule('A sentinel:// store needs throttle_options = {"master_name": "..."}.')
     address = Address(kind, tuple(node for _, node, _ in parsed), {**found, **options})
@@ -85,24 +102,31 @@ def parse_address(url: object, options: Mapping[str, Any]) -> Address:
         try:
             address.connect()
         except (TypeError, ValueError, redis.RedisError) as error:
-            raise InvalidRule(f"throttle_url or throttle_options is wrong: {error}.") from None
+            cause = address.censor(str(error))
+            raise InvalidRule(f"throttle_url or throttle_options is wrong: {cause}.") from None
     return address
 
 
 def _parse_one(url: str) -> tuple[str, tuple[str, int], dict[str, Any]]:
     scheme, separator, rest = url.partition("://")
     if not separator or scheme.lower() not in _SCHEMES:
-        start = f"starts with {scheme[:20]}://" if separator else "has no scheme"
+        is_scheme = separator and re.fullmatch(r"[\w+]{1,20}", scheme)
+        start = f"starts with {scheme}://" if is_scheme else "has no scheme"
         raise InvalidRule(f"throttle_url {start}, not {'://, '.join(_SCHEMES)}://. {_EXAMPLE}")
     kind, plain = _SCHEMES[scheme.lower()]
     try:
         found: dict[str, Any] = dict(parse_url(f"{plain}://{rest}"))
         if "virtual_host" in found:
             found["db"] = int(found.pop("virtual_host"))
+        parts = urlsplit(url)
         if plain != "unix":
-            int(urlsplit(url).path.strip("/") or 0)  # redis-py would ignore a bad database number.
+            int(parts.path.strip("/") or 0)  # redis-py would ignore a bad database number.
+        if parts.fragment or "@" in parts.query.partition("=")[0]:
+            raise ValueError  # A # or ? has cut the password short, and made its start the port.
     except ValueError:  # Its message may quote a part of the password.
         raise InvalidRule(f"throttle_url has a bad port, database or option. {_EXAMPLE}") from None
+    if plain == "unix" and (parts.hostname or not parts.path):
+        raise InvalidRule('throttle_url needs a full path, like "unix:///run/redis.sock".')
     found.pop("connection_class", None)
     if plain == "rediss":
         found["ssl"] = True

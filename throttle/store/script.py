@@ -99,7 +99,7 @@ class Store:
                     parts = [reply] if isinstance(reply, bytes) else reply
                     return json.loads(parts[0]), parts
         except FAULTS as error:
-            raise self.unavailable(error) from error
+            raise self.unavailable(error) from None  # Its text may quote a password.
         raise self.unavailable("it keeps losing the script")
 
     def _evaluate(self, sha: str, *arguments: str | bytes) -> Any:
@@ -115,9 +115,9 @@ class Store:
                 f"{FORMAT}. Upgrade celery-throttler here."
             )
         if isinstance(error, redis.ReadOnlyError):  # After a failover, the name has moved on.
-            self.close()
+            self._client = None  # Closing it would break other threads in mid-call.
         return StoreUnavailable(
-            f"{place} is unavailable: {str(error).rstrip('.')}. "
+            f"{place} is unavailable: {self.address.censor(str(error)).rstrip('.')}. "
             "Check throttle_url, and that Redis 7 or later runs there."
         )
 

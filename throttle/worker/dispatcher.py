@@ -123,11 +123,29 @@ class Dispatcher:
         for seat in list(self._leases.values()):
             if seat and not seat.accepted:
                 seat.release("unused")
+        intake, link = self._engine.intake, self.link
+        intake.forget()  # Nothing can be acked any more.
         self._step()
-        while (self._starts or self._releases) and not self.link.is_down:
+        while not link.is_down and (
+            self._starts or self._releases or (intake.waiting and link.may_hold)
+        ):
             self._step()
+        self._mourn()
         with suppress(StoreUnavailable):
             self.session.leave()
+
+    def _mourn(self) -> None:
+        """Name the jobs that should run again, which the store will take for done."""
+        task_ids = [each.job.task_id for each in self._engine.intake.waiting]
+        for token, outcome, _ in [*self._report.released, *self._releases]:
+            if (seat := self._leases.get(token)) and _is_written_off(seat, outcome):
+                task_ids.append(seat.job.task_id)
+        if task_ids:
+            logger.error(
+                "The throttle store could not take these jobs back before the shutdown, so they "
+                "will not run again: %s",
+                ", ".join(task_ids),
+            )
 
     def _step(self) -> None:
         """Make one exchange."""
@@ -165,8 +183,8 @@ class Dispatcher:
             report.dropped.append(self._drops.popleft())
         if (now := time.monotonic()) >= self._audit_at:
             report.has, self._audit_at = list(self._leases), now + 1
-        may_hold = self.link.may_hold and self._running
-        self._offered = self._engine.intake.batch(MOST_HOLDS, MOST_HOLD_BYTES) if may_hold else []
+        intake = self._engine.intake
+        self._offered = intake.batch(MOST_HOLDS, MOST_HOLD_BYTES) if self.link.may_hold else []
 
     def _close_report(self, answer: Answer) -> None:
         report, self._report = self._report, Report()
@@ -179,15 +197,12 @@ class Dispatcher:
             seat = self._leases.pop(token)
             if seat is None:
                 self._endings -= 1
-            elif (
-                token in answer.lost
-                and seat.start_is_recorded
-                and outcome in ("deferred", "unused")
-            ):
-                self._engine.intake.hold_again(seat.job)  # The store has written this job off.
+            elif token in answer.lost and _is_written_off(seat, outcome):
+                self._engine.intake.hold_again(seat.job)
         if answer.lost:
             logger.warning(
-                "This worker was silent for longer than throttle_lease, and lost %d leases.",
+                "This worker lost %d leases: it was silent for longer than throttle_lease, or the "
+                "throttle store lost data.",
                 len(answer.lost),
             )
 
@@ -195,6 +210,8 @@ class Dispatcher:
         engine, now = self._engine, time.monotonic()
         if answer.held and arrivals:
             engine.intake.confirm(arrivals, answer.verdicts)
+        elif arrivals:  # The store is full.
+            engine.mailbox.post(engine.intake.make_room)
         self._releases.extend(Release(token, "unused") for token in answer.unused)
 
         claims = [
@@ -218,10 +235,9 @@ class Dispatcher:
             inf if answer.place is None else origin + answer.wake + answer.place * BACKUP_DELAY
         )
         self._next_at = min(wake_at, back_at, now + self._heartbeat)
-        if self._starts and len(self._starts) >= MOST_REPORTS:
-            self._next_at = now
         if (
-            self._releases
+            len(self._starts) >= MOST_REPORTS
+            or self._releases
             or self._drops
             or answer.outdated
             or (self.link.may_hold and engine.intake.waiting)
@@ -238,3 +254,8 @@ class Dispatcher:
                         return
                 self._revokes.popleft()
                 self.wake()
+
+
+def _is_written_off(seat: JobSeat, outcome: str) -> bool:
+    """Whether a job must run again, although the store will not return it if its lease is lost."""
+    return seat.start_is_recorded and outcome in ("deferred", "unused")

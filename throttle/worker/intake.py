@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from celery.app.task import Context
 from celery.exceptions import InvalidTaskError
 from celery.worker import state
 from kombu.exceptions import ContentDisallowed, DecodeError
@@ -37,15 +38,16 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("throttle")
 
-# While the store is down, this many messages may wait in the worker on top of its prefetch, so
-# that the ordinary tasks behind them still get through.
+# While the store is down or full, this many messages may wait in the worker on top of its
+# prefetch, so that the ordinary tasks behind them still get through.
 MOST_PARKED = 1000
 
 
 class Arrival(NamedTuple):
     job: NewJob
     task: str
-    message: Any  # None if the broker is owed no ack.
+    message: Any
+    from_broker: bool = True  # If so, it is owed an ack, and comes again without one.
 
 
 class Intake:
@@ -63,13 +65,24 @@ class Intake:
         def receive(message: Any, *_: Any, **__: Any) -> None:
             try:
                 call = read_call(message)
-            except (ContentDisallowed, DecodeError):
-                raise  # Celery reports these three kinds. Any other would take the worker down.
+                if not isinstance(call.embed, Mapping):
+                    raise ValueError("the third part of a task message must be a mapping")
             except Exception as error:
+                self._fail_unread(plan, message, error)
+                if isinstance(error, ContentDisallowed | DecodeError):
+                    raise  # Celery reports these three kinds. Any other would take the worker down.
                 raise InvalidTaskError(str(error)) from error
             self._receive(plan, message, call)
 
         return receive
+
+    def _fail_unread(self, plan: Plan, message: Any, error: Exception) -> None:
+        """Its signature may be what is wrong, so take nothing from it but where to answer."""
+        if isinstance(task_id := message.headers.get("id"), str):
+            task, reply_to = self._engine.app.tasks[plan.task], message.properties.get("reply_to")
+            request = Context(id=task_id, task=plan.task, reply_to=reply_to, delivery_info={})
+            verdict = Verdict("invalid", as_invalid(error))
+            announce(task, request, verdict, self._engine.event_sender(task))
 
     def _receive(self, plan: Plan, message: Any, call: Call) -> None:
         engine = self._engine
@@ -88,9 +101,10 @@ class Intake:
             )
             self._settle([(plan.task, message, verdict)], [message])
             return
-        self.waiting.append(Arrival(job, plan.task, message))
+        with self._changed:
+            self.waiting.append(Arrival(job, plan.task, message))
         engine.dispatcher.wake()
-        if self._parked or engine.dispatcher.link.is_down:
+        if self._parked or engine.dispatcher.link.is_stuck:
             self.make_room()
 
     def _new_job(self, plan: Plan, queue: str, message: Any, call: Call) -> NewJob:
@@ -135,27 +149,28 @@ class Intake:
     def confirm(self, batch: list[Arrival], verdicts: dict[int, Verdict]) -> None:
         """The store has these. Unless the broker's connection has gone meanwhile, ack them."""
         with self._changed:
-            if not self.still_has(batch):
-                return
-            for _ in batch:
-                self.waiting.popleft()
-            ended = [(batch[i].task, batch[i].message, verdict) for i, verdict in verdicts.items()]
-            messages = [each.message for each in batch if each.message]
+            ended, messages = [], []
+            for index, each in enumerate(batch):
+                if self.waiting and self.waiting[0] is each:
+                    self.waiting.popleft()
+                    if each.from_broker:
+                        messages.append(each.message)
+                    if index in verdicts:
+                        ended.append((each.task, each.message, verdicts[index]))
             self._engine.mailbox.post(partial(self._settle, ended, messages))
             self._changed.notify_all()
 
     def _settle(self, ended: list[tuple[str, Any, Verdict]], messages: list[Any]) -> None:
         for name, message, verdict in ended:
-            if message:
-                task = self._engine.app.tasks[name]
-                announce(task, request_of(message), verdict, self._engine.event_sender(task))
+            task = self._engine.app.tasks[name]
+            announce(task, request_of(message), verdict, self._engine.event_sender(task))
         ack_all(self._consumer, messages)
         if self._parked:
             self.make_room()
 
     def make_room(self) -> None:
         """Keep the prefetch window as much wider as messages are stuck in it."""
-        stuck = min(len(self.waiting), MOST_PARKED) if self._engine.dispatcher.link.is_down else 0
+        stuck = min(len(self.waiting), MOST_PARKED) if self._engine.dispatcher.link.is_stuck else 0
         qos = self._consumer.qos
         if stuck > self._parked:
             qos.increment_eventually(stuck - self._parked)
@@ -167,14 +182,12 @@ class Intake:
         """Wait until the store has all that came in, if it is taking any."""
         link = self._engine.dispatcher.link
         with self._changed:
-            self._changed.wait_for(
-                lambda: not self.waiting or link.is_down or link.is_full, patience
-            )
+            self._changed.wait_for(lambda: not self.waiting or link.is_stuck, patience)
 
     def forget(self) -> None:
         """The broker's connection has gone, and it will deliver these again."""
         with self._changed:
-            self.waiting = deque(each for each in self.waiting if not each.message)
+            self.waiting = deque(each for each in self.waiting if not each.from_broker)
             self._parked = 0
 
     def refile(self, job: Outdated) -> Filing | str:
@@ -186,10 +199,12 @@ class Intake:
             return str(as_invalid(error))
 
     def hold_again(self, job: Job) -> None:
+        """Take in a job that must run again, and that the store no longer has."""
         message = unpack(job.message, self._engine.accept)
         new = self._new_job(self._engine.plans[job.task], job.queue, message, read_call(message))
         new.refusable = False
-        self.waiting.append(Arrival(new, job.task, None))
+        with self._changed:
+            self.waiting.append(Arrival(new, job.task, message, from_broker=False))
 
 
 def _file(plan: Plan, queue: str, priority: int, call: Call) -> Filing:

@@ -13,6 +13,7 @@ from throttle.store.script import StoreFull
 
 logger = logging.getLogger("throttle")
 FULL_PAUSE = 1.0
+FULL_SPELL = 5.0  # A draining store hovers at its limit. Refusals this close count as one spell.
 
 
 class Link:
@@ -21,11 +22,17 @@ class Link:
         self.is_down = False
         self.is_full = False
         self.round_trip = inf  # The shortest of late.
-        self._full_until = 0.0
+        self._refused_at = -inf
+        self._said_full = False
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the store takes no new jobs."""
+        return self.is_down or self.is_full
 
     @property
     def may_hold(self) -> bool:
-        return time.monotonic() >= self._full_until
+        return time.monotonic() >= self._refused_at + FULL_PAUSE
 
     def exchange(
         self, report: Report, holds: list[NewJob], slots: int, may_end: int
@@ -35,18 +42,19 @@ class Link:
         try:
             answer = self.session.exchange(report, holds, slots, may_end)
         except StoreFull as error:
-            if not self.is_full:
+            if not self._said_full:
                 logger.error("%s New jobs stay with the broker meanwhile.", error)
-            self.is_full, self._full_until = True, sent_at + FULL_PAUSE
+            self.is_full, self._said_full, self._refused_at = True, True, sent_at
             return self.exchange(report, [], slots, may_end) if holds else None
         except StoreUnavailable as error:
             self.fail(error)
             return None
         if self.is_down:
             logger.warning("The throttle store is back.")
-        if self.is_full and answer.held:
-            logger.warning("The throttle store has room again.")
         self.is_down, self.is_full = False, self.is_full and not answer.held
+        if self._said_full and not self.is_full and sent_at > self._refused_at + FULL_SPELL:
+            logger.warning("The throttle store has room again.")
+            self._said_full = False
         self.round_trip = min(self.round_trip * 1.01, time.monotonic() - sent_at)
         return answer
 

@@ -1,0 +1,131 @@
+"""The checker finds what is wrong in histories that were made to be wrong."""
+
+from itertools import count
+from types import SimpleNamespace as Event
+
+import pytest
+
+from tests.chaos import checker
+from tests.chaos.checker import check
+from tests.chaos.history import DISCONNECTS, FORGETS, FREEZES, KILLS
+from tests.chaos.limits import Bucket, Calendar, Limit, Running, Window
+
+CRASH = KILLS, FORGETS, DISCONNECTS
+_runs = count()
+
+
+def at(time, kind, job="a", worker=1, **more):
+    return [Event(kind=kind, time=time, job=job, worker=worker, **more)]
+
+
+def sent(job="a", key=None, cost=1, acks_late=False, bad=False):
+    return at(0, "sent", job, task="t", key=key, cost=cost, acks_late=acks_late, bad=bad)
+
+
+def held(job="a", **more):
+    return sent(job, **more) + at(0.1, "delivered", job) + at(0.2, "acked", job)
+
+
+def ran(start, end, job="a", worker=1, deferred=False, claimed=None):
+    run = next(_runs)
+    events = at(claimed or start, "claimed", job, worker) + at(start, "start", job, worker, run=run)
+    return events + (at(end, "end", job, worker, run=run, deferred=deferred) if end else [])
+
+
+def fault(time, *effects, worker=1, until=None):
+    return [Event(kind="fault", time=time, until=until or time, worker=worker, effects=effects)]
+
+
+def twice_delivered(first):
+    return sent() + at(first, "delivered") + at(20, "delivered", worker=2) + at(20, "acked", "a", 2)
+
+
+AGAIN = ran(30, 30.1, worker=2)
+BAD = {
+    "never ran": (held(), "a was lost"),
+    "never ran, though its worker crashed": (held() + fault(0.3, *CRASH), "a was lost"),
+    "claimed but not started": (held() + at(5, "claimed") + fault(5.1, *CRASH), "a was lost"),
+    "acks_late, not back": (held(acks_late=True) + ran(5, None) + fault(5.1, *CRASH), "was lost"),
+    "deferred, not back": (held() + ran(5, 5.1, deferred=True), "a was lost"),
+    "deferred, then a shutdown": (held() + ran(5, 5.1, deferred=True) + fault(5.2, KILLS), "lost"),
+    "stopped by nothing": (held() + ran(5, None) + fault(5.1, *CRASH, worker=2), "in mid-run"),
+    "failed": (held() + ran(5, 6) + at(6, "failed", error="TooManyDeliveries"), "failed with"),
+    "unreadable and silent": (held(bad=True), "a was lost"),
+    "never sent": (ran(5, 6), "never sent"),
+    "more dropped than cuts": (sent("a") + sent("b") + fault(1, DISCONNECTS), "2 jobs were lost"),
+    "twice": (held() + ran(5, 5.1) + AGAIN, "ran again"),
+    "acks_late twice": (held(acks_late=True) + ran(5, 5.1) + AGAIN, "ran again"),
+    "twice, long before a crash": (held() + ran(5, 9) + fault(8, *CRASH) + AGAIN, "ran again"),
+    "twice, another's crash": (held() + ran(5, 6) + fault(5, *CRASH, worker=3) + AGAIN, "again"),
+    "twice, a warm shutdown": (twice_delivered(4) + ran(4, 4.1) + fault(4.2) + AGAIN, "ran again"),
+    "twice, though acked": (
+        twice_delivered(4) + at(4.1, "acked") + fault(4.2, DISCONNECTS) + ran(9, 10) + AGAIN,
+        "ran again",
+    ),
+    "thrice for one crash": (
+        held() + ran(5, None) + fault(5.1, *CRASH) + ran(20, 21, worker=2) + AGAIN,
+        "ran again",
+    ),
+}
+ALLOWED = {
+    checker.LATE: held(acks_late=True) + ran(5, None) + fault(5.5, KILLS) + AGAIN,
+    checker.FROM_STORE: held() + ran(5, None) + fault(5.1, *CRASH) + AGAIN,
+    checker.FROM_BROKER: twice_delivered(4) + fault(4.1, DISCONNECTS) + ran(9, 10) + AGAIN,
+    checker.CUT_SHORT: held() + ran(5, None) + fault(5.5, *CRASH),
+    checker.DROPPED: sent() + fault(1, DISCONNECTS),
+    checker.UNREADABLE: held(bad=True) + at(1, "failed", error="InvalidJob"),
+    checker.EXEMPT: held() + ran(5, 12) + fault(6, FREEZES, until=11),
+    None: held() + ran(5, 5.1, deferred=True) + AGAIN,
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_history_has_its_problem(name):
+    history, problem = BAD[name]
+    assert problem in " ".join(check(history, []).problems)
+
+
+@pytest.mark.parametrize("kind", ALLOWED)
+def test_what_the_promises_allow_is_counted(kind):
+    found = check(ALLOWED[kind], [])
+    assert found.problems == []
+    counted = {name: n for name, n in found.counts.items() if n and " " in name}
+    assert counted == ({kind: 1} if kind else {})
+
+
+def starts(*times, length=0.01, **more):
+    jobs = [held(f"j{t}", **more) + ran(t, t + length, f"j{t}") for t in times]
+    return [event for job in jobs for event in job]
+
+
+def problems(history, measure, **more):
+    return check(history, [Limit("rule", {"t"}, measure, **more)]).problems
+
+
+@pytest.mark.parametrize(
+    ("measure", "good", "bad"),
+    [
+        (Window(2, 1), starts(1.5, 2.25, 2.5), starts(1.5, 2.25, 2.49)),
+        (Calendar(2, 1), starts(1.8, 1.9, 2, 2.1), starts(2, 2.1, 2.99)),
+        (Bucket(1, 2, 0.25), starts(1, 1.1, 1.8, 2.8, 3.8), starts(1, 1.1, 1.8, 2.8, 3.7)),
+        (Bucket(1, 2, 0), starts(1, 100, 100.1), starts(1, 100, 100.1, 100.2)),
+        (Running(2), starts(1, 1.5, 2, length=1), starts(1, 1.5, 1.9, length=1)),
+    ],
+)
+def test_a_limit_is_exceeded_by_one_start_too_many(measure, good, bad):
+    assert problems(good, measure) == []
+    assert "rule was exceeded" in problems(bad, measure)[0]
+
+
+def test_keys_and_costs():
+    history = starts(1, key="a", cost=2) + starts(1.1, key="b", cost=2)
+    assert not problems(history, Window(2, 1))
+    assert problems(history, Window(2, 1), costed=True)
+    assert not problems(history, Window(2, 1), costed=True, keyed=True)
+
+
+def test_a_freeze_exempts_only_what_was_in_flight():
+    other = held() + held("b") + ran(10, 12, "b", worker=2) + fault(6, FREEZES, until=10.4)
+    for measure in (Running(1), Window(1, 1)):
+        assert not problems(other + ran(10.5, 11, claimed=5.9), measure)
+        assert problems(other + ran(10.5, 11, claimed=10.45), measure)

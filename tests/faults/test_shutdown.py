@@ -1,0 +1,145 @@
+"""Warm, soft and cold shutdown."""
+
+import signal
+
+import pytest
+
+from tests.faults.helpers import (
+    DOWN,
+    SEND,
+    numbers,
+    wait_acked,
+    wait_idle,
+    wait_log,
+    wait_numbers,
+    wait_starts_known,
+)
+
+BLOCKING = """
+def block(label, n):
+    record(label, n=n)
+    wait_for_file(label)
+    return n
+
+@task
+@throttled(Concurrency(1, name="early"))
+def early(n):
+    return block("early", n)
+
+@task(acks_late=True)
+@throttled(Concurrency(1, name="late"))
+def late(n):
+    return block("late", n)
+"""
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
+def test_warm_shutdowns_under_load_lose_and_repeat_nothing(project, pool):
+    proj = project.define(SEND.format(rate="5000/s"), task_ignore_result=True, throttle_lease=600)
+    workers, sent = project.workers(3, pool=pool), 0
+    for worker in workers[:2]:
+        started = len(project.records())
+        while len(project.records()) < started + 50:
+            for _ in range(100):
+                proj.send.delay(sent)
+                sent += 1
+        worker.popen.terminate()
+        for _ in range(200):
+            proj.send.delay(sent)
+            sent += 1
+        assert worker.popen.wait(60) == 0
+    wait_numbers(project, sent)
+    wait_acked(project)
+    wait_idle(project)
+    assert numbers(project) == list(range(sent))
+
+
+def start_both(project, **settings):
+    proj = project.define(BLOCKING, **settings)
+    worker = project.worker(concurrency=3)
+    results = [proj.early.delay(0), proj.late.delay(0), proj.early.delay(1)]
+    wait_starts_known(project, "early", 1)
+    wait_starts_known(project, "late", 1)
+    project.wait_records(2)
+    wait_acked(project)
+    return worker, results
+
+
+def test_a_warm_shutdown_keeps_its_leases_until_its_jobs_end(project):
+    worker, results = start_both(project, throttle_lease=3)
+    worker.popen.terminate()
+    wait_log(worker, "Warm shutdown")
+    project.worker()
+    with pytest.raises(TimeoutError):  # For two terms.
+        project.wait_records(3, timeout=6)
+    project.touch("early")
+    project.touch("late")
+    assert worker.popen.wait(60) == 0
+    assert [result.get(timeout=60) for result in results] == [0, 0, 1]
+    wait_idle(project)
+    assert (numbers(project, "early"), numbers(project, "late")) == ([0, 1], [0])
+
+
+def test_a_cold_shutdown_gives_its_leases_back_at_once(project):
+    worker, (_, late, held) = start_both(project, throttle_lease=600)
+    worker.stop(signal.SIGQUIT)
+    project.touch("early")
+    project.touch("late")
+    project.worker()
+    assert held.get(timeout=60) == 1
+    project.wait_records(2, "late")
+    wait_idle(project)
+    assert late.state == "SUCCESS"
+    assert (numbers(project, "early"), numbers(project, "late")) == ([0, 1], [0, 0])
+
+
+def test_a_soft_shutdown_lets_jobs_end_and_starts_no_more(project):
+    worker, (early, _, held) = start_both(
+        project, throttle_lease=600, worker_soft_shutdown_timeout=5
+    )
+    worker.popen.send_signal(signal.SIGQUIT)
+    wait_log(worker, "Soft Shutdown")
+    project.touch("early")
+    assert early.get(timeout=60) == 0
+    worker.popen.wait(60)
+    assert numbers(project, "early") == [0]
+
+    project.touch("late")
+    project.worker()
+    assert held.get(timeout=60) == 1
+    project.wait_records(2, "late")
+    wait_idle(project)
+    assert (numbers(project, "early"), numbers(project, "late")) == ([0, 1], [0, 0])
+
+
+def test_a_shutdown_in_an_outage_leaves_messages_with_the_broker_and_names_what_it_loses(
+    project, proxy
+):
+    proj = project.define(
+        SEND.format(rate="100/s")
+        + """
+@task
+@throttled(Concurrency(1, name="refused"))
+def refused():
+    wait_for_file("go")
+    raise RetryAfter(1)
+"""
+    )
+    worker = project.worker()
+    refused = proj.refused.delay()
+    wait_starts_known(project, "refused", 1)
+    proj.send.delay(0).get(timeout=60)
+    proxy.cut()
+    wait_log(worker, DOWN)
+    for n in range(1, 20):
+        proj.send.delay(n)
+    assert proj.plain.delay(7).get(timeout=60) == 7
+    project.touch("go")
+    wait_log(worker, "waits 1 s")
+    assert worker.stop() == 0
+    assert f"will not run again: {refused.id}" in worker.output
+
+    proxy.mend()
+    project.worker()
+    wait_numbers(project, 20)
+    assert numbers(project) == list(range(20))
