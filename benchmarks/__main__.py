@@ -10,12 +10,10 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import loads, results
-from benchmarks.bench import Bench
+from benchmarks import loads, report, results
+from benchmarks.bench import ROOT, Bench
 from benchmarks.figures import Figure
 from benchmarks.results import Result
-
-ROOT = Path(__file__).parent.parent
 
 
 def parse() -> argparse.Namespace:
@@ -84,7 +82,15 @@ def main() -> int:
         for name in loads.NAMES:
             print(f"{name:<12} {loads.title(name)}")
         return 0
-    return run_all(options.names or list(loads.NAMES), options.quick, path)
+    status = 0
+    if options.names or not options.report:
+        status = run_all(options.names or list(loads.NAMES), options.quick, path)
+    if options.report:
+        if not (stored := results.read(path)):
+            sys.exit(f"There are no results in {path}. Run the loads first.")
+        # A smoke run's figures must not reach the docs.
+        print(f"Wrote {report.write(stored, ROOT / ('out' if options.quick else 'docs'))}")
+    return status
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from celery import Celery
@@ -28,15 +28,23 @@ def unbound(key: str | None = None) -> Rule:
     return TokenBucket(f"{UNBOUND}/s", burst=UNBOUND, key=key)
 
 
+class Clock:
+    """Stands in for Redis's clock, and moves only when `now` is changed."""
+
+    def __init__(self) -> None:
+        self.now = float(int(time.time()))
+
+    def __call__(self) -> float:
+        return self.now
+
+
 class Backlog:
     """The task `job(user, number)` under these rules, on a Redis of its own.
 
-    Its jobs go round `users` users. `clock` stands in for Redis's.
+    Its jobs go round `users` users.
     """
 
-    def __init__(
-        self, bench: Bench, *rules: Rule, users: int, clock: Callable[[], float] | None = None
-    ) -> None:
+    def __init__(self, bench: Bench, *rules: Rule, users: int, clock: Clock | None = None) -> None:
         self.server = bench.redis()
         app = bench.enter_context(Celery("bench", broker=self.server.url))
 

@@ -15,6 +15,7 @@ from benchmarks.meters import redis_cpu
 from harness.redis_server import RedisServer
 
 T = TypeVar("T")
+ROOT = Path(__file__).parent.parent
 ROUNDS = 5
 
 
@@ -34,7 +35,8 @@ class Bench(ExitStack):
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="throttle-bench-")))
 
     def redis(self) -> RedisServer:
-        return self.enter_context(RedisServer(self.folder()))
+        # SLOWLOG's entries would count as memory in use.
+        return self.enter_context(RedisServer(self.folder(), "--slowlog-log-slower-than", "-1"))
 
     def interleave(
         self, trials: Mapping[str, Callable[[], T]], rounds: int = ROUNDS

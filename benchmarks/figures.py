@@ -65,6 +65,11 @@ WORKER_CPU = Measure("worker CPU µs/job", "less")
 CLIENT_CPU = Measure("client CPU µs each", "less")
 REDIS_CPU = Measure("Redis CPU µs each", "less")
 TIMES_PLAIN = Measure("speed ÷ plain Celery's")
+MEAN_RATE = Measure("starts/s")
+IN_A_SECOND = Measure("most in any second")
+IN_100_MS = Measure("most in any 100 ms")
+LONGEST_GAP = Measure("longest gap, ms")
+TO_START = Measure("ms from delay() to start", "less")
 
 
 def ratios(these: Sequence[float], those: Sequence[float]) -> list[float]:

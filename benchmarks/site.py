@@ -5,21 +5,19 @@ from __future__ import annotations
 import json
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 
 import psutil
 from celery import Celery
 
 from benchmarks import record
-from benchmarks.bench import Bench, Cost, Meter
+from benchmarks.bench import ROOT, Bench, Cost, Meter
 from benchmarks.contenders import Setup
 from benchmarks.envelopes import Envelopes, push, user
 from benchmarks.record import Start
 from harness.processes import Process, wait_for
 from throttle import Throttler
-
-ROOT = Path(__file__).parent.parent
 
 
 class Site:
@@ -73,6 +71,12 @@ class Site:
     def wait_starts(self, count: int, task: str = "job", timeout: float = 60) -> list[Start]:
         wait_for(lambda: self.count(task) >= count, f"{count} starts of {task}", timeout)
         return self.starts(task)
+
+    def starts_within(self, count: int, seconds: float) -> list[Start]:
+        """Wait for `count` starts, but give a contender that is slow only so long."""
+        with suppress(TimeoutError):
+            self.wait_starts(count, timeout=seconds)
+        return self.starts()
 
     def wait_taken_in(self, count: int, timeout: float = 60) -> None:
         """Wait until the store has seen this many throttled jobs arrive."""

@@ -7,8 +7,23 @@ from types import ModuleType
 
 NAMES = (
     "noop",
+    "ordinary",
+    "nginx",
+    "slow",
+    "latency",
+    "memory",
+    "held",
+    "million",
+    "dispatchers",
     "store",
     "acquire",
+    "pace",
+    "bypass",
+    "stall",
+    "crowded",
+    "reply",
+    "lines",
+    "log",
 )
 
 

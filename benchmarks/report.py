@@ -1,0 +1,127 @@
+"""Writes the parts of docs/benchmarks.md that stand between markers, and its chart."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from benchmarks import loads
+from benchmarks.bench import ROOT
+from benchmarks.contenders import PLAIN
+from benchmarks.figures import OURS, REDIS_CPU, Figure, Measure, number
+from benchmarks.results import Result
+
+Results = dict[str, Result]
+
+
+def write(stored: Results, folder: Path) -> Path:
+    from benchmarks import chart  # matplotlib is slow to import, and no load needs it.
+
+    results = {name: stored[name] for name in loads.NAMES if name in stored}
+    page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    for part in (targets, wins, capacity, figures):
+        opening, closing = f"<!-- {part.__name__} -->", f"<!-- /{part.__name__} -->"
+        before, _, after = re.split(f"{opening}|{closing}", page)
+        page = "\n\n".join([before + opening, *part(results), closing + after])
+    chart.draw(results, folder / "images" / "benchmarks.png")
+    (folder / "benchmarks.md").write_text(page, encoding="utf-8")
+    return folder / "benchmarks.md"
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+
+
+def _link(name: str) -> str:
+    return f"[`{name}`](#{name})"
+
+
+def _label(figure: Figure) -> str:
+    subject = figure.subject.removeprefix(OURS).removeprefix(", ")
+    return ": ".join(part for part in (figure.case, subject, figure.measure) if part)
+
+
+def targets(results: Results) -> Iterator[str]:
+    yield "![Six of the loads: each bar is a median, with its range](images/benchmarks.png)"
+    rows = []
+    for name in loads.NAMES:
+        result = results.get(name, Result("", error="not run"))
+        own = [
+            [_label(each), str(each), each.target, each.verdict.replace("missed", "**missed**")]
+            for each in result.figures
+            if each.target
+        ]
+        if result.error:
+            own.append(["", "", "", "**failed**" if name in results else "not run"])
+        heading = f"{_link(name)}: {loads.title(name)}"
+        rows += [["" if index else heading, *row] for index, row in enumerate(own)]
+    yield _table(["Load", "Measure", "Median (range)", "Target", ""], rows)
+    platforms = dict.fromkeys(result.platform for result in results.values())
+    for platform in platforms:
+        names = [f"`{name}`" for name in results if results[name].platform == platform]
+        yield f"{', '.join(names) if len(platforms) > 1 else 'All'} ran on {platform}."
+
+
+def wins(results: Results) -> Iterator[str]:
+    rows = [
+        [_link(name), _label(ours), str(ours), f"{rival.subject}: {rival}"]
+        for name, result in results.items()
+        for table in result.tables().values()
+        for ours in table
+        if ours.better and ours.subject.startswith(OURS) and (rival := _winner(ours, table))
+    ]
+    yield _table(["Load", "Measure", OURS, "Best alternative"], rows) if rows else "None."
+
+
+def _winner(ours: Figure, table: list[Figure]) -> Figure | None:
+    """Plain Celery is the baseline. It limits nothing, so it cannot win."""
+    rivals = [
+        each
+        for each in table
+        if each.measure == ours.measure and not each.subject.startswith((OURS, PLAIN))
+    ]
+    best = (max if ours.better == "more" else min)([ours, *rivals], key=lambda each: each.value)
+    return None if best is ours else best
+
+
+def capacity(results: Results) -> Iterator[str]:
+    def ours(name: str, measure: Measure) -> list[Figure]:
+        found = results[name].figures if name in results else []
+        return [f for f in found if f.measure == measure.name and f.subject.startswith(OURS)]
+
+    speeds = [
+        [
+            f"{_link(name)}: {figure.subject}",
+            f"{number(figure.value)} µs of Redis CPU a job",
+            f"{_roughly(1e6 / figure.value)} jobs a second",
+        ]
+        for name in ("store", "noop", "nginx")
+        for figure in ours(name, REDIS_CPU)
+    ]
+    sizes = [
+        [
+            f"{_link('memory')}: {figure.subject}",
+            f"{number(figure.value)} bytes a job",
+            f"{_roughly(2**30 / figure.value)} held jobs a GiB",
+        ]
+        for figure in ours("memory", loads.load("memory").BYTES)
+    ]
+    yield _table(["From", "Measured", "Estimate for one Redis"], speeds + sizes)
+
+
+def _roughly(value: float) -> str:
+    return f"about {float(f'{value:.2g}'):,.0f}"
+
+
+def figures(results: Results) -> Iterator[str]:
+    for name, result in results.items():
+        yield f"### {name}"
+        yield str(loads.load(name).__doc__).strip()
+        if result.error:
+            yield "**This load failed before its end.**"
+        for case, table in result.tables().items():
+            cells = {(each.subject, each.measure): str(each) for each in table}
+            subjects, measures = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+            rows = [[row, *(cells.get((row, each), "") for each in measures)] for row in subjects]
+            yield _table([case, *measures], rows)
