@@ -22,19 +22,19 @@ BARS = " ▁▂▃▄▅▆▇█"
 
 def watch(console: Console, throttler: Throttler, target: object, interval: float) -> None:
     """Go on until interrupted. A file or a pipe gets one frame after another."""
-    lines = frame(console.width, throttler, target)  # A wrong target fails before the screen turns.
+    lines = frame(console, throttler, target)  # A wrong target fails before the screen turns.
     while not console.is_terminal or console.is_dumb_terminal:
         draw(console, [*lines, line()])
         time.sleep(interval)
-        lines = frame(console.width, throttler, target)
+        lines = frame(console, throttler, target)
     with Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             live.update(_fit(console, lines), refresh=True)
             time.sleep(interval)
-            lines = frame(console.width, throttler, target)
+            lines = frame(console, throttler, target)
 
 
-def frame(width: int, throttler: Throttler, target: object) -> list[Text]:
+def frame(console: Console, throttler: Throttler, target: object) -> list[Text]:
     title = [line(f"{time.strftime('%X')}  {throttler._settings.address}  Ctrl-C quits", "dim")]
     try:
         found, queues = throttler._status_with_history(target, SECONDS), throttler.queues()
@@ -42,9 +42,15 @@ def frame(width: int, throttler: Throttler, target: object) -> list[Text]:
         return [*title, line(), line(error, "red"), line("Trying again.")]
     # Rules with held jobs come first, in case the screen is too short for all.
     statuses = sorted((status for status, _ in found), key=lambda status: not status.held)
-    charts = {status.name: _chart(history, width) for status, history in found}
-    rules = views.rules(width, statuses, charts)
-    return [*title, *views.unattended(queues), line(), *rules, line(), *views.queues(width, queues)]
+    width = console.width
+    head, foot = [*title, *views.unattended(queues), line()], [line(), *views.queues(width, queues)]
+    # Charts get the room that the numbers leave, the largest backlog's first.
+    room = console.height - len(head + views.rules(width, statuses) + foot)
+    charts = {}
+    for status, history in sorted(found, key=lambda each: -each[0].held):
+        if len(chart := _chart(history, width)) <= room:
+            charts[status.name], room = chart, room - len(chart)
+    return head + views.rules(width, statuses, charts) + foot
 
 
 def _chart(history: History, width: int) -> list[Text]:

@@ -118,12 +118,14 @@ def explain(task_id: str, as_json: bool) -> None:
     """
     from throttle.cli import screen, views
 
-    found = open_throttler().explain(task_id)
+    throttler = open_throttler()
+    found = throttler.explain(task_id)
     if as_json:
         say_json(found)
     elif found:
         console = screen.open_console()
-        screen.draw(console, views.explanation(console, found))
+        queue = [each for each in throttler.queues() if each.name == found.queue]
+        screen.draw(console, [*views.explanation(console, found), *views.unattended(queue)])
     if not found:
         raise click.ClickException(f"{task_id} {NOT_HELD}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import click
@@ -12,9 +13,9 @@ from throttle.cli.reading import NOT_HELD
 from throttle.cli.words import cause, counted, key_text, lasting, plain
 from throttle.errors import StoreUnavailable, ThrottleError
 from throttle.rules.keys import Key
+from throttle.rules.quantities import parse_count
 
 if TYPE_CHECKING:
-    from throttle.store.snapshots import OverrideStatus, PauseStatus
     from throttle.throttler import Progress, Throttler
 
 MOST_COUNTED = 100  # A key's jobs have no counter of their own, so they are listed to count them.
@@ -26,10 +27,6 @@ def _is_all(key: object) -> bool:
 
 def _subject(target: str, key: object) -> str:
     return target if _is_all(key) else f"key {key_text(cast(Key, key))} of {target}"
-
-
-def _affects(control: PauseStatus | OverrideStatus, key: object) -> bool:
-    return control.all_keys or _is_all(key) or control.key == key
 
 
 def _note_idle_key(throttler: Throttler, target: str, key: object) -> None:
@@ -58,36 +55,45 @@ def resume(target: str, key: object) -> None:
     from throttle.cli.views import describe_pause
 
     throttler = open_throttler()
+    _note_idle_key(throttler, target, key)
     throttler.resume(target, key=key)
     say(f"Resumed {_subject(target, key)}.")
     # The same jobs may be paused under another name, or for all keys.
     known = throttler._directory()
     scope = known.select(target).scope
     tasks = [scope.name] if scope.kind == "task" else known.tasks_of(scope.name)
-    statuses = {each.name: each for task in tasks for each in throttler.status(task)}
-    for status in statuses.values():
-        for left in status.pauses:
-            if _affects(left, key) and left.task in (None, *tasks):
-                say(f"Warning: still in force on {status.name}: {describe_pause(left)}.", err=True)
+    left = {
+        (each.task or status.name, each.all_keys, each.key): each
+        for task in tasks
+        for status in throttler.status(task)
+        for each in status.pauses
+        if each.task in (None, *tasks) and (each.all_keys or _is_all(key) or each.key == key)
+    }
+    for (name, *_), each in left.items():
+        say(
+            f"Warning: {name} still has a pause: {describe_pause(replace(each, task=None))}.",
+            err=True,
+        )
 
 
 @click.command()
 @click.argument("target")
 @click.argument("limit")
-@click.option("--burst", type=float, metavar="COUNT", help="A TokenBucket's new burst.")
+@click.option("--burst", metavar="COUNT", help="A TokenBucket's new burst.")
 @key_options
 @for_option
 def override(
-    target: str, limit: str, burst: float | None, key: object, duration: float | None
+    target: str, limit: str, burst: str | None, key: object, duration: float | None
 ) -> None:
     """Change one rule's limit, without a deploy.
 
     LIMIT is a rate such as 50/s, or a count for Concurrency. It outlives restarts.
     """
     throttler = open_throttler()
-    throttler.override(target, limit, burst=burst, key=key, duration=duration)
+    depth = None if burst is None else parse_count(burst, "--burst")
+    throttler.override(target, limit, burst=depth, key=key, duration=duration)
     scope, declared = throttler._directory().select_rule(target, key)
-    change = f"from {declared} to {declared.resized(limit, burst)}"
+    change = f"from {declared} to {declared.resized(limit, depth)}"
     say(f"Overrode {_subject(scope.name, key)} {change} {lasting(duration, 'until cleared')}.")
     _note_idle_key(throttler, target, key)
 

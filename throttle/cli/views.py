@@ -70,7 +70,7 @@ def rules(
     rows = [
         (
             each.name,
-            each.limit + (" a key" if each.keyed else ""),
+            each.limit + (" per key" if each.keyed else ""),
             f"{each.held:,}",
             f"{each.running:,}",
             pace(each.rate_in),
@@ -105,7 +105,7 @@ def rule_in_full(console: Console, status: RuleStatus) -> list[Text]:
 
 
 def unattended(statuses: Sequence[QueueStatus]) -> list[Text]:
-    """A time to drain means nothing without a worker, so `status` says when there is none."""
+    """An estimate means nothing without a worker, so say when there is none."""
     return [
         line(f"Queue {each.name} has {counted(each.held, 'held job')} and no live worker.", "red")
         for each in statuses
