@@ -40,9 +40,9 @@ def show(figure: Figure) -> None:
 
 def run(name: str, quick: bool) -> Result:
     """A load that fails keeps the figures that it has given."""
-    print(f"{name}: {loads.title(name)}", flush=True)
     result, began = Result(results.describe_platform()), time.monotonic()
     try:
+        print(f"{name}: {loads.title(name)}", flush=True)
         with Bench(quick) as bench:
             for figure in loads.load(name).run(bench):
                 show(figure)

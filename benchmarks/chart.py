@@ -6,17 +6,18 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from benchmarks.figures import OURS, RATE, TO_START, Figure, number
+from benchmarks.figures import OURS, RATE, Figure, number
 from benchmarks.loads import held, memory, store
-from benchmarks.nginx import REFUSED
+from benchmarks.nginx import CALLS, REFUSED
 from benchmarks.results import Result
 
 PANELS = (
     ("nginx", REFUSED, "Calls at 100/s that nginx refused"),
+    ("nginx", CALLS, "The pace of those calls"),
     ("noop", RATE, "No-op jobs on one worker"),
     ("held", held.SHARE, "CPU while 100,000 jobs wait"),
-    ("latency", TO_START, "Latency under a rule with room"),
     ("memory", memory.BYTES, "Redis memory for a waiting job"),
     ("store", store.SPEED, "The store alone, one client"),
 )
@@ -24,12 +25,12 @@ BLUE, GREY = "#2166ac", "#b4b9c0"
 
 
 def draw(results: dict[str, Result], path: Path) -> None:
-    canvas = Canvas(figsize=(12, 8), layout="constrained")
+    canvas = Canvas(figsize=(12, 8), layout=ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.12))
     for axes, (name, measure, title) in zip(canvas.subplots(3, 2).flat, PANELS, strict=True):
         figures = results[name].figures if name in results else []
         _bars(axes, [figure for figure in figures if figure.measure == measure.name])
         axes.set_title(title, loc="left", fontweight="bold")
-        axes.set_xlabel(f"{measure.name} ({measure.better} is better)")
+        axes.set_xlabel(measure.name + (f" ({measure.better} is better)" if measure.better else ""))
     path.parent.mkdir(exist_ok=True)
     canvas.savefig(path, dpi=110)
 
@@ -46,7 +47,7 @@ def _bars(axes: Axes, figures: list[Figure]) -> None:
         )
     axes.set_yticks(range(len(figures)), [figure.subject for figure in figures])
     axes.invert_yaxis()
-    axes.margins(x=0.15)
+    axes.margins(x=0.2)
     axes.set_xlim(left=0)
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right"]].set_visible(False)

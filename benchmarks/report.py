@@ -43,7 +43,7 @@ def _label(figure: Figure) -> str:
 
 
 def targets(results: Results) -> Iterator[str]:
-    yield "![Six of the loads: each bar is a median, with its range](images/benchmarks.png)"
+    yield "![Headline figures: each bar is a median, with its range](images/benchmarks.png)"
     rows = []
     for name in loads.NAMES:
         result = results.get(name, Result("", error="not run"))
