@@ -2,6 +2,7 @@ import pytest
 
 from harness.redis_server import RedisServer
 from tests.support.project import Project
+from throttle.rules import names
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +25,9 @@ def project(tmp_path, shared_redis):
     made = Project(tmp_path, shared_redis.url)
     yield made
     made.close()
+
+
+@pytest.fixture(autouse=True)
+def fresh_rule_names():
+    """Rule names are checked for each process, and tests reuse them."""
+    names._named.clear()

@@ -18,9 +18,9 @@ from throttle.store.script import Store
 def purge_parts(app: Any, store: Store, parts: list[Part]) -> Iterator[int]:
     for part in parts:
         for jobs in controls.purge(store, part):
+            yield len(jobs)  # They are purged, even if the result backend now fails.
             for job in jobs:
                 show_revoked(app, job)
-            yield len(jobs)
 
 
 def requeue_lanes(

@@ -14,7 +14,7 @@ from throttle.endings import show_revoked
 from throttle.enqueuing import demands_of, send_reserved, task_of
 from throttle.errors import InvalidRule
 from throttle.messages import describe
-from throttle.rules.declarations import throttled_task, to_rules
+from throttle.rules.declarations import check_count, throttled_task
 from throttle.rules.demands import find_demands
 from throttle.rules.kinds import Rule
 from throttle.rules.names import check_named
@@ -40,6 +40,8 @@ class Throttler:
     """
 
     def __init__(self, app: Any) -> None:
+        if not hasattr(app, "conf"):
+            raise InvalidRule(f"Throttler takes the Celery app, not a {type(app).__name__}.")
         self._app = app
 
     @cached_property
@@ -85,13 +87,15 @@ class Throttler:
     ) -> Block:
         """Spend named rules for a block, all or none. Raises RateLimited after `timeout`."""
         named = []
-        for rule in to_rules(rules):
-            if not rule.name:
+        for rule in rules:
+            if not (isinstance(rule, Rule) and rule.name):
                 raise InvalidRule(
-                    f"acquire needs rules that others can share. Give {rule!r} a name=."
+                    f"acquire takes rule objects with a name=, which {show(rule)} is not. "
+                    "Import the rule that the tasks use."
                 )
             check_named(rule)
             named.append((rule.name, rule))
+        check_count(rules)
         patience = _patience(timeout)
         demands = find_demands(named, arguments or {}, headers or {})
         if not demands or not is_enabled(self._app):
@@ -107,12 +111,14 @@ class Throttler:
     ) -> list[tuple[RuleStatus, History]]:
         known = self._directory()
         limits = known.limits if target is ALL else known.select(target).scope.limits
-        return [
+        found = [
             reports.rule_status(
                 self._store, name, limits[name], known.tasks_of(name), known.is_keyed(name), seconds
             )
             for name in sorted(limits)
         ]
+        backlogged = [status for status, _ in found if status.held]
+        return [(reports.with_slowest_drain(each, backlogged), past) for each, past in found]
 
     def queues(self) -> list[QueueStatus]:
         """Return each Celery queue's held jobs and live workers, and whether it needs another."""

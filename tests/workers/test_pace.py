@@ -1,5 +1,8 @@
 """The pace on real workers. Bounds are those that a slow machine cannot break."""
 
+import time
+
+from harness.processes import wait_for
 from tests.support.project import most_within
 
 
@@ -18,5 +21,89 @@ def test_three_workers_share_one_pace(project):
     assert sorted(each.n for each in starts) == list(range(100))
     assert starts[-1].time - starts[0].time > 99 / 25 - 0.2
     assert most_within(starts, 1) <= 25 + 3
-    print(
-        starts[-1].time - starts[0].time, len({s.pid for s in starts}), project.throttler.status()
+
+
+def test_held_jobs_block_nothing_and_keep_their_order(project):
+    proj = project.define("""
+        @task
+        @throttled("2/min")
+        def slow():
+            record("slow")
+
+        @task(max_retries=0)
+        @throttled(LeakyBucket("50/s", margin=0))
+        def send(n):
+            record("send", n=n)
+
+        @task
+        def ordinary():
+            return "done"
+    """)
+    project.worker(concurrency=1)
+    for _ in range(100):
+        proj.slow.delay()
+    results = [proj.ordinary.delay() for _ in range(20)]
+    assert [result.get(timeout=60) for result in results] == ["done"] * 20
+    assert project.held("slow") >= 97
+
+    for n in range(100):
+        proj.send.delay(n)
+    assert [each.n for each in project.wait_records(100, "send")] == list(range(100))
+
+
+def test_no_burst_follows_a_full_pool_or_a_restart(project):
+    proj = project.define("""
+        @task
+        @throttled("5/s")
+        def send(n):
+            record("send", n=n)
+
+        @task
+        def hog():
+            record("hog")
+            wait_for_file("free")
+    """)
+    worker = project.worker(concurrency=2)
+    for n in range(200):
+        proj.send.delay(n)
+    for _ in range(2):
+        proj.hog.delay()
+    project.wait_records(2, "hog")
+    before = len(project.records("send"))
+    wait_for(lambda: time.time() > project.records("hog")[-1].time + 3, "3 s of a full pool")
+    project.touch("free")
+    project.wait_records(before + 7, "send")
+
+    assert worker.stop() == 0
+    before = len(project.records("send"))
+    project.worker(concurrency=8)
+    starts = project.wait_records(before + 7, "send")
+    assert most_within(starts, 1) <= 6
+    assert [each.n for each in starts] == list(range(len(starts)))
+
+
+def test_jobs_and_ordinary_tasks_share_a_full_worker(project):
+    proj = project.define("""
+        @task
+        @throttled(LeakyBucket("20/s", margin=0))
+        def send():
+            record("send")
+
+        @task
+        def ordinary():
+            record("ordinary")
+            time.sleep(0.02)
+    """)
+    project.throttler.pause("send")
+    for task, count in (proj.send, 200), (proj.ordinary, 400):
+        for _ in range(count):
+            task.delay()
+    project.worker(concurrency=1)
+    project.wait_records(1, "ordinary")
+    project.throttler.resume("send")
+    starts = project.wait_records(40, "send")[:40]
+    between = [
+        each for each in project.records("ordinary") if starts[0].time < each.time < starts[-1].time
+    ]
+    assert 39 <= len(between) <= 39 * 5
+    assert most_within(starts, 1) <= 22

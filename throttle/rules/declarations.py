@@ -18,9 +18,13 @@ MOST_RULES = 16
 ATTRIBUTE = "_throttle_declaration"  # On the function. `functools.wraps` carries it outwards.
 
 
-def to_rules(rules: Sequence[object]) -> list[Rule]:
+def check_count(rules: Sequence[object]) -> None:
     if not 1 <= len(rules) <= MOST_RULES:
         raise InvalidRule(f'Give from 1 to {MOST_RULES} rules, such as "100/s", not {len(rules)}.')
+
+
+def to_rules(rules: Sequence[object]) -> list[Rule]:
+    check_count(rules)
     made = []
     for rule in rules:
         if not isinstance(rule, str | Rule):
@@ -79,7 +83,12 @@ class ThrottledTask:
         self.rules = [(shorten(rule._name_on(name)), rule) for rule in declaration.rules]
         parameters = list(declaration.signature.parameters.values())
         if bound and parameters and parameters[0].kind is not parameters[0].VAR_POSITIONAL:
-            del parameters[0]
+            own = parameters.pop(0).name
+            if any(own in picker.needs for picker in declaration.pickers):
+                raise InvalidRule(
+                    f"A selector of {name} wants {own!r}, which is the task and not one of its "
+                    "arguments. Select an argument, or a Header."
+                )
         self._positional = [
             p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         ]

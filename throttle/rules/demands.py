@@ -25,11 +25,11 @@ def find_demands(rules: list[tuple[str, Rule]], arguments: Values, headers: Valu
     demands = []
     for name, rule in rules:
         if rule._cost:
-            cost = select(rule._cost, to_cost, arguments, headers, f"cost of {name}")
+            cost = select(rule._cost, to_cost, arguments, headers, f"cost for {name}")
         else:
             cost = float(rule.cost)  # type: ignore[arg-type]
         if cost:
-            key = select_key(rule._key, arguments, headers, f"key of {name}")
+            key = select_key(rule._key, arguments, headers, f"key for {name}")
             demands.append(Demand(name, rule, key, cost))
     return demands
 
@@ -45,6 +45,6 @@ def select(
         return check(picker.pick(arguments, headers))
     except Exception as error:
         raise InvalidJob(
-            f"The {what} could not be had from {picker.label}: {type(error).__name__}: {error}. "
-            "Correct the selector or the arguments."
+            f"This job has no {what}. The selector {picker.label} gave {type(error).__name__}: "
+            f"{error}. Correct it, or the arguments."
         ) from error

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import FrozenInstanceError, dataclass, field
 from datetime import tzinfo
 from typing import TYPE_CHECKING, ClassVar, TypedDict
 
@@ -43,7 +43,7 @@ def to_cost(value: object) -> float:
     return cost
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(init=False, repr=False, unsafe_hash=True)
 class Rule:
     """What all rules share. Rules are immutable values, checked when made."""
 
@@ -61,8 +61,8 @@ class Rule:
     ) -> None:
         if unknown := sorted(set(options) - set(RateOptions.__annotations__)):
             raise InvalidRule(
-                f"{type(self).__name__} takes no {unknown[0]}=. All rules take key, cost, name "
-                "and max_waiting, and those with a rate take margin."
+                f"{type(self).__name__} takes no {unknown[0]}=. Rules take key, cost, name, "
+                "max_waiting and margin. Only TokenBucket takes burst, and only FixedWindow tz."
             )
         margin, depth = options.get("margin"), options.get("max_waiting")
         if depth is not None:
@@ -82,6 +82,8 @@ class Rule:
             _key=None if key is None else compile_selector(key, "key"),
             _cost=_compile_cost(cost),
         )
+        if not self._cost and to_cost(cost) > self._limit.largest_cost:
+            raise InvalidRule(f"No job of cost {cost} could ever pass {self!r}. Raise its size.")
 
     def _name_on(self, task: str) -> str:
         """Return the rule's name. One that is made up survives a change of count or burst."""
@@ -91,19 +93,23 @@ class Rule:
         key = f":{self._key.label}" if self._key else ""
         return f"{task}:{self._KIND.replace('_', '-')}{period}{key}"
 
-    def settle(self, actual_cost: float) -> None:
+    def settle(self, actual_cost: float | str) -> None:
         """Replace the estimated cost with the real one: a refund, or a debt.
 
         It applies to the innermost `acquire` of this rule, else to the running job, and else
         does nothing. The last call wins.
         """
         try:
-            cost = to_cost(actual_cost)
+            is_text = isinstance(actual_cost, str)  # As in a response's header.
+            cost = to_cost(parse_count(actual_cost, "cost", zero=True) if is_text else actual_cost)
         except ValueError as error:
             raise InvalidJob(f"Cannot settle {self!r}: {error}.") from None
         for permit in reversed(current_permits.get()):
             if permit.settle(self, cost):
                 return
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"Rules are immutable, so {name} cannot be set. Use an override.")
 
     def __repr__(self) -> str:
         key = f", key={self._key.label}" if self._key else ""

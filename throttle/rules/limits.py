@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import inf
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from throttle.errors import InvalidRule
@@ -43,6 +44,10 @@ class Limit:
         if not self.period:
             return None
         return self.count / (self.period + (0 if self.tz else self.margin))
+
+    @property
+    def largest_cost(self) -> float:
+        return inf if self.kind == "leaky_bucket" else self.burst or self.count
 
     def __str__(self) -> str:
         if not self.period:

@@ -72,6 +72,8 @@ def _number(text: str) -> float:
             f"the comma in {text!r} is ambiguous: use a point for decimals (1.5), "
             "and commas only between thousands (1,500)"
         )
+    elif re.fullmatch(r"[1-9]\d{0,2}(\.000)+", text):
+        raise ValueError(f"the point in {text!r} is ambiguous: leave it out, or the zeros")
     try:
         number = float(text)
     except ValueError:
@@ -85,7 +87,7 @@ def _span(text: str) -> float:
     """Read "90s", "5 minutes", "h" or "1h30m" as seconds."""
     parts = _SPAN.findall(text)
     if not parts or _SPAN.sub("", text):
-        raise ValueError(f"{text!r} is not a length of time")
+        raise ValueError(f"{text!r} is not a length of time with a unit, such as 10s")
     for _, unit in parts:
         if unit not in _SECONDS:
             raise ValueError(f"{unit!r} is not a unit (ms, s, min, h, day, week or month)")
@@ -159,7 +161,7 @@ def parse_rate(value: object) -> Rate:
             raise ValueError("it is not text")
         parts = re.split(r" ?(?:/|per) ?", _clean(value))
         if len(parts) != 2:
-            raise ValueError("it needs a count and a period")
+            raise ValueError("it needs a count and a period, and each rate a rule of its own")
         rate = Rate(_number(parts[0]), _span(parts[1]))
         if not 0 < rate.count <= LARGEST_COUNT:
             raise ValueError(f"the count must be above 0 and at most {LARGEST_COUNT:,}")

@@ -67,6 +67,8 @@ def _read_delay(delay: object) -> float | None:
     if isinstance(delay, bytes):
         delay = delay.decode("latin-1")
     if isinstance(delay, str):
+        with suppress(ValueError):
+            return _read_delay(float(delay))
         with suppress(InvalidRule):
             return parse_duration(delay, "delay")
         try:
@@ -76,4 +78,6 @@ def _read_delay(delay: object) -> float | None:
     if isinstance(delay, datetime):  # An HTTP date without a zone is in GMT.
         delay = delay.replace(tzinfo=delay.tzinfo or timezone.utc).timestamp() - time.time()
     seconds = delay.total_seconds() if isinstance(delay, timedelta) else finite(delay)
-    return None if seconds is None else min(max(seconds, 0.0), LONGEST)
+    if seconds is not None and seconds > LONGEST:  # A Unix time, as in X-RateLimit-Reset.
+        seconds -= time.time()
+    return None if seconds is None or seconds > LONGEST else max(seconds, 0.0)

@@ -85,6 +85,7 @@ class Job:
     margin: float | None = None  # The narrowest of its rules with a rate.
     returns: int = 0
     misses: int = 0
+    redelivered: bool = False
 
     @classmethod
     def read(cls, found: dict[str, Any], blobs: list[bytes]) -> Job:
@@ -98,4 +99,5 @@ class Job:
             seconds(found.get("margin")),
             found.get("returns", 0),
             found.get("misses", 0),
+            "redelivered" in found,
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from itertools import accumulate
 from typing import Any
@@ -122,7 +122,7 @@ def rule_status(
         rate_in=sum(recent.arrivals) / window,
         rate_out=rate_out,
         oldest_wait=seconds(found.get("oldest")),
-        time_to_drain=None if paused and held else _time_to_drain(held, found["busiest"], recent),
+        time_to_drain=_time_to_drain(held, found["busiest"], pauses, recent),
         totals={outcome: int(counters.get(outcome, 0)) for outcome in TOTALS},
         waits=dict(zip(bounds, waits, strict=True)),
         total_wait=int(counters.get("waited_ms", 0)) / 1000,
@@ -152,12 +152,22 @@ def _ends(control: dict[str, Any]) -> float | None:
     return seconds(control.get("ends"))
 
 
-def _time_to_drain(held: int, busiest: list[dict[str, Any]], recent: History) -> float | None:
-    """Take the longer of the busiest key at its limit, and all jobs at the pace of late."""
+def _time_to_drain(
+    held: int, busiest: list[dict[str, Any]], pauses: list[PauseStatus], recent: History
+) -> float | None:
+    """Take the longer of the busiest keys at their limits, and all jobs at the pace of late."""
     if not held:
         return 0.0
-    paces = [(each["waiting"], decode_limit(each["limit"]).per_second) for each in busiest]
-    times = [waiting / pace for waiting, pace in paces if pace]
+    times = []
+    for each in busiest:
+        waits = [p.remaining for p in pauses if p.all_keys or to_token(p.key) == each["key"]]
+        if None in waits:
+            return None
+        pace = decode_limit(each["limit"]).per_second
+        if pace or waits:
+            times.append(
+                max(filter(None, waits), default=0) + (each["waiting"] / pace if pace else 0)
+            )
     if any(recent.starts):
         # The backlog may be younger than the window, and its first second is seldom a whole one.
         first = next(index for index, count in enumerate(recent.starts) if count)
@@ -165,6 +175,15 @@ def _time_to_drain(held: int, busiest: list[dict[str, Any]], recent: History) ->
         if sum(since) >= 3:
             times.append(held * len(since) / sum(since))
     return max(times, default=None)
+
+
+def with_slowest_drain(status: RuleStatus, others: list[RuleStatus]) -> RuleStatus:
+    """A rule drains no sooner than another whose jobs are all its own too."""
+    inner = [each for each in others if each.tasks and set(each.tasks) <= set(status.tasks)]
+    if not status.held or any(each.time_to_drain is None and each.pauses for each in inner):
+        return replace(status, time_to_drain=None if status.held else 0.0)
+    times = [each.time_to_drain for each in (status, *inner) if each.time_to_drain]
+    return replace(status, time_to_drain=max(times, default=None))
 
 
 def queue_statuses(store: Store, queues: Iterable[str]) -> list[tuple[QueueStatus, list[str]]]:

@@ -4,7 +4,7 @@
 -- since     when it was due
 -- message   the Celery message, which only Python reads
 -- extra     what few jobs have: `expires`, `tags`, `returns`, `misses` (permits that went stale),
---           `delayed`, `shelved`, `refusable`
+--           `redelivered`, `delayed`, `shelved`, `refusable`, `twin` (see lookup.lua)
 local lanes = use('lanes')
 local jobs = {key = prefix .. 'jobs'}
 

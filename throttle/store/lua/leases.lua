@@ -65,7 +65,7 @@ local function bring_back(lease, effect, wait)
   local job = use('jobs').unpack(lease.id, lease.job, lease.lane)
   local extra = job.extra
   extra.refusable = nil
-  if effect.unstarted then extra.misses = (extra.misses or 0) + 1 end
+  if effect.unstarted then extra.misses = (extra.misses or 0) + 1 else extra.redelivered = true end
   if effect.counted then extra.returns = (extra.returns or 0) + 1 end
   if effect.counted and extra.returns > lease.most_returns then
     use('endings').add(job, {reason = 'exhausted', most = lease.most_returns})

@@ -38,10 +38,8 @@ end
 -- The job did not start after all.
 function receipts.refund(receipt)
   each(receipt, nil, function(limiter, charge, current)
-    -- Once a bucket has let the next job go, a refund would crowd one more in behind that.
-    if not (limiter.algorithm.paced and (limiter.state.charged_at or 0) > receipt[1]) then
-      adjust(limiter, charge, current, receipt[1], 0)
-    end
+    local most = current and limiter.algorithm.refundable
+    adjust(limiter, charge, current, receipt[1], most and math.max(0, charge[3] - most(limiter, charge[4])) or 0)
   end)
 end
 

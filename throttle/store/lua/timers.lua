@@ -12,13 +12,23 @@ function timers.clear(kind, subject)
   run('ZREM', key, kind .. ' ' .. subject)
 end
 
+-- An action returns true if the rest should wait for the next call.
 local actions = {}
+local has_promoted = false
 
 function actions.delay(id)
   local jobs = use('jobs')
   local job = jobs.get(id)
   local refusal = job.extra.refusable and use('depth').refusal(jobs.weigh(job))
-  if refusal then use('endings').end_held(job, refusal) else use('backlog').promote(job) end
+  if not refusal then
+    has_promoted = true
+    use('backlog').promote(job)
+  elseif has_promoted then -- Those ahead of it may not have to wait: let them start first.
+    timers.set('delay', id, job.since)
+    return true
+  else
+    use('endings').end_held(job, refusal)
+  end
 end
 
 function actions.expiry(id)

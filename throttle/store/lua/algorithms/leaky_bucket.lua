@@ -8,9 +8,11 @@
 --                                       may return a mark for `adjust`
 --   adjust(limiter, change, at, mark)   correct the charge that was made at `at`
 --   idle_at(limiter)                    when the state is as good as new
--- and may have `finish(limiter, cost)`, for when the job ends, and `drain(limiter, cost, time)`,
--- so that no burst follows a pause which ends at `time`.
-local bucket = {paced = true}
+-- It may also have:
+--   finish(limiter, cost)               the job has ended
+--   drain(limiter, cost, time)          let no burst follow a pause which ends at `time`
+--   refundable(limiter, mark)           the most that an unused permit gives back
+local bucket = {}
 
 local MOST_CATCH_UP = 10000
 local LATEST_TIMER = 100000 -- Later than this was an outage or a full pool, not a late timer.
@@ -55,6 +57,12 @@ end
 
 function bucket.charge(limiter, cost, since)
   bucket.fill(limiter, cost, since, 0)
+  return bucket.idle_at(limiter)
+end
+
+-- What would have drained by now is gone. Refunding it would crowd a job in behind a later one.
+function bucket.refundable(limiter, idle_at)
+  return math.max(0, idle_at - now) / interval(limiter.limit)
 end
 
 function bucket.adjust(limiter, change)

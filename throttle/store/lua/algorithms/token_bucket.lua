@@ -1,6 +1,6 @@
 -- A leaky bucket with room for `burst`: its level is the tokens that have been spent.
 local leaky = use('algorithms/leaky_bucket')
-local bucket = {paced = true, idle_at = leaky.idle_at}
+local bucket = {idle_at = leaky.idle_at, refundable = leaky.refundable}
 
 function bucket.size(limit)
   return limit.burst
@@ -17,6 +17,7 @@ function bucket.charge(limiter, cost, since)
   if leaky.fill(limiter, cost, since, limiter.limit.burst - cost) == 0 then
     limiter.state.full_at = now
   end
+  return bucket.idle_at(limiter)
 end
 
 function bucket.adjust(limiter, change, at)

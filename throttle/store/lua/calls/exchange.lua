@@ -62,7 +62,7 @@ local function start(job, receipt)
   claims[#claims + 1] = {
     token = lease(use('leases').for_job(job, receipt)), task = job.lane.task, task_id = job.task_id,
     queue = job.lane.queue, margin = margin, returns = job.extra.returns, misses = job.extra.misses,
-    message = attach(job.message),
+    redelivered = job.extra.redelivered, message = attach(job.message),
   }
 end
 

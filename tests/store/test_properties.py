@@ -1,0 +1,161 @@
+"""Random rules, keys, costs, arrivals and clocks against the oracle."""
+
+from collections import defaultdict
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.store.oracle import limiters_of, violations
+from tests.support.world import Worker, World
+from throttle import Concurrency, FixedWindow, LeakyBucket, SlidingLog, SlidingWindow, TokenBucket
+from throttle.rules import names
+from throttle.store import script
+
+KINDS = [LeakyBucket, TokenBucket, FixedWindow, SlidingWindow, SlidingLog, Concurrency]
+SHAPES = st.tuples(
+    st.sampled_from(KINDS),
+    st.integers(3, 7),
+    st.sampled_from([1, 2, 5]),
+    st.sampled_from([None, "bot", "user"]),
+    st.sampled_from([1, "cost"]),
+)
+ARRIVALS = st.fixed_dictionaries(
+    {
+        "task": st.sampled_from("abc"),
+        "queue": st.sampled_from(["q", "other"]),
+        "priority": st.integers(0, 1),
+        "user": st.integers(0, 2),
+        "bot": st.just(0),
+        "group": st.integers(0, 1),
+        "cost": st.sampled_from([1, 1, 2, 3, 0.5, 0]),
+        "duration": st.sampled_from([0, 0.1, 1.5]),
+        "gap": st.sampled_from([0, 0, 0.01, 0.3, 2]),
+        "step_back": st.sampled_from([0] * 9 + [0.7]),
+    }
+)
+LOADS = {
+    "shapes": st.lists(SHAPES, min_size=4, max_size=4),
+    "uses": st.lists(st.sets(st.integers(0, 3), min_size=1, max_size=3), min_size=3, max_size=3),
+    "arrivals": st.lists(ARRIVALS, min_size=20, max_size=50),
+    "slots": st.sampled_from([1, 3, 99]),
+}
+QUICK = settings(
+    max_examples=60,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+
+
+def make_rule(name, kind, count, period, key, cost):
+    options = {"name": name, "key": key, "cost": cost}
+    if kind is Concurrency:
+        return kind(count, **options)
+    return kind(
+        f"{count}/{period}s", margin=0, **options, **({"burst": 4} if kind is TokenBucket else {})
+    )
+
+
+class RecordingWorld(World):
+    """Notes starts and ends by the latest time that the store has seen."""
+
+    latest = 0
+
+    def exchange(self, worker, holds=()):
+        self.latest = max(self.latest, round(self.now + self.skew, 6))
+        return super().exchange(worker, holds)
+
+    def _start(self, job):
+        job.span = [self.latest, None]
+        super()._start(job)
+
+    def finish(self, job):
+        job.span[1] = max(self.latest, round(self.now + self.skew, 6))
+        super().finish(job)
+
+
+def check_load(url, shapes, uses, arrivals, slots):
+    names._named.clear()
+    world = RecordingWorld(url, Worker(slots=slots), Worker("other", latency=0.002))
+    rules = [make_rule(f"r{n}", *shape) for n, shape in enumerate(shapes)]
+    tasks = {task: [rules[n] for n in sorted(used)] for task, used in zip("abc", uses, strict=True)}
+    for task, own in tasks.items():
+        world.task(task, *own, fair_by="group" if task == "a" else None)
+    for arrival in map(dict, arrivals):
+        world.run(arrival.pop("gap"))
+        world.skew -= arrival.pop("step_back")
+        world.send(arrival.pop("task"), **arrival)
+    world.run(3000)
+
+    assert [job for job in world.jobs.values() if len(job.starts) != 1] == []
+    starts = [(job, *job.span) for job in world.started]
+    assert list(violations(starts, tasks, world.epoch)) == []
+    lines = defaultdict(list)
+    for job in world.started:
+        keys = tuple((rule.name, key) for rule, key, _ in limiters_of(job, tasks[job.task]))
+        group = job.task == "a" and job.arguments["group"]
+        lines[job.task, job.queue, job.priority, group, keys].append(int(job.id[1:]))
+    assert all(line == sorted(line) for line in lines.values())
+    assert world.leftovers() == []
+    assert {(each.held, each.running) for each in world.throttler.status()} == {(0, 0)}
+
+
+@QUICK
+@given(**LOADS)
+def test_no_limit_is_exceeded_lines_keep_order_and_all_drains(
+    shared_redis, shapes, uses, arrivals, slots
+):
+    check_load(shared_redis.url, shapes, uses, arrivals, slots)
+
+
+# A full Concurrency may have room at any moment, so one job's cost is saved for what it blocks.
+@settings(QUICK, max_examples=30)
+@given(shape=SHAPES, blocked=st.integers(1, 20), blocker=st.sampled_from(KINDS[:-1]))
+def test_a_blocked_job_is_charged_nothing(shared_redis, shape, blocked, blocker):
+    def starts(count):
+        names._named.clear()
+        world = World(shared_redis.url)
+        shared, spent = (
+            make_rule("shared", *shape),
+            make_rule("spent", blocker, 4, 3600, None, "cost"),
+        )
+        world.task("blocked", shared, spent)
+        world.task("free", shared)
+        assert world.allows(spent, cost=4)
+        for _ in range(count):
+            world.send("blocked")
+        world.send("free", 12, duration=1)
+        world.run(60)
+        return world.times()
+
+    assert starts(blocked) == starts(0)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (
+            "limiter.state.level, limiter.state.at = level + cost",
+            "limiter.state.level, limiter.state.at = level + cost / 2",
+        ),
+        ("math.max(clock, tonumber(stored[2]) or 0)", "clock"),
+        ("'%012x', new_ticket()", "'%012x', 1e9 - new_ticket()"),
+    ],
+    ids=["undercharges", "trusts the clock", "reverses a line"],
+)
+def test_the_properties_notice_a_broken_script(shared_redis, monkeypatch, right, wrong):
+    text, _ = script.assemble(False)
+    assert right in text
+    broken = text.replace(right, wrong)
+    sha = shared_redis.client.script_load(broken)
+    monkeypatch.setattr(script, "assemble", lambda _: (broken, sha))
+
+    @settings(QUICK, phases=[Phase.generate], max_examples=200, report_multiple_bugs=False)
+    @given(**LOADS)
+    def search(**load):
+        check_load(shared_redis.url, **load)
+
+    with pytest.raises(AssertionError):
+        search()

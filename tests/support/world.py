@@ -1,0 +1,281 @@
+"""Simulated workers on a passed-in clock, driving the real Lua on a real Redis."""
+
+import heapq
+import itertools
+import uuid
+from dataclasses import dataclass, field
+from math import inf
+from types import SimpleNamespace
+
+from throttle import RateLimited, Throttler, throttled
+from throttle.rules.declarations import throttled_task
+from throttle.rules.demands import find_demands
+from throttle.settings import Settings
+from throttle.store.address import parse_address
+from throttle.store.exchange import Release, Report, Session
+from throttle.store.filing import Manifest, Plan
+from throttle.store.jobs import NewJob
+from throttle.store.permits import Caller, settle_job
+from throttle.store.script import Store
+
+EPOCH = 1_800_000_000  # A whole hour, with enough digits to show any loss of precision.
+LONG_LEASE = 1e8
+BATCH = 50
+
+
+@dataclass(eq=False)
+class Job:
+    id: str
+    task: str
+    queue: str
+    priority: int
+    arguments: dict
+    duration: float
+    held_at: float
+    starts: list = field(default_factory=list)
+    verdict: object = None
+    ended_at: float = inf
+    worker: object = None
+    token: str = ""
+
+    @property
+    def started_at(self):
+        return self.starts[0] if self.starts else inf
+
+
+@dataclass(eq=False)
+class Worker:
+    queue: str = "q"
+    slots: int = 1000
+    latency: float = 0
+    dies_at: float = inf
+    lease: float = LONG_LEASE
+    plans: dict | None = None  # Its own version of the code. By default, the world's.
+    next_claim: float = inf
+    session: Session | None = None
+    report: Report = field(default_factory=Report)
+
+
+def make_plan(name, *rules, fair_by=None):
+    def run(**_):
+        pass
+
+    run.__qualname__ = name
+    task = SimpleNamespace(name=name, run=throttled(*rules, fair_by=fair_by)(run) if rules else run)
+    return Plan(name, throttled_task(task))
+
+
+class World:
+    """Times are seconds from `epoch`, and scripts take none. `skew` moves the store's clock."""
+
+    def __init__(self, url, *workers, epoch=EPOCH, max_deliveries=25):
+        self.now, self.skew, self.epoch = 0.0, 0.0, epoch
+        address, prefix = parse_address(url, {}), f"t{uuid.uuid4().hex[:8]}:{{t}}:"
+        self.store = Store(address, prefix, lambda: self.epoch + self.now + self.skew)
+        self.max_deliveries = max_deliveries
+        self.plans, self.jobs, self.started, self.workers, self.events = {}, {}, [], [], []
+        self._numbers = itertools.count()
+        backend = SimpleNamespace(store_result=lambda *_, **__: None)
+        app = SimpleNamespace(
+            tasks={},
+            backend=backend,
+            amqp=SimpleNamespace(queues={}),
+            conf=SimpleNamespace(accept_content=[]),
+        )
+        self.throttler = Throttler(app)
+        vars(self.throttler).update(_store=self.store, _settings=Settings(address, prefix, 30, 25))
+        for worker in workers or [Worker()]:
+            self.add(worker)
+
+    @property
+    def worker(self):
+        return self.workers[0]
+
+    def add(self, worker):
+        worker.session = Session(self.store, worker.lease, self.max_deliveries)
+        self.workers.append(worker)
+        self._declare(worker)
+        return worker
+
+    def stop(self, worker):
+        self.workers.remove(worker)
+        worker.dies_at = 0
+        worker.session.leave()
+        self.wake()
+
+    def _declare(self, worker):
+        worker.session.declare(
+            Manifest("app", [worker.queue], (worker.plans or self.plans).values())
+        )
+        self.exchange(worker)
+
+    def task(self, name, *rules, fair_by=None):
+        self.plans[name] = make_plan(name, *rules, fair_by=fair_by)
+        for worker in self.workers:
+            if self.now < worker.dies_at or not self.now:
+                self._declare(worker)
+
+    def send(self, task, copies=1, **fields):
+        return self.send_each(task, [fields] * copies)[-1]
+
+    def send_each(self, task, all_fields, via=None):
+        """Hold a job for each dict of arguments and options, in batches."""
+        made = [self._make(task, via, **fields) for fields in all_fields]
+        queue = made[0][0].queue
+        via = via or next((w for w in self.workers if w.queue == queue), self.worker)
+        for start in range(0, len(made), BATCH):
+            batch = made[start : start + BATCH]
+            answer = self.exchange(via, [new for _, new in batch])
+            for index, verdict in answer.verdicts.items():
+                batch[index][0].verdict, batch[index][0].ended_at = verdict, self.now
+        self.wake()
+        return [job for job, _ in made]
+
+    def _make(self, task, via, queue="q", priority=0, duration=0, **arguments):
+        options = {
+            name: arguments.pop(name)
+            for name in ("tags", "refusable", "reservation")
+            if name in arguments
+        }
+        for name in ("eta", "expires"):
+            if name in arguments:
+                options[name] = self.epoch + arguments.pop(name)
+        number = f"j{next(self._numbers)}"
+        task_id = arguments.pop("task_id", number)
+        job = self.jobs[number] = Job(task_id, task, queue, priority, arguments, duration, self.now)
+        plans = (via and via.plans) or self.plans
+        return job, NewJob(task_id, f"0{number}".encode(), self._file(plans[task], job), **options)
+
+    def _file(self, plan, job):
+        arguments = {"user": 0, "bot": 0, "cost": 1, "group": None, **job.arguments}
+        found = plan.throttled.examine((), arguments, {}) if plan.throttled else ([], None)
+        return plan.file(job.queue, job.priority, *found)
+
+    def exchange(self, worker, holds=()):
+        alive = self.now < worker.dies_at
+        report, worker.report = worker.report, Report()
+        slots = min(worker.slots, BATCH) if alive else 0
+        answer = worker.session.exchange(report, list(holds), slots, 10 if alive else 0)
+        worker.next_claim = inf
+        for claim in answer.claims:
+            job = self.jobs[claim.message.decode()[1:]]
+            job.worker, job.token = worker, claim.token
+            worker.slots -= 1
+            self._start(job)
+        for ending in answer.endings:
+            job = self.jobs[ending.message.decode()[1:]]
+            job.verdict, job.ended_at = ending.verdict, self.now
+            worker.report.released.append(Release(ending.token, "ended"))
+        for old in answer.outdated:
+            job = self.jobs[old.message.decode()[1:]]
+            worker.report.refiled.append(
+                (old, self._file((worker.plans or self.plans)[job.task], job))
+            )
+        if answer.endings or answer.outdated:
+            self._plan_claim(worker, self.now)
+        elif worker.slots:
+            self._plan_claim(worker, self.now + min(answer.wake, worker.lease / 6))
+        elif worker.lease < LONG_LEASE:
+            self._plan_claim(worker, self.now + worker.lease / 6)
+        return answer
+
+    def _start(self, job):
+        job.starts.append(self.now)
+        self.started.append(job)
+        if job.worker and job.duration < inf:
+            self.at(self.now + job.duration, lambda: self.finish(job))
+
+    def finish(self, job, outcome="succeeded", pause=None):
+        job.worker.slots += 1
+        job.worker.report.released.append(Release(job.token, outcome, pause))
+        job.ended_at = self.now
+        if self.now < job.worker.dies_at:
+            self.exchange(job.worker)
+            self.wake(but=job.worker)
+
+    def settle(self, job, rule, cost):
+        settle_job(self.store, job.worker.session.id, job.token, rule, cost)
+        self.wake()
+
+    def caller(self, *rules, lease=LONG_LEASE, **arguments):
+        named = [(rule.name, rule) for rule in rules]
+        arguments = {"user": 0, "bot": 0, "cost": 1, **arguments}
+        return Caller(self.store, find_demands(named, arguments, {}), lease)
+
+    def allows(self, *rules, **arguments):
+        """Ask as `acquire` does with no timeout."""
+        try:
+            return self.caller(*rules, **arguments).ask(0, 0) is None
+        except RateLimited:
+            return False
+
+    def wait_in_acquire(self, *rules, latency=0.005, grace=0.25):
+        job = Job("", "caller", "", 0, {}, 0, self.now)
+        caller = self.caller(*rules)
+
+        def ask():
+            if (wait := caller.ask(inf, grace)) is None:
+                self._start(job)
+                caller.leave()
+                self.wake()
+            else:
+                self.at(self.now + wait + latency, ask)
+
+        ask()
+        return job
+
+    def control(self, name, *args, **kwargs):
+        result = getattr(self.throttler, name)(*args, **kwargs)
+        self.wake()
+        return result
+
+    def status(self, target):
+        return self.throttler.status(target)[0]
+
+    def at(self, time, action):
+        heapq.heappush(self.events, (round(time, 6), next(self._numbers), action))
+
+    def wake(self, but=None):
+        for worker in self.workers:
+            if worker is not but:
+                self._plan_claim(worker, self.now)
+
+    def _plan_claim(self, worker, time):
+        time = round(time + worker.latency, 6)
+        if time < min(worker.next_claim, worker.dies_at):
+            worker.next_claim = time
+            self.at(
+                time, lambda: worker.next_claim == time < worker.dies_at and self.exchange(worker)
+            )
+
+    def run(self, seconds):
+        """Let time pass, and return the jobs that started meanwhile."""
+        end, before = round(self.now + seconds, 6), len(self.started)
+        while self.events and self.events[0][0] <= end:
+            self.now, _, action = heapq.heappop(self.events)
+            action()
+        self.now = end
+        return self.started[before:]
+
+    def times(self, task=None):
+        return sorted(
+            t for job in set(self.started) if task in (None, job.task) for t in job.starts
+        )
+
+    def ahead(self, job):
+        """How many jobs started while this one waited."""
+        assert job.starts
+        earlier = self.started[: self.started.index(job)]
+        return sum(other.started_at > job.held_at for other in earlier)
+
+    def keys(self):
+        found = self.store.client.scan_iter(f"{self.store.prefix}*", 1000)
+        return sorted(key.decode().removeprefix(self.store.prefix) for key in found)
+
+    def leftovers(self):
+        """The keys that a drained backlog should not leave behind."""
+        lasting = (
+            *("meta", "rules", "rule:", "limiter:", "log:", "history:", "calendars", "plans"),
+            *("manifests", "members:", "tasks:", "consumers:", "holder", "idle:", "watches"),
+        )
+        return [key for key in self.keys() if not key.startswith(lasting)]

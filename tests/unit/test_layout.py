@@ -1,0 +1,72 @@
+"""The public names, and which part of the package may import which."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import throttle
+
+PACKAGE = Path(throttle.__file__).parent
+BELOW_STORE = {"errors", "rules"}
+BELOW_WORKER = BELOW_STORE | {"store", "settings", "messages", "endings", "runtime"}
+FOR_SHOWING = BELOW_STORE | {"throttler", "targets", "settings", "store.snapshots"}
+MAY_IMPORT = {
+    "errors": set(),
+    "rules": {"errors"},
+    "store": BELOW_STORE,
+    "settings": BELOW_STORE | {"store"},
+    "messages": BELOW_STORE | {"store"},
+    "endings": BELOW_STORE | {"store", "messages"},
+    "runtime": BELOW_STORE | {"store", "settings"},
+    "worker": BELOW_WORKER,
+    "flower": FOR_SHOWING,
+    "cli": FOR_SHOWING
+    | {"flower", "store.reports", "store.script"},  # `check` looks at the server itself.
+}
+TOP_LEVEL = BELOW_WORKER | {path.stem for path in PACKAGE.glob("*.py")}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def is_within(name, places):
+    return any(f"{name}.".startswith(f"{place}.") for place in places)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(PACKAGE.rglob("*.py")), ids=lambda p: str(p.relative_to(PACKAGE))
+)
+def test_rooms(path):
+    room = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    allowed = {room, *MAY_IMPORT.get(room, TOP_LEVEL)}
+    if room in ("cli", "flower"):
+        allowed |= set(throttle.__all__)
+    for name in imports(path):
+        if is_within(name, ["throttle"]):
+            assert is_within(name.removeprefix("throttle."), allowed), name
+        assert room == "worker" or not is_within(name, ["celery.worker", "celery.concurrency"]), (
+            name
+        )
+        assert room in ("store", "cli") or not is_within(name, ["redis"]), name
+        assert room != "rules" or not is_within(name, ["celery", "kombu"]), name
+
+
+def test_the_public_names():
+    assert sorted(throttle.__all__) == [
+        *("BacklogFull", "Concurrency", "FixedWindow", "Header", "InvalidJob", "InvalidRule"),
+        *("LeakyBucket", "RateLimited", "RetryAfter", "SlidingLog", "SlidingWindow"),
+        *("StoreUnavailable", "ThrottleError", "Throttler", "TokenBucket", "TooManyDeliveries"),
+        *("UnknownRule", "throttled"),
+    ]
+    assert all(callable(getattr(throttle, name)) for name in throttle.__all__)
+    assert [name for name in dir(throttle.Throttler) if not name.startswith("_")] == [
+        *("acquire", "cancel", "clear_override", "enqueue", "explain", "jobs", "override"),
+        *("pause", "purge", "queues", "requeue", "resume", "status"),
+    ]

@@ -1,0 +1,78 @@
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from throttle import InvalidRule
+from throttle.rules.quantities import Rate, parse_duration, parse_rate
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "period"),
+    [
+        ("100/s", 100, 1),
+        ("100/m", 100, 60),
+        ("100/M", 100, 60),
+        ("0.0167/s", 0.0167, 1),
+        (".5/sec", 0.5, 1),
+        ("100/10s", 100, 10),
+        ("2/10ms", 2, 0.01),
+        ("10,000 per day", 10_000, 86_400),
+        ("10 000 PER  Day", 10_000, 86_400),
+        ("10\u00a0000/d", 10_000, 86_400),
+        ("1_000/5 minutes", 1000, 300),
+        (" 5 / 1.5 hours\n", 5, 5400),
+        ("3/1h 30min", 3, 5400),
+        ("1e3/h", 1000, 3600),
+        ("1/week", 1, 7 * 86_400),
+        ("500/month", 500, 31 * 86_400),
+    ],
+)
+def test_rates_as_people_type_them(text, count, period):
+    assert parse_rate(text) == Rate(count, period)
+    assert parse_rate(str(parse_rate(text))) == Rate(count, period)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("abc", "a count and a period"),
+        ("100", "a count and a period"),
+        ("1/s/s", "a count and a period"),
+        ("-1/s", "above 0"),
+        ("0/s", "above 0"),
+        ("5/0s", "period must be"),
+        ("5/-1s", "not a length of time"),
+        ("5/10", "not a length of time"),
+        ("nan/s", "not a finite"),
+        ("inf/s", "not a finite"),
+        ("1e999/s", "not a finite"),
+        ("1,5/s", "ambiguous"),
+        ("0,500/s", "ambiguous"),
+        ("5/1,5s", "ambiguous"),
+        ("5/fortnight", "not a unit"),
+        ("1" * 10**6, "longer than"),
+        (100, "not text"),
+        (None, "not text"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_rate_names_the_value_the_cause_and_the_fix(text, cause):
+    with pytest.raises(InvalidRule, match=cause) as caught:
+        parse_rate(text)
+    assert str(text)[:20] in str(caught.value)
+    assert '"100/s"' in str(caught.value)
+    assert len(str(caught.value)) < 400
+
+
+@pytest.mark.parametrize(
+    "value", [90, 90.0, Decimal(90), "90", "90s", "1.5 MIN", "1m30s", timedelta(seconds=90)]
+)
+def test_durations(value):
+    assert parse_duration(value, "timeout") == 90
+
+
+@pytest.mark.parametrize("value", [-1, "-1s", "soon", "", True, float("nan"), "1,5s", 10**400, []])
+def test_bad_durations(value):
+    with pytest.raises(InvalidRule, match="timeout="):
+        parse_duration(value, "timeout")
