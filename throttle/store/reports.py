@@ -249,6 +249,7 @@ def explain(store: Store, task_id: str) -> Explanation | None:
         key=from_token(limiter["key"]) if keyed else None,
         place=found["place"],
         waited=max(0, found["age"]) / 1e6,
+        workers=found["workers"],
         starts_in=wait,
         starts_at=start.isoformat(timespec="seconds") if start else None,
     )

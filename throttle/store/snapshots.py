@@ -100,5 +100,6 @@ class Explanation:
     key: Key
     place: int
     waited: float
+    workers: int  # Live ones on its queue. The estimate assumes that there is one.
     starts_in: float | None
     starts_at: str | None  # ISO 8601, in UTC.

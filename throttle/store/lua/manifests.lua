@@ -21,6 +21,20 @@ function manifests.members_key(id)
   return prefix .. 'members:' .. id
 end
 
+-- Return how many live workers consume a queue, and how many of those have a free slot.
+function manifests.count_workers(queue)
+  local live, idle = 0, 0
+  for _, id in ipairs(run('SMEMBERS', prefix .. 'consumers:' .. queue)) do
+    for _, worker in ipairs(run('SMEMBERS', manifests.members_key(id))) do
+      if use('holders').is_live(worker) then
+        live = live + 1
+        if run('ZSCORE', use('alarms').idle_key(id), worker) then idle = idle + 1 end
+      end
+    end
+  end
+  return live, idle
+end
+
 local function keep_newer(best, subject, version)
   if not best[subject] or version.since > best[subject].since then best[subject] = version end
 end

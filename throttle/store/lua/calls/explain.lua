@@ -11,7 +11,7 @@ job.ticket = 0 -- What is saved for others of its priority is no reason of its o
 local found = {
   task = lane.task, queue = lane.queue, age = now - job.since, needs = {},
   place = run('ZRANK', backlog.line_key(lane, job.line), id) + 1,
-  workers = run('SCARD', prefix .. 'consumers:' .. lane.queue),
+  workers = use('manifests').count_workers(lane.queue),
 }
 local blocker, costly = admission.blocker(job), admission.too_costly(job)
 if costly then blocker = {limiter = costly.limiter, why = 'too costly', due = FOREVER} end

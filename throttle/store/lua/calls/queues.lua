@@ -26,7 +26,7 @@ end
 
 local found = {}
 local function queue(name)
-  found[name] = found[name] or {held = 0, workers = 0, idle = 0, ready = false}
+  found[name] = found[name] or {held = 0, ready = false}
   return found[name]
 end
 
@@ -38,13 +38,6 @@ for _, lane in ipairs(use('lanes').all()) do
 end
 for name, entry in pairs(found) do
   entry.ended = use('endings').tasks(name)
-  for _, manifest in ipairs(run('SMEMBERS', prefix .. 'consumers:' .. name)) do
-    for _, worker in ipairs(run('SMEMBERS', manifests.members_key(manifest))) do
-      if holders.is_live(worker) then
-        entry.workers = entry.workers + 1
-        if run('ZSCORE', use('alarms').idle_key(manifest), worker) then entry.idle = entry.idle + 1 end
-      end
-    end
-  end
+  entry.workers, entry.idle = manifests.count_workers(name)
 end
 return {queues = found}
