@@ -74,12 +74,13 @@ def catalogue(store: Store) -> Catalogue:
 
 def _history(found: dict[str, Any], length: int) -> History:
     start = found["second"] - length
-    series = {"a": [0] * length, "s": [0] * length}
+    arrivals, starts = [0] * length, [0] * length
     for minute, counts in found["history"]:
         for field, count in dict(counts).items():
             if 0 <= (index := minute * 60 + int(field[1:]) - start) < length:
-                series[field[0]][index] = int(count)
-    return History(start, series["a"], series["s"])
+                arrivals[index] += int(count) * (field[0] in "ag")
+                starts[index] += int(count) * (field[0] in "sg")
+    return History(start, arrivals, starts)
 
 
 def rule_status(
@@ -94,6 +95,8 @@ def rule_status(
     }
     found = store.call("status", {"rule": to_token(name), **fields})[0]
     counters = dict(found["fields"])
+    for total in ("arrived", "started"):
+        counters[total] = int(counters.get(total, 0)) + int(counters.get("granted", 0))
     overrides = {each["key"]: decode_limit(each["limit"]) for each in found["overrides"]}
     limit = overrides.get(ALL, declared)
     pauses = [

@@ -27,9 +27,9 @@ function backlog.insert(job, early)
   extra.delayed = job.since > now or nil
   lookup.add(job)
   run('HSET', jobs.key, job.id, jobs.pack(job))
-  run('ZADD', backlog.line_key(lane, job.line), due, job.id)
+  run('ZADD', backlog.line_key(lane, job.line), integer(due), job.id)
   local head = tonumber(run('ZSCORE', lane.heads, job.line))
-  if not head or due < head then run('ZADD', lane.heads, due, job.line) end
+  if not head or due < head then run('ZADD', lane.heads, integer(due), job.line) end
   if not head then index_keys(job, 'ZADD') end
   lanes.count(lane, 1)
   stats.count(job.demands, 'held')
@@ -109,7 +109,7 @@ end
 -- Return up to `count` of a line's jobs, from position `from`.
 function backlog.read(lane, line, count, from)
   from = from or 0
-  local found = run('ZRANGE', backlog.line_key(lane, line), from, from + count - 1)
+  local found = run('ZRANGE', backlog.line_key(lane, line), integer(from), integer(from + count - 1))
   for i, id in ipairs(found) do found[i] = jobs.get(id) end
   return found
 end

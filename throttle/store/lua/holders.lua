@@ -10,8 +10,8 @@ end
 
 -- Further arguments are more fields for its record.
 function holders.renew(id, term, ...)
-  run('ZADD', holders.key, now + term, id)
-  run('HSET', holders.record(id), 'term', term, 'graced', '', ...)
+  run('ZADD', holders.key, integer(now + term), id)
+  run('HSET', holders.record(id), 'term', integer(term), 'graced', '', ...)
 end
 
 -- End some of a holder's leases, and forget it once it has none.
@@ -49,7 +49,7 @@ end
 function holders.reap(is_caller)
   if now - meta.heard > SECOND / 2 then forgive(now - meta.heard, is_caller) end
   meta.heard = now
-  local id = run('ZRANGE', holders.key, '-inf', now, 'BYSCORE', 'LIMIT', '0', '1')[1]
+  local id = run('ZRANGE', holders.key, '-inf', integer(now), 'BYSCORE', 'LIMIT', '0', '1')[1]
   if id then holders.dismiss(id) end
   return id
 end

@@ -48,8 +48,8 @@ end
 function intake.drop(dropped)
   if dropped.reservation then depth.unreserve(dropped.reservation) end
   for _, name in ipairs(dropped.rules) do
-    stats.add(name, 'arrived', 1)
-    stats.add(name, dropped.reason, 1)
+    stats.count({{name}}, 'arrived')
+    stats.count({{name}}, dropped.reason)
   end
 end
 

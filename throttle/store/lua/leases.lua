@@ -2,11 +2,13 @@
 -- Concurrency permits of a caller. `leases:<holder>` has each under a token that is never reused,
 -- so a stale holder can release nothing. The field `!<token>` marks a job that has started.
 --
--- A lease has any of: `receipt`; `job`, `id`, `lane`, `waited` and `most_returns`; `ending`.
-local stats = use('stats')
+-- A lease has a `receipt` if it has permits. With a job, it has how long that `waited`, and the
+-- `job` with its `id`, `lane` and `most_returns`. Or it has just an `ending`.
+local receipts, stats = use('receipts'), use('stats')
 local leases = {}
 
 -- What follows from each way in which a lease can end. Any other outcome is only counted.
+local PLAIN = {}
 local OUTCOMES = {
   unused = {unstarted = true, back = true},
   revoked = {unstarted = true},
@@ -23,7 +25,8 @@ function leases.key(holder)
 end
 
 function leases.write(holder, token, lease)
-  run('HSET', leases.key(holder), token, cmsgpack.pack(lease))
+  run('HSET', leases.key(holder), token, cmsgpack.pack(lease.receipt or false, lease.waited or false,
+    lease.job, lease.id, lease.lane, lease.most_returns, lease.ending))
 end
 
 function leases.grant(holder, token, lease)
@@ -39,9 +42,15 @@ function leases.for_job(job, receipt)
 end
 
 -- Return a lease or nil, and its mark: 'final' if its job must not run again, else 'late'.
-function leases.read(holder, token)
+-- A `brief` one has only `receipt` and `waited`, which is all that most releases need.
+function leases.read(holder, token, brief)
   local found = run('HMGET', leases.key(holder), token, '!' .. token)
-  return found[1] and cmsgpack.unpack(found[1]) or nil, found[2]
+  if not found[1] then return end
+  local _, receipt, waited, job, id, lane, most_returns, ending = cmsgpack.unpack_limit(found[1], brief and 2 or 7)
+  if brief then return {receipt = receipt, waited = waited}, found[2] end
+  return {
+    receipt = receipt, waited = waited, job = job, id = id, lane = lane, most_returns = most_returns, ending = ending,
+  }, found[2]
 end
 
 function leases.tokens(holder)
@@ -54,7 +63,7 @@ end
 
 -- Return false if the lease has been lost.
 function leases.start(holder, token, mark)
-  local lease, marked = leases.read(holder, token)
+  local lease, marked = leases.read(holder, token, true)
   if not lease then return false end
   if not marked then stats.started(lease.receipt[2], lease.waited) end
   run('HSET', leases.key(holder), '!' .. token, mark)
@@ -76,12 +85,11 @@ local function bring_back(lease, effect, wait)
 end
 
 local function close(holder, token, lease, outcome, pause)
-  local effect, receipt, wait = OUTCOMES[outcome] or {}, lease.receipt, nil
+  local effect, receipt, wait = OUTCOMES[outcome] or PLAIN, lease.receipt, nil
   run('HDEL', leases.key(holder), token, '!' .. token)
   if receipt then
-    local receipts = use('receipts')
     stats.count(receipt[2], 'running', -1)
-    if lease.job then stats.count(receipt[2], outcome) end
+    if lease.waited then stats.count(receipt[2], outcome) end
     if effect.unstarted then receipts.refund(receipt) end
     receipts.finish(receipt)
     -- With no limiter to pause, the job itself waits.
@@ -95,9 +103,10 @@ end
 
 -- End a lease. `pause` is {duration, rules}, from a RetryAfter. Return false if it had been lost.
 function leases.release(holder, token, outcome, pause)
-  local lease, marked = leases.read(holder, token)
+  local effect = OUTCOMES[outcome] or PLAIN
+  local lease, marked = leases.read(holder, token, effect == PLAIN)
   if not lease then return false end
-  if lease.job and lease.receipt and not marked and not (OUTCOMES[outcome] or {}).unstarted then
+  if lease.waited and lease.receipt and not marked and not effect.unstarted then
     stats.started(lease.receipt[2], lease.waited)
   end
   close(holder, token, lease, outcome, pause)

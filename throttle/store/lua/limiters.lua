@@ -13,7 +13,7 @@ local function save(limiter)
     run('SET', limiter.store_key, cmsgpack.pack(state))
     return
   end
-  local lifetime = math.ceil((ends - clock) / 1000) + LINGER_MS
+  local lifetime = integer((ends - clock) / 1000 + LINGER_MS)
   run('SET', limiter.store_key, cmsgpack.pack(state), 'PX', lifetime)
   if algorithm.side_key then run('PEXPIRE', algorithm.side_key(limiter), lifetime) end
 end
@@ -61,15 +61,11 @@ end
 
 -- Turn a list of {rule name, key, cost} into needs: {limiter, cost}, one for each limiter.
 function limiters.needs(demands)
-  local needs, found = {}, {}
-  for _, demand in ipairs(demands) do
-    local limiter = limiters.get(demand[1], demand[2])
-    if found[limiter] then
-      found[limiter].cost = found[limiter].cost + demand[3]
-    else
-      found[limiter] = {limiter = limiter, cost = demand[3]}
-      needs[#needs + 1] = found[limiter]
-    end
+  local needs = {}
+  for i = 1, #demands do
+    local limiter, place = limiters.get(demands[i][1], demands[i][2]), 1
+    while needs[place] and needs[place].limiter ~= limiter do place = place + 1 end
+    needs[place] = {limiter = limiter, cost = demands[i][3] + (needs[place] and needs[place].cost or 0), wait = 0}
   end
   return needs
 end

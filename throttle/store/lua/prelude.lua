@@ -5,7 +5,7 @@
 -- Returns  the call's result as JSON, then any blobs.
 --
 -- Times are microseconds. `..`, `tostring` and `cjson.encode` keep only 14 digits, so a point in
--- time leaves Lua only through `redis.call` or `cmsgpack`. A script that fails is not rolled back:
+-- time leaves Lua only through `integer`, `redis.call` or `cmsgpack`. A script that fails is not rolled back:
 -- whatever can refuse does so here, before the first write.
 local FORMAT = 1
 local SECOND = 1e6
@@ -32,6 +32,11 @@ local meta = {
   heard = tonumber(stored[4]) or now,
   calendars_until = tonumber(stored[5]) or FOREVER,
 }
+
+-- Redis would format a number as a float, which takes it several times as long.
+local function integer(number)
+  return string.format('%d', number)
+end
 
 local function new_ticket()
   meta.ticket = meta.ticket + 1
@@ -90,5 +95,5 @@ while exits[index] do
   exits[index]()
   index = index + 1
 end
-run('HSET', KEYS[1], 'format', '1', 'clock', now, 'ticket', meta.ticket, 'heard', meta.heard)
+run('HSET', KEYS[1], 'format', '1', 'clock', integer(now), 'ticket', integer(meta.ticket), 'heard', integer(meta.heard))
 return #reply == 1 and reply[1] or reply

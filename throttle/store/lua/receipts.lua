@@ -43,11 +43,11 @@ function receipts.refund(receipt)
   end)
 end
 
--- The job has ended: give back what it held only while running.
+-- The job has ended: give back what it held of rules that have no period.
 function receipts.finish(receipt)
   for _, charge in ipairs(receipt[2]) do
     local declared = rules.get(charge[1]).declared
-    if declared and use('algorithms/' .. declared.kind).finish then
+    if declared and declared.period == 0 then
       local limiter = limiters.get(charge[1], charge[2])
       if limiter.state.born <= receipt[1] then
         limiter.algorithm.finish(limiter, charge[3])

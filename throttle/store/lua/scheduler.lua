@@ -57,9 +57,12 @@ end
 -- Start jobs while there are slots, then look on until the next one that could start.
 function scheduler.run(round)
   round.unfinished = true
-  while true do
+  while not round.is_spent do
     local lane, rank = best_lane(round)
-    if not lane then break end
+    if not lane then
+      round.unfinished = false
+      return
+    end
     if round.steps == 0 then return end
     round.steps = round.steps - 1
     local line, ticket = turns.first(lane.turns)
@@ -68,7 +71,10 @@ function scheduler.run(round)
     if not weed(job) then
       local blocker = admission.blocker(job)
       if not blocker then
-        if round.slots == 0 then return end
+        if round.slots == 0 then
+          round.is_spent = true
+          return
+        end
         backlog.pop(job)
         start(round, job)
       else
@@ -80,7 +86,6 @@ function scheduler.run(round)
       end
     end
   end
-  round.unfinished = false
 end
 
 -- Start a new job without holding it, if nothing could be ahead of it. Return whether it started.

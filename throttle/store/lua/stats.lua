@@ -2,6 +2,9 @@
 local stats = {}
 local pending = {}
 
+-- `granted` is a caller that arrived and started in one call.
+local LETTERS = {arrived = 'a', started = 's', granted = 'g'}
+
 stats.HISTORY_MINUTES = 15
 stats.WAIT_BOUNDS = {0.01, 0.1, 1, 10, 60, 600, 3600, 21600, 86400} -- Seconds.
 
@@ -9,28 +12,23 @@ function stats.history_key(name, minute)
   return prefix .. 'history:' .. name .. '|' .. minute
 end
 
-local function save(name, counts)
-  local key, second = prefix .. 'rule:' .. name, math.floor(now / SECOND)
-  for field, change in pairs(counts) do
-    if change ~= 0 then run('HINCRBY', key, field, change) end
-    if field == 'arrived' or field == 'started' then
-      local history = stats.history_key(name, math.floor(second / 60))
-      if run('HINCRBY', history, string.sub(field, 1, 1) .. second % 60, change) == change then
-        run('EXPIRE', history, (stats.HISTORY_MINUTES + 2) * 60)
-      end
-    end
+local function record(name, letter, change)
+  local second = math.floor(now / SECOND)
+  local key = stats.history_key(name, string.format('%d', second / 60))
+  if run('HINCRBY', key, string.format('%s%d', letter, second % 60), integer(change)) == change then
+    run('EXPIRE', key, (stats.HISTORY_MINUTES + 2) * 60)
   end
 end
 
-function stats.add(name, field, change)
-  local counts = pending[name]
-  if not counts then
-    counts = {}
-    pending[name] = counts
-    at_exit(function() save(name, counts) end)
+at_exit(function()
+  for name, counts in pairs(pending) do
+    local key = prefix .. 'rule:' .. name
+    for field, change in pairs(counts) do
+      if change ~= 0 then run('HINCRBY', key, field, integer(change)) end
+      if LETTERS[field] then record(name, LETTERS[field], change) end
+    end
   end
-  counts[field] = (counts[field] or 0) + change
-end
+end)
 
 -- Return a counter, with this call's changes.
 function stats.read(name, field)
@@ -40,22 +38,23 @@ end
 
 -- Count one job under each rule of a list of demands or charges. A rule may stand there twice.
 function stats.count(demands, field, change)
-  for i, demand in ipairs(demands) do
-    local first = 1
-    while demands[first][1] ~= demand[1] do first = first + 1 end
-    if first == i then stats.add(demand[1], field, change or 1) end
+  for i = 1, #demands do
+    local name, first = demands[i][1], 1
+    while demands[first][1] ~= name do first = first + 1 end
+    if first == i then
+      local counts = pending[name]
+      if counts then counts[field] = (counts[field] or 0) + (change or 1) else pending[name] = {[field] = change or 1} end
+    end
   end
 end
 
 -- Count a job's start, after it waited for `waited`.
 function stats.started(charges, waited)
-  local bucket = 1
-  while stats.WAIT_BOUNDS[bucket] and waited > stats.WAIT_BOUNDS[bucket] * SECOND do
-    bucket = bucket + 1
-  end
+  local bucket, bounds = 1, stats.WAIT_BOUNDS
+  while bounds[bucket] and waited > bounds[bucket] * SECOND do bucket = bucket + 1 end
   stats.count(charges, 'started')
-  stats.count(charges, 'wait' .. bucket)
-  stats.count(charges, 'waited_ms', math.floor(waited / 1000))
+  stats.count(charges, string.format('wait%d', bucket))
+  if waited >= 1000 then stats.count(charges, 'waited_ms', math.floor(waited / 1000)) end
 end
 
 return stats

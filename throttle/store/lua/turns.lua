@@ -30,8 +30,8 @@ end
 -- Add a line, or move it forward. `lent` is an early ticket for its group.
 function turns.add(self, line, ticket, lent)
   local group = group_of(line)
-  run('ZADD', self.key .. '|' .. group, 'LT', ticket, line)
-  if self.grouped then run('ZADD', self.key, 'LT', lent or new_ticket(), group) end
+  run('ZADD', self.key .. '|' .. group, 'LT', integer(ticket), line)
+  if self.grouped then run('ZADD', self.key, 'LT', integer(lent or new_ticket()), group) end
   self.group = nil
 end
 
@@ -42,14 +42,14 @@ function turns.remove(self, line, end_turn)
   if run('EXISTS', lines) == 0 then
     run('ZREM', self.key, group)
   elseif end_turn then
-    run('ZADD', self.key, new_ticket(), group)
+    run('ZADD', self.key, integer(new_ticket()), group)
   end
   self.group = nil
 end
 
 -- Send a line and its group to the back.
 function turns.rotate(self, line)
-  local group, ticket = group_of(line), new_ticket()
+  local group, ticket = group_of(line), integer(new_ticket())
   run('ZADD', self.key .. '|' .. group, ticket, line)
   run('ZADD', self.key, ticket, group)
   self.group = nil

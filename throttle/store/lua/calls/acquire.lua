@@ -21,17 +21,12 @@ for _, need in ipairs(needs) do
   if mark and mark.ends > now then caller.priority = math.min(caller.priority, mark.priority) end
 end
 if leased then use('holders').reap(true) end
-if not input.rank then stats.count(input.demands, 'arrived') end
 
 local need, overridden = admission.too_costly(caller)
-if need and not overridden then
-  stats.count(input.demands, 'invalid')
-  return {invalid = use('endings').too_costly(need)}
-end
 local blocker = need and {limiter = need.limiter, due = FOREVER} or admission.blocker(caller)
 if not blocker then
   local receipt = admission.charge(caller)
-  stats.count(input.demands, 'started')
+  stats.count(input.demands, input.rank and 'started' or 'granted')
   if leased then
     use('holders').renew(input.caller, input.term)
     use('leases').grant(input.caller, '0', {receipt = receipt})
@@ -40,12 +35,18 @@ if not blocker then
   return {leased = leased}
 end
 
+if not input.rank then stats.count(input.demands, 'arrived') end
+if need and not overridden then
+  stats.count(input.demands, 'invalid')
+  return {invalid = use('endings').too_costly(need)}
+end
+
 local limiter = blocker.limiter
 local unknown = blocker.why == 'limit' and limiter.algorithm.finish
 local answer = {rule = limiter.rule.name, key = limiter.key, retry_after = not unknown and delay(blocker.due) or nil}
 local hopeless = input.patience <= 0
 for _, each in ipairs(needs) do
-  hopeless = hopeless or (not each.limiter.algorithm.finish and (each.wait or 0) > input.patience)
+  hopeless = hopeless or (not each.limiter.algorithm.finish and each.wait > input.patience)
 end
 if hopeless then
   admission.give_up(caller)

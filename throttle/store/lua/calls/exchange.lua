@@ -19,7 +19,7 @@ local record = run('HMGET', holders.record(worker), 'manifest', 'number', 'answe
 local manifest = record[1]
 if not manifest then return {unknown = true} end
 if input.number <= (tonumber(record[2]) or 0) then return cjson.decode(record[3]) end
-run('ZADD', holders.key, now + input.term, worker)
+holders.renew(worker, input.term)
 
 -- Only `answer` is kept for a repeat. By then its claims are stale, so it has just their `tokens`.
 local answer, claims, endings = {held = #(input.holds or none)}, {}, {}
@@ -47,7 +47,7 @@ local function take_reports()
 end
 
 local function lease(granted)
-  local token = input.number .. '.' .. #(answer.tokens or none)
+  local token = string.format('%d.%d', input.number, #(answer.tokens or none))
   use('leases').grant(worker, token, granted)
   note('tokens', token)
   return token
@@ -136,7 +136,7 @@ if input.holds then
 end
 take_endings()
 
-holders.renew(worker, input.term, 'number', input.number, 'answer', cjson.encode(answer))
+run('HSET', holders.record(worker), 'number', integer(input.number), 'answer', cjson.encode(answer))
 local due = scheduler.due(round)
 local wake = more_to_reap and now or math.min(due, timers.soonest)
 answer.tokens, answer.claims, answer.endings = nil, claims, endings
