@@ -24,6 +24,8 @@ def read(address):
         ("redis://", "server", [("localhost", 6379)], {}),
         (" REDIS://a:7000/2\n", "server", [("a", 7000)], {"db": 2}),
         ("redis://a/;", "server", ONE, {}),
+        ("valkey://a", "server", ONE, {}),
+        ("valkeys://a", "server", ONE, {"ssl": True}),
         ("redis://[::1]:7000", "server", [("::1", 7000)], {}),
         ("redis://me:p%40ss@a", "server", ONE, {"username": "me", "password": "p@ss"}),
         ("redis://:p;s@s@a", "server", ONE, {"password": "p;s@s"}),

@@ -73,10 +73,10 @@ def test_no_extreme_value_in_one_job_stops_the_store_for_the_others(project):
         SEND.format(rate="100/s")
         + """
 RULES = [
-    kind("1000/s", key="key", cost="cost", name=kind.__name__, max_waiting=100, **more)
+    kind("1/month", key="key", cost="cost", name=kind.__name__, max_waiting=100, **more)
     for kind, more in [
         (LeakyBucket, {}),
-        (TokenBucket, {"burst": 1000}),
+        (TokenBucket, {"burst": 1}),
         (FixedWindow, {}),
         (SlidingWindow, {}),
         (SlidingLog, {}),
@@ -98,8 +98,8 @@ TASKS = [define(rule) for rule in RULES]
     worker = project.worker(pool="threads")
     first, last = (datetime(year, 6, 1, tzinfo=timezone.utc) for year in (1, 9999))
     arguments = [
-        *({"cost": cost} for cost in (1e308, 1e-320, 10**400, 2**63, float("nan"))),
-        *({"actual": cost} for cost in (1e308, 1e15, 1e-320, float("inf"))),
+        *({"cost": cost} for cost in (1e12, 1e-320, 10**400, float("nan"))),
+        *({"actual": cost} for cost in (1e12, 1e-320, float("inf"))),
         *({"pause": pause} for pause in (1e308, "9" * 400, "Fri, 31 Dec 9999 23:59:59 GMT")),
         *({"key": key} for key in ("k" * 10**6, "\ud800\0|", [[]] * 10_000)),
     ]

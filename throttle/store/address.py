@@ -22,6 +22,8 @@ TIMEOUT = 5.0
 _SCHEMES = {  # Our scheme: the kind of server, and redis-py's scheme.
     "redis": ("server", "redis"),
     "rediss": ("server", "rediss"),
+    "valkey": ("server", "redis"),
+    "valkeys": ("server", "rediss"),
     "unix": ("server", "unix"),
     "socket": ("server", "unix"),
     "redis+socket": ("server", "unix"),
@@ -112,7 +114,9 @@ def _parse_one(url: str) -> tuple[str, tuple[str, int], dict[str, Any]]:
     if not separator or scheme.lower() not in _SCHEMES:
         is_scheme = separator and re.fullmatch(r"[\w+]{1,20}", scheme)
         start = f"starts with {scheme}://" if is_scheme else "has no scheme"
-        raise InvalidRule(f"throttle_url {start}, not {'://, '.join(_SCHEMES)}://. {_EXAMPLE}")
+        raise InvalidRule(
+            f"throttle_url {start}. Use one of {'://, '.join(_SCHEMES)}://. {_EXAMPLE}"
+        )
     kind, plain = _SCHEMES[scheme.lower()]
     try:
         found: dict[str, Any] = dict(parse_url(f"{plain}://{rest}"))
