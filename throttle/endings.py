@@ -47,16 +47,21 @@ def stored_request(app: Any, job: Job) -> Context:
 
 def show_revoked(app: Any, job: Job) -> None:
     """Make the result read REVOKED now. A worker tells the chord later, and only once."""
-    backend = app.tasks[job.task].backend if job.task in app.tasks else app.backend
-    request = stored_request(app, job)
-    backend.store_result(request.id, TaskRevokedError("revoked"), states.REVOKED, request=request)
+    task, request = app.tasks.get(job.task), stored_request(app, job)
+    if task is None or _stores_errors(task, request):
+        error = TaskRevokedError("revoked")
+        (task or app).backend.store_result(request.id, error, states.REVOKED, request=request)
+
+
+def _stores_errors(task: Any, request: Context) -> bool:
+    ignored = vars(request).get("ignore_result")
+    ignored = task.ignore_result if ignored is None else ignored
+    return bool(not ignored or task.store_errors_even_if_ignored)
 
 
 def announce(task: Any, request: Context, verdict: Verdict, send_event: SendEvent) -> None:
     """Tell the result backend, the chord, errbacks, signals and events. Faults are logged."""
-    ignored = vars(request).get("ignore_result")
-    ignored = task.ignore_result if ignored is None else ignored
-    store_result = not ignored or task.store_errors_even_if_ignored
+    store_result = _stores_errors(task, request)
     task.request_stack.push(request)
     try:
         if verdict.error:

@@ -135,10 +135,11 @@ def describe(job: Job) -> tuple[str, str]:
     """Return the arguments as the producer chose to show them, without decoding the body."""
     try:
         headers = unpack(job.message).headers
-    except (ValueError, zlib.error):
+        shown = [headers.get(name) or "" for name in ("argsrepr", "kwargsrepr")]
+    except Exception:  # A corrupt message must not hide the jobs around it.
         return "", ""
-    args, kwargs = (headers.get(name) or "" for name in ("argsrepr", "kwargsrepr"))
-    return tuple(each if isinstance(each, str) else saferepr(each) for each in (args, kwargs))  # type: ignore[return-value]
+    args, kwargs = (each if isinstance(each, str) else saferepr(each) for each in shown)
+    return args, kwargs
 
 
 def republish(producer: Any, job: Job, queue: Any) -> None:

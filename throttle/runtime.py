@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from celery import current_task
 from celery.exceptions import Ignore
@@ -24,6 +24,8 @@ from throttle.store.permits import settle_job
 from throttle.store.script import Store
 
 logger = logging.getLogger("throttle")
+LONG_PAUSE = 3600.0
+declarations: WeakSet[Declaration] = WeakSet()  # All that this process has made.
 _stores: WeakKeyDictionary[Any, Store] = WeakKeyDictionary()
 
 
@@ -53,6 +55,19 @@ class RunningJob:
         throttled = throttled_task(self.task or current_task)
         named = throttled.rules if throttled else []
         return rule.name or next((name for name, own in named if own == rule), None)
+
+    def defer(self, request: RetryAfter) -> None:
+        seconds, names = request._seconds(self.grant.returns), request._names(self.name_of)
+        self.pause, task, throttled = Pause(seconds, names), self.task, throttled_task(self.task)
+        level = logging.WARNING if seconds > LONG_PAUSE else logging.INFO
+        logger.log(level, "Task %s[%s] waits %g s", task.name, task.request.id, seconds)
+        own = [name for name, _ in throttled.rules] if throttled else []
+        if names is not None and not set(names) & set(own):
+            logger.warning(
+                "RetryAfter(rule=...) names no rule of %s, so only this job waits. Choose from: %s",
+                task.name,
+                ", ".join(own),
+            )
 
     def demands(self) -> list[Demand]:
         task = self.task or current_task
@@ -103,8 +118,7 @@ def run_body(declaration: Declaration, function: Callable[..., Any], args: Any, 
     try:
         return function(*args, **kwargs)
     except RetryAfter as request:
-        job.pause = Pause(request._seconds(job.grant.returns), request._names(job.name_of))
-        logger.info("Task %s[%s] waits %g s", task.name, task.request.id, job.pause.seconds)
+        job.defer(request)
         # Celery records nothing for Ignore, and `autoretry_for` lets it pass.
         raise Ignore from None
     finally:

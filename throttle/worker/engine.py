@@ -78,6 +78,7 @@ class Engine:
         """The broker has gone, or a shutdown has begun. Running jobs keep their leases."""
         self._is_connected = False
         self.slots.close()
+        self.slots.forget()
         self.intake.forget()
         self.dispatcher.wake()
 
@@ -85,6 +86,7 @@ class Engine:
         """A shutdown has begun. Ack what the store has, or the broker would deliver it again."""
         self._is_connected = False
         self.slots.close()
+        self.slots.forget()
         self.intake.flush(TIMEOUT)
         self._is_closing = True
         self.mailbox.drain()

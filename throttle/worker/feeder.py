@@ -64,7 +64,7 @@ class Feeder:
                 seat.eta = message.payload.pop("eta", seat.eta)
             elif not seat.eta:
                 message.headers["eta"] = None
-            if job.returns:
+            if job.redelivered:
                 message.delivery_info["redelivered"] = True
             callbacks = self._engine.consumer.on_task_message  # The autoscaler's among them.
             self._strategy(job.task)(message, body, seat.ack, seat.reject, callbacks)

@@ -28,7 +28,11 @@ class Mailbox:
         self._rung = False
         for _ in range(len(self._callbacks)):  # What is posted meanwhile waits its turn.
             try:
-                self._callbacks.popleft()()
+                callback = self._callbacks.popleft()
+            except IndexError:  # A shutdown drains too, from another thread.
+                return
+            try:
+                callback()
             except Exception:
                 logger.exception("Unexpected error in the throttler")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from celery.exceptions import Ignore, Reject, Retry, TaskRevokedError
@@ -106,6 +107,7 @@ class JobSeat(Seat):
     accepted = False
     acked = False
     requeued = False
+    cancelled = False
     start_is_recorded = False
     outcome = "failed"
     pause: Pause | None = None
@@ -122,7 +124,7 @@ class JobSeat(Seat):
         self._released = False
 
     def ack(self, *_: Any, **__: Any) -> None:
-        self.acked = True
+        self.acked |= not self.cancelled
 
     def reject(self, _logger: Any = None, _errors: Any = None, requeue: bool = False) -> None:
         self.acked, self.requeued = not requeue, requeue
@@ -130,7 +132,14 @@ class JobSeat(Seat):
     def execute(self, request: Any) -> None:
         if self.eta:
             request.request_dict["eta"] = self.eta
+        if self.slots.pool.is_green and request.task.acks_late:
+            request.cancel = partial(self._cancel, request.cancel)
         super().execute(request)
+
+    def _cancel(self, theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        """Celery acks a greenlet that it has killed, trusting that the broker cannot hear it."""
+        self.cancelled = True
+        theirs(*args, **kwargs)
 
     def apply(
         self, on_apply: Callable[..., Any], target: Any, args: Any, kwargs: Any, options: Any
@@ -185,9 +194,9 @@ class JobSeat(Seat):
 def _outcome_of(result: Any) -> str:
     if not isinstance(result, tuple):
         return "failed"
-    failed, info, _ = result
+    failed, info, runtime = result
     if not failed:
-        return "succeeded"
+        return "failed" if runtime is None else "succeeded"  # A killed greenlet has no runtime.
     kinds = {Retry: "retried", Ignore: "ignored", Reject: "rejected"}
     raised = getattr(info, "type", None) or Exception
     return next((name for kind, name in kinds.items() if issubclass(raised, kind)), "failed")

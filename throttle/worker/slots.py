@@ -27,9 +27,8 @@ class Slots:
 
     def __init__(self, consumer: Any, mailbox: Mailbox) -> None:
         self.pool = pool = consumer.pool
-        self.runs_in_process = bool(
-            pool.is_green or pool.body_can_be_buffer
-        )  # Or threads, or solo.
+        # Of the other pools, threads and solo can pass a buffer, and prefork cannot.
+        self.runs_in_process = bool(pool.is_green or pool.body_can_be_buffer)
         self.seats: set[Seat] = set()
         self.wake_dispatcher: Callable[[], None] = lambda: None
         self._controller = consumer.controller
@@ -55,7 +54,9 @@ class Slots:
             return 0
         if scaler := getattr(self._controller, "autoscaler", None):
             return int(scaler.max_concurrency)
-        return int(self.pool.limit if self.runs_in_process else self.pool.num_processes)
+        if self.pool.is_green:  # In Celery 5.4, gevent's `num_processes` counts the busy ones.
+            return int(self.pool._pool.size)
+        return int(self.pool.num_processes)
 
     def _apply(self, target: Any, args: Any = (), kwargs: Any = None, **options: Any) -> Any:
         seat = current_seat.get()
@@ -114,6 +115,11 @@ class Slots:
     def close(self) -> None:
         self._open = False
 
+    def forget(self) -> None:
+        """Drop the ordinary tasks that still wait. The broker will deliver them again."""
+        with self._lock:
+            self._waiting.clear()
+
     @property
     def is_open(self) -> bool:
         # A warm shutdown sets `should_stop` to 0.
@@ -154,7 +160,6 @@ class Slots:
 
     def _flush(self) -> None:
         """On a reconnect or shutdown, prefork silently drops what no child has accepted."""
-        self._waiting.clear()  # The broker delivers these again.
         with self._lock:
             unaccepted = [seat for seat in self.seats if seat.result and not seat.result.accepted()]
         # A job that a child has been sent will run. Dropping it would run it twice.

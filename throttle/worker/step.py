@@ -7,15 +7,29 @@ from typing import Any
 
 from celery import bootsteps
 
-from throttle.errors import ThrottleError
+from throttle.errors import InvalidRule, ThrottleError
 from throttle.rules.declarations import throttled_tasks
 from throttle.settings import is_enabled, misspelt_settings, read_settings
 from throttle.store.filing import Plan
 from throttle.store.reports import throttles_any
 from throttle.store.script import Store
 from throttle.worker.engine import Engine
+from throttle.worker.hidden import refuse_hidden_rules, unused_rules
 
 logger = logging.getLogger("throttle")
+
+
+def _check(app: Any) -> list[str]:
+    """Return warnings about the app's tasks and settings, or raise InvalidRule."""
+    refuse_hidden_rules(app.tasks)
+    if throttled := throttled_tasks(app.tasks):
+        read_settings(app)
+    ignored = [
+        f"{name} is @throttled, so its rate_limit is ignored. Remove that."
+        for name in throttled
+        if app.tasks[name].rate_limit
+    ]
+    return misspelt_settings(app) + unused_rules(app.tasks) + ignored
 
 
 class Throttle(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -26,19 +40,17 @@ class Throttle(bootsteps.StartStopStep):  # type: ignore[misc]
         self.engine: Engine | None = None
         self._consumer = consumer
         self._is_running = False
-        self.enabled = is_enabled(consumer.app)
-        if not self.enabled:
-            return
-        if throttled := throttled_tasks(consumer.app.tasks):
-            read_settings(consumer.app)  # A bad setting stops the worker before it connects.
-        warnings = misspelt_settings(consumer.app) + [
-            f"{name} is @throttled, so its rate_limit is ignored. Remove that."
-            for name in throttled
-            if consumer.app.tasks[name].rate_limit
-        ]
+        try:
+            self.enabled = is_enabled(consumer.app)
+            warnings = _check(consumer.app) if self.enabled else []
+        except InvalidRule as error:  # Stop before connecting, with the cause and no traceback.
+            logger.critical("InvalidRule: %s", error)
+            raise SystemExit(1) from error
         for warning in warnings:
             logger.warning(warning)
-        self._update_theirs, consumer.update_strategies = consumer.update_strategies, self._update
+        if self.enabled:
+            self._update_theirs = consumer.update_strategies
+            consumer.update_strategies = self._update
 
     def _update(self) -> None:
         """Celery builds its strategies on every connect, and when tasks are reloaded."""

@@ -1,0 +1,51 @@
+"""Finds a `@throttled` that limits nothing, since no task shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+from throttle.errors import InvalidRule
+from throttle.rules.declarations import ATTRIBUTE
+from throttle.runtime import declarations
+
+
+def unused_rules(tasks: Mapping[str, Any]) -> list[str]:
+    """Return a warning for each. It may be on another app's task, or on a base class."""
+    used = {getattr(task.run, ATTRIBUTE, None) for task in tasks.values()}
+    return sorted(
+        f"{each.owner} is @throttled but is no task of this app, so its rules limit nothing here. "
+        "Put @throttled right below @app.task, or use Throttler.acquire."
+        for each in set(declarations) - used
+    )
+
+
+def refuse_hidden_rules(tasks: Mapping[str, Any]) -> None:
+    """Raise if a task wraps a throttled function without `functools.wraps`."""
+    declared = {name: getattr(task.run, ATTRIBUTE, None) for name, task in tasks.items()}
+    for name, task in tasks.items():
+        if declared[name]:
+            continue
+        for function in _enclosed(getattr(task, "_orig_run", task.run)):
+            hidden = getattr(function, ATTRIBUTE, None)
+            if hidden and hidden not in declared.values():  # One task may call another's function.
+                raise InvalidRule(
+                    f"A decorator on {name} hides the @throttled of {hidden.owner}, so it would "
+                    "run unthrottled. Put @throttled right below @app.task, or have that "
+                    "decorator use functools.wraps."
+                )
+
+
+def _enclosed(run: Any) -> Iterator[FunctionType]:
+    """Yield a function and all those in its closure, where a decorator keeps what it wraps."""
+    pending, seen = [getattr(run, "__func__", run)], set()
+    while pending:
+        function = pending.pop()
+        if type(function) is FunctionType and function not in seen:  # This evaluates no proxy.
+            seen.add(function)
+            yield function
+            for cell in function.__closure__ or ():
+                with suppress(ValueError):  # An empty cell.
+                    pending.append(cell.cell_contents)
