@@ -1,5 +1,6 @@
 """A reader's folder with the recipes pasted into it, and processes that run there."""
 
+import gc
 import json
 import os
 import sys
@@ -102,6 +103,7 @@ class Reader:
         for process in self.processes:
             process.kill()
             print(f"--- {process.log.name}\n{process.output[-4000:]}")
+        gc.collect()  # An AsyncResult unsubscribes when it is collected, so Redis must still run.
         self.app.close()
 
 

@@ -1,3 +1,4 @@
+import socket
 import time
 
 import pytest
@@ -50,9 +51,16 @@ def test_only_groups_stop_at_twenty_a_minute(site, telegram):
     assert site.throttler.cancel(extra.id)
 
 
-def test_a_failure_does_not_show_the_token(site, telegram):
-    telegram.next_replies = [reply("Bad gateway", 502)]
-    result = site.send(ANSWER, 10, "lost")
-    with pytest.raises(RuntimeError, match="No answer from Telegram"):
-        finish([result])
-    assert "bot-secret" not in result.traceback
+def test_a_failure_does_not_show_the_token(reader):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        port = not_listening.getsockname()[1]
+        process = reader.start(
+            "-c",
+            "from telegram_tasks import send; send(10, 'lost')",
+            TELEGRAM_URL=f"http://127.0.0.1:{port}",
+            ALLOWED_PORTS=str(port),
+        )
+        process.popen.wait(120)
+    assert "No answer from Telegram" in process.output
+    assert "bot-secret" not in process.output
