@@ -16,5 +16,5 @@ def ack_all(consumer: Any, messages: list[Any]) -> None:
         logger.warning("Could not ack held jobs, so the broker may deliver them again: %r", error)
         return
     if not consumer._maximum_prefetch_restored:  # After a reconnect, each ack widens the window.
-        for _ in messages:
-            consumer._restore_prefetch_count_after_connection_restart(None)
+        for _ in messages:  # That reads the broker's reply, which only Celery's loop may do.
+            consumer.call_soon(consumer._restore_prefetch_count_after_connection_restart, None)

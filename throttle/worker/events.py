@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from typing import Any
 
@@ -30,3 +31,22 @@ def send_held(eventer: Any, task: Any, fields: Mapping[str, Any]) -> None:
         eta=fields.get("eta") or datetime.now(timezone.utc).isoformat(),
         expires=fields.get("expires"),
     )
+
+
+@contextmanager
+def received_with_eta(eventer: Any) -> Iterator[None]:
+    """Make a strategy that is built in this block send `task-received` with an `eta` too.
+
+    Flower would count a fed job as prefetched until it starts, and a stale claim never does.
+    """
+    if not eventer:
+        yield
+        return
+    send = eventer.send
+    eventer.send = lambda kind, **fields: send(
+        kind, **fields | {"eta": datetime.now(timezone.utc).isoformat()}
+    )
+    try:
+        yield
+    finally:
+        del eventer.send  # The strategy has kept it. All else uses the class's own.

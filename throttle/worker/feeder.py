@@ -11,6 +11,7 @@ from throttle.endings import announce, stored_request
 from throttle.messages import unpack
 from throttle.store.exchange import Release
 from throttle.store.jobs import Job, Verdict
+from throttle.worker.events import received_with_eta
 from throttle.worker.intake import as_invalid
 from throttle.worker.seats import JobSeat, current_seat
 
@@ -82,7 +83,8 @@ class Feeder:
             # Celery's `rate_limit` would hold the job after its permit, and so bunch the starts.
             setting, consumer.disable_rate_limits = consumer.disable_rate_limits, True
             try:
-                self.strategies[name] = app.tasks[name].start_strategy(app, consumer)
+                with received_with_eta(consumer.event_dispatcher):
+                    self.strategies[name] = app.tasks[name].start_strategy(app, consumer)
             finally:
                 consumer.disable_rate_limits = setting
         return self.strategies[name]
