@@ -34,7 +34,9 @@ def project(shared_project):
 
 @pytest.fixture(scope="module")
 def site(project):
-    return Site(project)
+    site = Site(project)
+    wait_for(lambda: site.get(API).json()["queues"][0]["broker_depth"], "the broker to answer")
+    return site
 
 
 def test_status_has_the_snapshots_and_the_brokers_depth(site):

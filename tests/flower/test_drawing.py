@@ -25,6 +25,12 @@ def test_a_towering_peak_leaves_the_starts_in_sight():
     assert (chart.y(2000), chart.y(20), chart.y(0)) == (0, 90, 100)
 
 
+def test_a_line_keeps_its_corners():
+    chart = lay_out(steady(2000, 2000), None)
+    line = chart.line([0, 0, 0, 2000, 2000, 2000])
+    assert line == "M0.00 100L40.00 100L60.00 " + f"{chart.y(2000):g}L100.00 {chart.y(2000):g}"
+
+
 def test_a_limit_far_above_the_traffic_is_not_drawn():
     assert lay_out(steady(2, 2), 500).limit is None
     assert lay_out(steady(0, 0), 500).limit == 500

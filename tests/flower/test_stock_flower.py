@@ -56,3 +56,26 @@ def test_held_jobs_are_listed_can_be_revoked_and_then_run_as_usual(project, page
     assert sorted(each.n for each in project.records()) == [n for n in range(20) if n != 7]
     assert results[7].state == "REVOKED"
     assert prefetched() == 0
+
+
+def test_a_claim_that_goes_stale_leaves_the_prefetch_gauge_at_zero(project):
+    """Such a job passes through Celery's strategy twice, and starts once."""
+    proj = project.define("""
+        stalls = [2]
+
+        @signals.task_received.connect(weak=False)
+        def stall_once(**_):
+            record("fed")
+            time.sleep(stalls.pop() if stalls else 0)
+
+        @task
+        @throttled("100/s")
+        def send(): ...
+    """)
+    project.worker("-E", concurrency=1)
+    site = Site(project, is_stock=True)
+    site.wait_hearing(project.app)
+    proj.send.delay()
+    wait_for(lambda: site.metric("flower_events_total", type="task-succeeded"), "its success")
+    assert len(project.records("fed")) > 1
+    assert not site.metric("flower_worker_prefetched_tasks", task="send")

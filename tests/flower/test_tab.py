@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 
 import pytest
 from playwright.sync_api import expect
@@ -89,7 +88,7 @@ def test_the_backlog_appears_and_drains_and_the_chart_remembers(project, site, p
     expect(stat(card, "limit")).to_have_text("20/s")
     expect(stat(card, "held")).to_have_text("0")
 
-    project.throttler.pause("draining")
+    project.throttler.pause("drains")  # The task, which the rule's button must resume too.
     for _ in range(40):
         project.module.drains.delay()
     expect(stat(card, "held")).to_have_text("40")
@@ -130,12 +129,10 @@ def test_an_override_changes_the_pace(project, site, page):
     for _ in range(100):
         project.module.speeds.delay()
     project.wait_records(2, "speeds")
-    before = time.time()
     steer(page, card, "Override", limit="10 per second")
     expect(stat(card, "limit")).to_have_text("10/s")
     expect(card).to_contain_text("in place of 1/s")
-    # Twice what 1/s could start in the time that has passed.
-    wait_for(lambda: len(project.records("speeds")) > 2 * (time.time() - before) + 15, "more pace")
+    wait_for(lambda: most_within(project.records("speeds"), 3) >= 12, "four times the old pace")
     assert most_within(project.records("speeds"), 2) <= 20 + 4
     press(card, "Clear override")
     expect(stat(card, "limit")).to_have_text("1/s")

@@ -33,8 +33,12 @@ class Chart:
         return [self.top * share for share in shares]
 
     def line(self, values: list[float]) -> str:
-        width = 100 / (len(values) - 1)
-        return "M" + "L".join(f"{i * width:.2f} {self.y(v):g}" for i, v in enumerate(values))
+        last = len(values) - 1
+        return "M" + "L".join(
+            f"{100 * i / last:.2f} {self.y(value):g}"
+            for i, value in enumerate(values)
+            if i in (0, last) or not values[i - 1] == value == values[i + 1]  # Only the corners.
+        )
 
     def area(self, values: list[float]) -> str:
         return f"{self.line(values)}V100H0Z"
