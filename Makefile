@@ -2,22 +2,51 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -q
+TIERS := test-flower test-docs test-demo test-install test-compat test-brokers test-faults \
+	test-chaos test-versions test-bench
 
-.PHONY: demo live test lint redis
+.PHONY: demo live test lint chaos bench redis $(TIERS) test-slow
 
-demo: $(INSTALLED) redis  ## The same burst unthrottled and through two rules
+demo: $(INSTALLED) redis
 	@$(BIN)/python -m workers.demo
 
-live: $(INSTALLED) redis  ## The example with periodic bursts, and Flower
+live: $(INSTALLED) redis
 	@$(BIN)/python -m workers.demo.live
 
-test: $(INSTALLED) redis  ## The quick tier, on real Redis and real workers
-	$(PYTEST) -n 4
+test: $(INSTALLED) redis
+	$(PYTEST) -n 3
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+test-slow: $(TIERS)
+
+test-docs test-demo test-install test-faults test-chaos: test-%: $(INSTALLED) redis
+	$(PYTEST) -n 3 tests/$*
+
+test-flower: $(INSTALLED) redis
+	@scripts/need chromium,chromium-browser chromium '--cask chromium'
+	$(PYTEST) tests/flower
+
+test-compat: $(INSTALLED) redis
+	$(PYTEST) -n 3 --dist loadfile tests/compat
+
+test-brokers: $(INSTALLED) redis
+	@scripts/need rabbitmq-server rabbitmq-server rabbitmq
+	$(PYTEST) tests/brokers
+
+test-versions: $(INSTALLED) redis
+	scripts/test-versions
+
+test-bench: BENCH := --quick
+bench test-bench: $(INSTALLED) redis
+	@scripts/need nginx,/usr/sbin/nginx nginx-light nginx
+	$(BIN)/python -m benchmarks $(BENCH)
+
+chaos: $(INSTALLED) redis
+	$(BIN)/python -m tests.chaos
 
 redis:
 	@scripts/need redis-server,valkey-server redis-server redis
@@ -25,5 +54,5 @@ redis:
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet --editable '.[flower]' --group test --group lint
+	$(BIN)/pip install --quiet --editable '.[flower]' --group test --group lint --group bench
 	touch $@

@@ -35,7 +35,7 @@ def test_flower_says_what_to_install(shop, monkeypatch):
         monkeypatch.setitem(sys.modules, name, None)
     for name in [name for name in sys.modules if name.startswith("throttle.flower")]:
         monkeypatch.delitem(sys.modules, name)
-    assert "`flower` extra" in shop.error("flower")
+    assert "celery-throttler[flower]" in shop.error("flower")
 
 
 def test_an_apps_preload_options_work(project, cli):

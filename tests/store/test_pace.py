@@ -70,6 +70,14 @@ def test_idle_time_earns_nothing(world):
     assert world.times() == pytest.approx([0, 0.107, 0.209], abs=1e-6)
 
 
+def test_a_fast_bucket_starts_many_in_one_call(make_world):
+    world = make_world(Worker(latency=0.001))
+    world.task("send", "100,000/s")
+    world.send("send", 20)
+    world.run(0.001)
+    assert len(world.started) == 20
+
+
 def test_a_leaky_bucket_starts_any_cost_and_the_next_waits(world):
     world.task("send", LeakyBucket("10/s", cost="cost", margin=0))
     world.send_each("send", [{"cost": 50}, {"cost": 0.5}, {"cost": 1}])

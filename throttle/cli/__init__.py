@@ -51,7 +51,8 @@ def flower(ctx: click.Context, args: tuple[str, ...]) -> None:
         from throttle.flower import run
     except ImportError as error:
         raise click.ClickException(
-            f"This needs Flower ({error}). Install celery-throttler with its `flower` extra."
+            f"This needs Flower ({error}). Install celery-throttler[flower] from where you got "
+            "celery-throttler, or run: pip install 'flower>=2.2,<2.3'"
         ) from error
     run(ctx, args)
 

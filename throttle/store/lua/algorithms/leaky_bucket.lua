@@ -37,9 +37,9 @@ end
 
 -- Timers fire late. Charging as of the moment that the job was due keeps the pace.
 function bucket.fill(limiter, cost, since, room)
-  local late = -bucket.until_level(limiter, room)
+  local late = math.min(-bucket.until_level(limiter, room), now - since, now - (limiter.state.at or 0))
   local time = now
-  if late > 0 and late <= LATEST_TIMER and since <= now - late then
+  if late > 0 and late <= LATEST_TIMER then
     time = now - math.min(late, limiter.limit.margin / 2, MOST_CATCH_UP)
   end
   local level = bucket.level(limiter, time)

@@ -1,0 +1,57 @@
+"""What any released format stored opens whole, and drains."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.store.formats.write import EPOCH, SOURCE, use_clock
+from throttle import RateLimited
+from throttle.store.script import FORMAT
+
+
+def restore(store, version):
+    def raw(text):
+        return text.encode("latin-1")
+
+    writers = {
+        "string": lambda key, value: store.client.set(key, raw(value)),
+        "hash": lambda key, value: store.client.hset(
+            key, mapping={raw(k): raw(v) for k, v in value}
+        ),
+        "set": lambda key, value: store.client.sadd(key, *map(raw, value)),
+        "list": lambda key, value: store.client.rpush(key, *map(raw, value)),
+        "zset": lambda key, value: store.client.zadd(key, {raw(k): v for k, v in value}),
+    }
+    for row in (Path(__file__).parent / f"formats/{version}.jsonl").read_text().splitlines():
+        key, kind, value = json.loads(row)
+        writers[kind](store.prefix + key, value)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_format_opens_and_drains(project, version):
+    proj = project.define(SOURCE)
+    throttler = project.throttler
+    restore(use_clock(project, EPOCH + 1), version)
+
+    [mail] = throttler.status("mail")
+    assert (mail.held, mail.running, mail.limit, mail.declared_limit) == (6, 1, "2/h", "1/h")
+    assert [pause.key for pause in mail.pauses] == ["paused"]
+    assert throttler.explain("mail1").starts_in == pytest.approx(1799, abs=0.1)
+    assert throttler.jobs("mail")[-1].keys == {"mail": ("é", None)}
+    for rule in proj.bucket, proj.log, proj.window, proj.daily:
+        with pytest.raises(RateLimited), throttler.acquire(rule, arguments={"cost": 9}):
+            pass
+        with throttler.acquire(rule, arguments={"cost": 8.5}):
+            pass
+
+    del throttler._store  # From here on, the real clock.
+    throttler.override("mail", "100/s")
+    project.worker()
+    results = [
+        project.app.AsyncResult(name) for name in (*(f"mail{n}" for n in range(5)), "delayed")
+    ]
+    assert [result.get(timeout=90) for result in results] == [0, 1, 2, 3, 4, 6]
+    assert (project.app.AsyncResult("revoked").state, project.held("mail")) == ("REVOKED", 1)
+    throttler.resume("mail")
+    assert sorted(each.n for each in project.wait_records(7)) == list(range(7))
