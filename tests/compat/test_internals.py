@@ -1,0 +1,130 @@
+"""The undocumented parts of Celery, kombu and billiard that throttle/worker relies on.
+
+They are looked up in a live worker that has no throttler, so a failure names what has changed.
+"""
+
+import pytest
+
+# Each expression must be true, for the module beside it to work.
+EVERY_POOL = {
+    "acks": [
+        "consumer._maximum_prefetch_restored is True",
+        "takes(consumer._restore_prefetch_count_after_connection_restart, None)",
+        "takes(consumer.call_soon, print, None)",
+        "consumer.connection_errors and consumer.channel_errors",
+    ],
+    "engine": ["callable(consumer.on_task_request)", "'probe' in consumer.strategies"],
+    "events": ["consumer.event_dispatcher.enabled", "not consumer.event_dispatcher.groups"],
+    "feeder": [
+        "consumer.disable_rate_limits is False",
+        "isinstance(consumer.on_task_message, set)",
+        "parameters(strategy)[:5] == ['message', 'body', 'ack', 'reject', 'callbacks']",
+        "takes(request.task.start_strategy, app, consumer)",
+    ],
+    "intake": [
+        "takes(consumer.qos.increment_eventually, 2)",
+        "takes(consumer.qos.decrement_eventually, 2)",
+        "consumer.conninfo.transport.driver_type == 'redis'",
+        "'x' not in state.revoked and state.revoked_stamps == {}",
+    ],
+    "queues": [
+        "consumer.task_consumer._queues['celery'].name == 'celery'",
+        "'celery' in consumer.task_consumer._active_tags",
+        "takes(request.message.channel.typeof('celery').prepare_bind, 'q', 'e', 'k', None)",
+        "takes(request.message.channel.typeof('celery').lookup, [], 'e', 'k', None)",
+    ],
+    "revokes": [
+        "'task_id' in parameters(Panel.data['revoke'])",
+        "'task_id' in parameters(Panel.data['terminate'])",
+        "'headers' in parameters(Panel.data['revoke_by_stamped_headers'])",
+    ],
+    "seats": [
+        "takes(request.execute_using_pool, pool)",
+        "takes(request.cancel, pool)",
+        "takes(state.task_ready, request)",
+        "request.request_dict['id'] == request.id and request.eventer",
+        "{'callback', 'accept_callback', 'error_callback', 'timeout_callback'} <= set(options)",
+        "takes(options['accept_callback'], 1, 0.0) and takes(options['timeout_callback'], True, 1)",
+        "abs(accepted_at - time.monotonic()) < 600",
+    ],
+    "slots": [
+        "pool.active",
+        "state.should_stop is None and state.should_terminate is None",
+        "consumer.controller.autoscaler is None",
+    ],
+    "step": ["takes(consumer.update_strategies)"],
+}
+BY_POOL = {
+    "prefork": [
+        "consumer.hub and pool.uses_semaphore and callable(pool.flush)",
+        "not pool.is_green and not pool.body_can_be_buffer and pool.num_processes == 2",
+        "result.accepted() and result._accepted and result._write_to",
+        "result._job in result._cache and callable(result.discard)",
+    ],
+    "threads": ["pool.body_can_be_buffer and not pool.uses_semaphore and pool.num_processes == 2"],
+    "gevent": ["pool.is_green and not consumer.hub and pool._pool.size == 2"],
+}
+PROBE = """
+    import inspect
+    from celery.worker import state
+    from celery.worker.control import Panel, inspect_command
+
+    def parameters(function):
+        return list(inspect.signature(function).parameters)
+
+    def takes(function, *args):
+        return inspect.signature(function).bind(*args) is not None
+
+    @signals.task_received.connect(weak=False)
+    def on_received(sender, request, **_):
+        theirs, pool = sender.pool.on_apply, sender.pool
+        globals().update(consumer=sender, pool=pool, request=request)
+        globals().update(strategy=sender.strategies[request.name])
+
+        def on_apply(target, args, kwargs, **options):
+            accept = options["accept_callback"]
+
+            def on_accepted(pid, accepted_at):
+                globals().update(accepted_at=accepted_at)
+                accept(pid, accepted_at)
+                record("accepted")
+
+            mine = {**options, "accept_callback": on_accepted}
+            globals().update(options=options, result=theirs(target, args, kwargs, **mine))
+            return result
+
+        pool.on_apply = on_apply
+
+    @inspect_command()
+    def untrue(_state, expressions):
+        def holds(expression):
+            try:
+                return eval(expression)
+            except Exception:
+                return False
+
+        return [each for each in expressions if not holds(each)]
+
+    @task
+    def probe():
+        wait_for_file("never")
+"""
+
+
+@pytest.mark.parametrize("pool", BY_POOL)
+def test_celery_still_has_what_the_worker_relies_on(project, pool):
+    probe = project.define(PROBE, throttle_enabled=False, worker_send_task_events=True).probe
+    worker = project.worker(pool=pool)
+    probe.delay()
+    project.wait_records(1, "accepted")
+    users = {each: module for module, expressions in EVERY_POOL.items() for each in expressions}
+    users.update(dict.fromkeys(BY_POOL[pool], "slots"))
+    arguments = {"expressions": [*users, "pool.nothing"]}
+    (reply,) = project.app.control.broadcast(
+        "untrue", arguments, [worker.name], reply=True, timeout=60
+    )
+    *changed, control = reply[worker.name]
+    assert control == "pool.nothing"
+    assert not changed, "Celery has changed:\n" + "\n".join(
+        f"throttle/worker/{users[each]}.py needs: {each}" for each in changed
+    )
