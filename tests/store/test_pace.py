@@ -74,8 +74,8 @@ def test_a_fast_bucket_starts_many_in_one_call(make_world):
     world = make_world(Worker(latency=0.001))
     world.task("send", "100,000/s")
     world.send("send", 20)
-    world.run(0.001)
-    assert len(world.started) == 20
+    assert len(world.run(0.002)) == 19
+    assert len(set(world.times())) == 2
 
 
 def test_a_leaky_bucket_starts_any_cost_and_the_next_waits(world):

@@ -141,6 +141,10 @@ class Project:
             process.kill()
             print(f"--- {process.log.name}\n{process.output[-6000:]}")
         for app in self._apps:
+            # A result that is collected after its Redis has gone would unsubscribe for ever.
+            if consumer := getattr(app.backend, "result_consumer", None):
+                consumer.stop()
+                consumer.cancel_for = lambda task_id: None
             app.close()
         faults = [
             each.log.name
