@@ -58,7 +58,8 @@ BY_POOL = {
     "prefork": [
         "consumer.hub and pool.uses_semaphore and callable(pool.flush)",
         "not pool.is_green and not pool.body_can_be_buffer and pool.num_processes == 2",
-        "result.accepted() and result._accepted and result._write_to",
+        "result.accepted() and result._accepted and not result.ready()",
+        "result._write_to._is_alive()",
         "result._job in result._cache and callable(result.discard)",
     ],
     "threads": ["pool.body_can_be_buffer and not pool.uses_semaphore and pool.num_processes == 2"],

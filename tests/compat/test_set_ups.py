@@ -161,7 +161,7 @@ def test_signed_messages(project):
         event_serializer="auth",
         accept_content=["auth"],
         task_ignore_result=True,
-        result_backend=None,
+        result_accept_content=["json"],
         security_key=str(project.folder / "key"),
         security_certificate=str(certificate),
         security_cert_store=str(certificate),

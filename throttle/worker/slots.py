@@ -159,19 +159,28 @@ class Slots:
         return claims[free:], back
 
     def _flush(self) -> None:
-        """On a reconnect or shutdown, prefork silently drops what no child has accepted."""
+        """On a reconnect or shutdown, prefork silently drops what no child has accepted.
+
+        Before Celery 5.6 it forgets the running tasks too, whose seats would then never be left.
+        """
         with self._lock:
-            unaccepted = [seat for seat in self.seats if seat.result and not seat.result.accepted()]
+            results = [(seat, seat.result) for seat in self.seats if seat.result]
         # A job that a child has been sent will run. Dropping it would run it twice.
-        sent: list[Seat] = [
-            seat for seat in unaccepted if isinstance(seat, JobSeat) and seat.result._write_to
+        sent = [
+            result
+            for seat, result in results
+            if isinstance(seat, JobSeat) and result._write_to and not result.accepted()
         ]
-        for seat in sent:
-            seat.result._accepted = True
+        for result in sent:
+            result._accepted = True
         self._flush_pool()
-        for seat in unaccepted:
-            if result := seat.result:
-                result._accepted = False
-                if seat not in sent or result._job not in result._cache:
-                    result.discard()
-                    seat.release("unused") if isinstance(seat, JobSeat) else seat.leave()
+        for result in sent:
+            result._accepted = False
+        for seat, result in results:
+            if result.ready():
+                continue
+            if result.accepted() or (result in sent and result._write_to._is_alive()):
+                result._cache[result._job] = result
+            else:
+                result.discard()
+                seat.release("unused") if isinstance(seat, JobSeat) else seat.leave()
