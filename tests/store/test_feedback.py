@@ -173,3 +173,14 @@ def test_an_unused_permit_is_refunded(world, rule):
     world.run(1)
     assert (job.starts, behind.starts) == ([0, 1], [])
     assert Counter(world.status("ask").totals) == Counter(arrived=2, unused=1)
+
+
+def test_an_unused_job_is_not_blocked_by_the_earmark_of_the_job_behind_it(world):
+    world.task("send", LeakyBucket("1/h", key="who"))
+    first, behind = world.send_each("send", [{"who": "a", "duration": inf}] * 2)
+    world.run(0.01)
+    world.send_each("send", [{"who": "b"}] * 2)  # These move the lane's ticket on.
+    world.run(0.02)
+    world.finish(first, "unused")
+    world.run(1)
+    assert (first.starts, behind.starts) == ([0, 0.03], [])

@@ -25,10 +25,15 @@ function backlog.insert(job, early)
   local lane, extra = job.lane, job.extra
   local due = extra.shelved and FOREVER or job.since
   extra.delayed = job.since > now or nil
+  local head = tonumber(run('ZSCORE', lane.heads, job.line))
+  if head and head <= now and (due < head or early) then
+    -- What was saved for the line's first job would block this one, which may go ahead of it.
+    use('admission').give_up(jobs.weigh(backlog.read(lane, job.line, 1)[1]))
+    sidings.recheck(lane, job.line)
+  end
   lookup.add(job)
   run('HSET', jobs.key, job.id, jobs.pack(job))
   run('ZADD', backlog.line_key(lane, job.line), integer(due), job.id)
-  local head = tonumber(run('ZSCORE', lane.heads, job.line))
   if not head or due < head then run('ZADD', lane.heads, integer(due), job.line) end
   if not head then index_keys(job, 'ZADD') end
   lanes.count(lane, 1)
