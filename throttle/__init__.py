@@ -59,6 +59,9 @@ else:
 
         return Throttler
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 def _install(sender: Any, **_: Any) -> None:
     # A signal swallows exceptions, so everything that can fail is left to the step.

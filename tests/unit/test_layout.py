@@ -65,6 +65,7 @@ def test_the_public_names():
         *("StoreUnavailable", "ThrottleError", "Throttler", "TokenBucket", "TooManyDeliveries"),
         *("UnknownRule", "throttled"),
     ]
+    assert set(throttle.__all__) <= set(dir(throttle))
     assert all(callable(getattr(throttle, name)) for name in throttle.__all__)
     assert [name for name in dir(throttle.Throttler) if not name.startswith("_")] == [
         *("acquire", "cancel", "clear_override", "enqueue", "explain", "jobs", "override"),
