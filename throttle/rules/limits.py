@@ -68,17 +68,18 @@ class Limit:
                 'Lengthen the period: "1/2s" for "0.5/s".'
             )
         if self.tz:
-            self._check_calendar(size, rate.period)
+            self._check_calendar(size, rate)
         depth = self.burst if burst is None else parse_count(burst, "burst")
         return replace(self, count=rate.count, period=rate.period, burst=depth)
 
-    def _check_calendar(self, size: object, period: float) -> None:
-        if period not in (WEEK, MONTH) and DAY * 10**6 % round(period * 10**6):
+    def _check_calendar(self, size: object, rate: Rate) -> None:
+        is_month = rate.period == MONTH and rate.in_months
+        if not is_month and rate.period != WEEK and DAY * 10**6 % round(rate.period * 10**6):
             raise InvalidRule(
                 f"{show(size)} does not fit the clock: a FixedWindow's period divides a day, or "
                 "is one day, week or month. SlidingWindow takes any period."
             )
-        if self.margin >= period:
+        if self.margin >= rate.period:
             raise InvalidRule(f"margin={self.margin:g} leaves nothing of {show(size)}. Shorten it.")
 
 

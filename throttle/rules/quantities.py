@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import reprlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
@@ -150,6 +150,7 @@ class Rate:
 
     count: float
     period: float
+    in_months: bool = field(default=False, compare=False)  # As written: 31 days are not.
 
     def __str__(self) -> str:
         return f"{format_number(self.count)}/{format_period(self.period)}"
@@ -162,7 +163,8 @@ def parse_rate(value: object) -> Rate:
         parts = re.split(r" ?(?:/|per) ?", _clean(value))
         if len(parts) != 2:
             raise ValueError("it needs a count and a period, and each rate a rule of its own")
-        rate = Rate(_number(parts[0]), _span(parts[1]))
+        in_months = all(unit in _UNITS[MONTH] for _, unit in _SPAN.findall(parts[1]))
+        rate = Rate(_number(parts[0]), _span(parts[1]), in_months)
         if not 0 < rate.count <= LARGEST_COUNT:
             raise ValueError(f"the count must be above 0 and at most {LARGEST_COUNT:,}")
         if not SHORTEST_PERIOD <= rate.period <= LONGEST:
