@@ -103,6 +103,8 @@ def test_rules_are_immutable_values():
     assert SlidingLog("1/s") != SlidingWindow("1/s")
     with pytest.raises(FrozenInstanceError):
         rule.name = "other"
+    with pytest.raises(FrozenInstanceError):
+        del rule.name
 
 
 def test_a_name_has_one_limit_in_a_process():

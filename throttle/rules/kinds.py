@@ -111,6 +111,9 @@ class Rule:
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"Rules are immutable, so {name} cannot be set. Use an override.")
 
+    def __delattr__(self, name: str) -> None:
+        raise FrozenInstanceError(f"Rules are immutable, so {name} cannot be deleted.")
+
     def __repr__(self) -> str:
         key = f", key={self._key.label}" if self._key else ""
         name = f", name={self.name!r}" if self.name else ""
