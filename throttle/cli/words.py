@@ -6,10 +6,10 @@ import json
 import re
 
 from throttle.rules.keys import Key
+from throttle.rules.quantities import format_number, split_span
 
 UNKNOWN = "-"
 
-_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 _BARE_KEY = re.compile(r"[\w.@:/+=-]+")
 _CREDENTIALS = re.compile(r"(?<=://)([^:/@\s]*):\S*@")
 
@@ -30,13 +30,7 @@ def span(seconds: float | None) -> str:
     """Write a length of time in its two largest units, as `--for` takes it."""
     if seconds is None:
         return UNKNOWN
-    if seconds < 9.95:
-        return f"{round(seconds, 1):g}s"
-    whole = round(seconds)
-    index = next(index for index, (_, size) in enumerate(_UNITS) if whole >= size)
-    (unit, size), *smaller = _UNITS[index:]
-    rest = whole % size // smaller[0][1] if smaller else 0
-    return f"{whole // size}{unit}" + (f"{rest}{smaller[0][0]}" if rest else "")
+    return "".join(f"{format_number(amount)}{unit[0]}" for amount, unit in split_span(seconds))
 
 
 def lasting(seconds: float | None, otherwise: str) -> str:

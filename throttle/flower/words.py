@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 from throttle.rules.keys import Key
+from throttle.rules.quantities import SPAN_UNITS, split_span
 from throttle.store.snapshots import Explanation
 
 MISSING = "—"
-UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 def printable(text: str) -> str:
@@ -34,7 +32,7 @@ def number(value: float) -> str:
 
 
 def pace(per_second: float) -> str:
-    for unit, seconds in reversed(UNITS):
+    for unit, seconds in reversed(SPAN_UNITS):
         if per_second * seconds >= 0.5:
             return f"{number(per_second * seconds)}/{unit}"
     return f"{number(per_second * 86400)}/d" if per_second else "0/s"
@@ -44,14 +42,7 @@ def span(seconds: float | None) -> str:
     """Return a length of time in its two largest units."""
     if seconds is None:
         return MISSING
-    if seconds < 9.95:
-        return f"{round(seconds, 1):g} s"
-    whole = round(seconds)
-    for (unit, size), (lesser, lesser_size) in pairwise(UNITS):
-        if whole >= size:
-            rest = whole % size // lesser_size
-            return f"{whole // size:,} {unit}" + (f" {rest} {lesser}" if rest else "")
-    return f"{whole} s"
+    return " ".join(f"{amount:,.15g} {unit}" for amount, unit in split_span(seconds))
 
 
 def lasting(remaining: float | None, until: str) -> str:

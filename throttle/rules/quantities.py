@@ -8,6 +8,7 @@ import reprlib
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
+from itertools import pairwise
 from numbers import Real
 
 from throttle.errors import InvalidRule
@@ -17,6 +18,7 @@ Duration = float | timedelta | str
 DAY = 86_400
 WEEK = 7 * DAY
 MONTH = 31 * DAY
+SPAN_UNITS = (("d", DAY), ("h", 3600), ("min", 60), ("s", 1))
 
 # The store counts microseconds and units in doubles, which are exact up to 9e15.
 LONGEST = 3660 * DAY
@@ -142,6 +144,18 @@ def format_period(seconds: float) -> str:
         if multiple >= 1 and float(multiple).is_integer():
             return spellings[0] if multiple == 1 else f"{multiple:.0f}{spellings[0]}"
     return f"{format_number(seconds)}s"
+
+
+def split_span(seconds: float) -> list[tuple[float, str]]:
+    """Round a length of time to its two largest units: 3725 is 1 h and 2 min."""
+    if seconds < 9.95:
+        return [(round(seconds, 1), "s")]
+    whole = round(seconds)
+    for (unit, size), (lesser, lesser_size) in pairwise(SPAN_UNITS):
+        if whole >= size:
+            rest = whole % size // lesser_size
+            return [(whole // size, unit), *([(rest, lesser)] if rest else [])]
+    return [(whole, "s")]
 
 
 @dataclass(frozen=True)
