@@ -127,6 +127,13 @@ def test_status_counts(world):
     assert (status.waits["0.01"], status.waits["1"], status.waits["+Inf"]) == (2, 4, 12)
 
 
+def test_a_tasks_status_is_that_of_its_whole_rules(world):
+    world.control("pause", "api")
+    world.send("send", 2)
+    world.send("other", 3)
+    assert (world.status("send").held, len(world.throttler.jobs("send"))) == (5, 2)
+
+
 def test_explain_names_the_rule_that_binds(world):
     world.task(
         "both",

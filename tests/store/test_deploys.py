@@ -53,8 +53,18 @@ def test_a_changed_count_keeps_the_state_and_a_changed_kind_does_not(make_world)
     world, _ = fill(make_world, SlidingLog("5/h", name="api"))
     world.add(version(SlidingLog("8/h", name="api")))
     assert len(world.started) == 8
+    world.run(1)  # Of two versions that join at one instant, neither is newer.
     world.add(version(TokenBucket("1/h", burst=4, name="api")))
     assert len(world.started) == 12
+
+
+def test_a_changed_burst_keeps_the_state_and_a_changed_period_does_not(make_world):
+    world, _ = fill(make_world, TokenBucket("1/h", burst=5, name="api"))
+    world.add(version(TokenBucket("1/h", burst=8, name="api")))
+    assert len(world.started) == 8
+    world.run(1)  # Of two versions that join at one instant, neither is newer.
+    world.add(version(TokenBucket("1/day", burst=8, name="api")))
+    assert len(world.started) == 16
 
 
 def test_an_added_rule_binds_held_jobs_in_their_order(make_world):

@@ -65,6 +65,17 @@ def test_retry_after_can_name_its_rule(world):
     assert world.run(2) == [job]
 
 
+def test_retry_after_leaves_rate_permits_spent_and_frees_concurrency(world):
+    log, seats = SlidingLog("1/min", margin=0), Concurrency(1, name="seats")
+    world.task("send", log, seats)
+    job = world.send("send", duration=inf)
+    world.finish(job, "deferred", Pause(1))
+    world.run(2)
+    assert world.status("seats").running == 0
+    world.run(100)
+    assert job.starts == [0, 60]
+
+
 def test_a_job_with_no_limiter_to_pause_waits_itself(world):
     world.task("send", LeakyBucket("100/s", cost="cost"))
     job = world.send("send", cost=0, duration=inf)
@@ -83,6 +94,23 @@ def test_a_job_that_never_gets_through_ends(make_world):
     assert len(job.starts) == 4
     assert isinstance(job.verdict.error, TooManyDeliveries)
     assert world.leftovers() == []
+
+
+def test_a_returned_job_is_not_refused(world):
+    world.task("send", LeakyBucket("1/min", max_waiting=0))
+    job = world.send("send", duration=inf)
+    world.finish(job, "deferred", Pause(1))
+    assert (job.verdict, world.status("send").held) == (None, 1)
+    world.run(100)
+    assert len(job.starts) == 2
+
+
+def test_a_refund_never_overfills_a_bucket(world):
+    world.task("ask", COUNTING[0])
+    job = world.send("ask", cost=50, duration=inf)
+    world.run(30 * 3600)
+    world.settle(job, "api", 0)
+    assert sum(world.allows(COUNTING[0], cost=10) for _ in range(15)) == 10
 
 
 def test_a_refund_lets_the_next_job_start(world):

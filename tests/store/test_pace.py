@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.world import Worker
-from throttle import LeakyBucket, TokenBucket
+from throttle import LeakyBucket, SlidingLog, SlidingWindow, TokenBucket
 
 
 def test_three_workers_span_9_9_seconds(make_world):
@@ -35,6 +35,24 @@ def test_default_margin_runs_100_at_98(world):
     world.send("send", 101)
     world.run(2)
     assert world.times()[-1] == pytest.approx(1.02, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rule", "gap"),
+    [
+        (LeakyBucket("1/min"), 60.05),
+        (TokenBucket("1/s", burst=1, margin="500ms"), 1.5),
+        (SlidingLog("1/s"), 1.02),
+        (SlidingWindow("1/h"), 3600.05),
+        (SlidingLog("1/month", margin=0), 31 * 86400),
+    ],
+    ids=repr,
+)
+def test_the_margin_lengthens_the_period_by_50_ms_at_most_unless_chosen(world, rule, gap):
+    world.task("send", rule)
+    world.send("send", 2)
+    world.run(2 * gap)
+    assert world.times() == pytest.approx([0, gap], abs=1e-5)
 
 
 def test_an_outage_earns_no_burst(world):

@@ -16,6 +16,8 @@ from throttle import (
     SlidingWindow,
     TokenBucket,
 )
+from throttle.rules.demands import find_demands
+from throttle.store.permits import Reservation
 
 
 def most_within(times, length):
@@ -284,6 +286,16 @@ def test_max_waiting_0_refuses_only_what_would_wait_for_the_rule(make_world, slo
     jobs = world.send_each("send", [{"duration": 1e6}] * 30)
     assert [bool(job.verdict) for job in jobs] == [False] * 10 + [True] * 20
     assert jobs[-1].verdict.error.retry_after == pytest.approx(1)
+
+
+def test_a_reservation_that_no_worker_takes_in_lasts_an_hour(world):
+    rule = LeakyBucket("1/s", max_waiting=1, name="api")
+    world.task("send", rule)
+    world.control("pause", "api")
+    demands = find_demands([("api", rule)], {}, {})
+    for world.now, is_granted in [(0, True), (3599, False), (3601, True)]:
+        refusal = Reservation(world.store, f"at{world.now}").ask("send", 0, demands, last_try=True)
+        assert (refusal is None) == is_granted
 
 
 def test_a_delayed_job_is_judged_when_it_is_due(world):

@@ -107,6 +107,14 @@ def test_rules_are_immutable_values():
         del rule.name
 
 
+@pytest.mark.parametrize("options", [{"burst": 2}, {"margin": 0}, {"max_waiting": 9}], ids=str)
+def test_rules_with_one_name_differ_in_key_and_cost_only(options):
+    first = throttled(TokenBucket("1/s", burst=1, name="api"))(plain)
+    with pytest.raises(InvalidRule, match="share a name"):
+        throttled(TokenBucket("1/s", **{"burst": 1, **options}, name="api"))(lambda: 0)
+    assert first(1) == 1
+
+
 def test_a_name_has_one_limit_in_a_process():
     first = throttled(LeakyBucket("1/s", name="api"))(plain)
     throttled(LeakyBucket("1/s", name="api", key="user", cost=2))(lambda user: 0)

@@ -65,3 +65,7 @@ def test_retry_after_reads_a_unix_time():
 
 def test_without_a_delay_it_backs_off():
     assert [RetryAfter()._seconds(n) for n in (0, 1, 2, 8, 9, 10**6)] == [1, 2, 4, 256, 300, 300]
+
+
+def test_an_invalid_rule_is_a_value_error():
+    assert issubclass(throttle.InvalidRule, ValueError)
