@@ -94,6 +94,22 @@ def test_it_shares_limiters_with_workers(project):
     project.wait_held("api", 1)
 
 
+@pytest.mark.parametrize(("prefix", "left"), [("throttle", 40), ("another", 100)])
+def test_apps_share_a_name_under_one_prefix(project, throttler, prefix, left):
+    assert granted(throttler, 60, bucket()) == 60
+    project.define('app.main = "another"', throttle_prefix=prefix)
+    assert granted(project.throttler, 101, bucket()) == left
+
+
+def test_settle_logs_a_store_error(project, own_redis, caplog):
+    project.define("", throttle_url=own_redis.url)
+    rule = bucket()
+    with project.throttler.acquire(rule):
+        own_redis.kill()
+        rule.settle(5)
+    assert "is unavailable" in caplog.text
+
+
 def test_settle_applies_to_the_innermost_block(throttler):
     rule = bucket(cost="cost")
     rule.settle(1)  # Outside a block it does nothing.

@@ -73,6 +73,17 @@ def test_a_reservation_counts_before_any_worker_runs(project):
     assert accepted(project, proj.unbounded.s(), 8) == 8
 
 
+def test_an_enqueued_job_is_not_refused_when_it_is_due(project):
+    proj = project.define(SOURCE)
+    project.worker(pool="threads")
+    result = project.throttler.enqueue(proj.strict.s(10).set(countdown=2))
+    project.throttler.pause("strict")
+    wait_for(lambda: any(not job.due_in for job in project.throttler.jobs("strict")), "it is due")
+    assert isinstance(proj.strict.delay().get(timeout=60, propagate=False), BacklogFull)
+    project.throttler.resume("strict")
+    assert result.get(timeout=60) is None
+
+
 def test_a_job_that_cannot_be_sent_keeps_no_place(project):
     proj = project.define(SOURCE)
     with pytest.raises(TypeError):

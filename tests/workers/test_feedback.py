@@ -71,3 +71,55 @@ def test_feedback_from_a_task(project):
     assert proj.nested.delay(1, 2).get(timeout=60) == "both"
     with pytest.raises(InvalidRule, match="already holds"):
         proj.nested.delay(1, 1).get(timeout=60)
+
+
+def test_retry_after_backs_off_and_pauses_only_the_rules_that_it_names(project):
+    proj = project.define("""
+        a, b, c = LeakyBucket("9/s"), SlidingLog("9/s", name="b"), Concurrency(9, name="c")
+
+        @task
+        @throttled(a, b, c)
+        def narrow():
+            raise RetryAfter("1h", rule=[a, b])
+
+        @task
+        @throttled("100/s")
+        def vague():
+            record("vague")
+            raise RetryAfter("in a while")
+    """)
+    project.worker(pool="threads")
+    proj.narrow.delay()
+    proj.vague.delay()
+    first, second, third = (each.time for each in project.wait_records(3)[:3])
+    assert second - first >= 1
+    assert third - second >= 2
+    assert {each.name: each.paused for each in project.throttler.status("narrow")} == {
+        "narrow:leaky-bucket/s": True,
+        "b": True,
+        "c": False,
+    }
+
+
+def test_a_job_that_settles_in_an_outage_succeeds(project, own_redis):
+    proj = project.define(
+        """
+        tokens = TokenBucket("1/h", burst=10)
+
+        @task
+        @throttled(tokens)
+        def ask():
+            record("ask")
+            wait_for_file("down")
+            tokens.settle(5)
+            return "done"
+        """,
+        throttle_url=own_redis.url,
+    )
+    worker = project.worker(pool="threads")
+    result = proj.ask.delay()
+    project.wait_records(1)
+    own_redis.kill()
+    project.touch("down")
+    assert result.get(timeout=60) == "done"
+    assert "Could not settle" in worker.output

@@ -1,7 +1,12 @@
 """Selectors, sharing and refusals, from a producer's `delay` to the task's body."""
 
-import pytest
+from contextlib import closing
 
+import pytest
+from celery import chord
+
+from harness.processes import wait_for
+from tests.compat.sides import Events
 from throttle import BacklogFull, InvalidJob
 
 
@@ -34,6 +39,92 @@ def test_bad_jobs_fail_and_the_rest_go_on(project):
     assert (first, second, other) == ("ran",) * 3
     assert (type(third), third.rule) == (BacklogFull, "strict")
     assert worker.popen.poll() is None
+
+
+def test_a_refused_job_fails_as_any_task_does_but_a_retry_is_not_refused(project):
+    proj = project.define(
+        """
+        @task(bind=True)
+        @throttled(LeakyBucket("1/day", max_waiting=0))
+        def strict(self):
+            raise self.retry(countdown=0)
+
+        @task
+        def on_error(request, error, traceback):
+            record(request.id, error=type(error).__name__)
+
+        @task
+        def total(numbers):
+            pass
+        """,
+        worker_send_task_events=True,
+    )
+    project.worker(pool="threads")
+    retried = proj.strict.delay()
+    wait_for(lambda: [job.due_in for job in project.throttler.jobs("strict")] == [0], "its retry")
+
+    with closing(Events(project.app)) as events:
+        refused = proj.strict.apply_async(link_error=proj.on_error.s())
+        [failed] = wait_for(lambda: [e for e in events.seen if e["type"] == "task-failed"])
+    assert (failed["uuid"], failed["exception"][:11]) == (refused.id, "BacklogFull")
+    assert project.wait_records(1, refused.id)[0].error == "BacklogFull"
+
+    body = chord([proj.strict.s(), proj.strict.s()], proj.total.s()).delay()
+    wait_for(body.failed, "the chord's failure")
+    assert "BacklogFull" in str(body.result)
+    assert project.throttler.explain(retried.id)
+
+
+def test_map_starmap_and_chunks_run_unthrottled(project):
+    proj = project.define("""
+        @task
+        @throttled("1/day")
+        def double(n):
+            return 2 * n
+    """)
+    project.throttler.pause("double")
+    project.worker(pool="threads")
+    double, calls = proj.double, [(1,), (2,)]
+    signatures = double.map([1, 2]), double.starmap(calls), double.chunks(calls, 2)
+    assert [each.delay().get(timeout=60) for each in signatures] == [[2, 4], [2, 4], [[2, 4]]]
+
+
+def test_selectors_run_in_the_main_process_and_waiting_uses_no_time_limit(project):
+    proj = project.define("""
+        @task(time_limit=2, soft_time_limit=1)
+        @throttled(LeakyBucket("1/s", key=lambda: os.getpid()))
+        def send():
+            return "sent"
+    """)
+    project.throttler.pause("send")
+    worker = project.worker(concurrency=1)
+    result = proj.send.delay()
+    [job] = wait_for(lambda: [job for job in project.throttler.jobs("send") if job.waited > 2])
+    assert list(job.keys.values()) == [str(worker.popen.pid)]
+    project.throttler.resume("send")
+    assert result.get(timeout=60) == "sent"
+
+
+def test_a_job_purged_with_no_worker_is_revoked_at_once_and_its_chord_hears_later(project):
+    proj = project.define("""
+        @task
+        @throttled("1/s")
+        def send():
+            pass
+
+        @task
+        def total(numbers):
+            pass
+    """)
+    project.throttler.pause("send")
+    worker = project.worker(pool="threads")
+    body = chord([proj.send.s(), proj.send.s()], proj.total.s()).delay()
+    project.wait_held("send", 2)
+    worker.stop()
+    assert project.throttler.purge("send") == 2
+    assert [each.state for each in body.parent.results] == ["REVOKED"] * 2
+    project.worker(pool="threads")
+    wait_for(body.failed, "the chord's failure")
 
 
 def test_a_reply_passes_a_broadcast(project):
