@@ -65,6 +65,9 @@ def plain(user, text="", *more, **extra):
         (lambda: SlidingWindow("1.5/s"), "whole"),
         (lambda: FixedWindow("5/7min"), "divides a day"),
         (lambda: FixedWindow("5/2days"), "divides a day"),
+        (lambda: FixedWindow("5/31 days"), "divides a day"),
+        (lambda: FixedWindow("5/744h"), "divides a day"),
+        (lambda: FixedWindow("5/2 months"), "divides a day"),
         (lambda: FixedWindow("5/s", tz="Mars/Olympus"), "not a time zone"),
         (lambda: FixedWindow("5/s", margin=1), "leaves nothing"),
         (lambda: Concurrency(0), "above 0"),
@@ -100,6 +103,16 @@ def test_rules_are_immutable_values():
     assert SlidingLog("1/s") != SlidingWindow("1/s")
     with pytest.raises(FrozenInstanceError):
         rule.name = "other"
+    with pytest.raises(FrozenInstanceError):
+        del rule.name
+
+
+@pytest.mark.parametrize("options", [{"burst": 2}, {"margin": 0}, {"max_waiting": 9}], ids=str)
+def test_rules_with_one_name_differ_in_key_and_cost_only(options):
+    first = throttled(TokenBucket("1/s", burst=1, name="api"))(plain)
+    with pytest.raises(InvalidRule, match="share a name"):
+        throttled(TokenBucket("1/s", **{"burst": 1, **options}, name="api"))(lambda: 0)
+    assert first(1) == 1
 
 
 def test_a_name_has_one_limit_in_a_process():

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import re
 import reprlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
+from itertools import pairwise
 from numbers import Real
 
 from throttle.errors import InvalidRule
@@ -17,6 +18,7 @@ Duration = float | timedelta | str
 DAY = 86_400
 WEEK = 7 * DAY
 MONTH = 31 * DAY
+SPAN_UNITS = (("d", DAY), ("h", 3600), ("min", 60), ("s", 1))
 
 # The store counts microseconds and units in doubles, which are exact up to 9e15.
 LONGEST = 3660 * DAY
@@ -144,12 +146,25 @@ def format_period(seconds: float) -> str:
     return f"{format_number(seconds)}s"
 
 
+def split_span(seconds: float) -> list[tuple[float, str]]:
+    """Round a length of time to its two largest units: 3725 is 1 h and 2 min."""
+    if seconds < 9.95:
+        return [(round(seconds, 1), "s")]
+    whole = round(seconds)
+    for (unit, size), (lesser, lesser_size) in pairwise(SPAN_UNITS):
+        if whole >= size:
+            rest = whole % size // lesser_size
+            return [(whole // size, unit), *([(rest, lesser)] if rest else [])]
+    return [(whole, "s")]
+
+
 @dataclass(frozen=True)
 class Rate:
     """`count` units in `period` seconds."""
 
     count: float
     period: float
+    in_months: bool = field(default=False, compare=False)  # As written: 31 days are not.
 
     def __str__(self) -> str:
         return f"{format_number(self.count)}/{format_period(self.period)}"
@@ -162,7 +177,8 @@ def parse_rate(value: object) -> Rate:
         parts = re.split(r" ?(?:/|per) ?", _clean(value))
         if len(parts) != 2:
             raise ValueError("it needs a count and a period, and each rate a rule of its own")
-        rate = Rate(_number(parts[0]), _span(parts[1]))
+        in_months = all(unit in _UNITS[MONTH] for _, unit in _SPAN.findall(parts[1]))
+        rate = Rate(_number(parts[0]), _span(parts[1]), in_months)
         if not 0 < rate.count <= LARGEST_COUNT:
             raise ValueError(f"the count must be above 0 and at most {LARGEST_COUNT:,}")
         if not SHORTEST_PERIOD <= rate.period <= LONGEST:
