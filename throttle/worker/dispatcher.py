@@ -34,6 +34,7 @@ MOST_ENDINGS = 10
 BACKUP_DELAY = 0.05  # An idle worker looks in this much later than the one before it in turn.
 RETRY_DELAY = 0.2
 QUICK_JOB = 0.001  # A start waits this long for its release, to share a round trip.
+GATHER = 0.003  # While jobs are claimed ahead, news gathers for this long between exchanges.
 
 
 class Dispatcher:
@@ -63,22 +64,31 @@ class Dispatcher:
         self._next_at = 0.0
         self._alarm_at = inf
         self._audit_at = 0.0
+        self._gather_until = 0.0
 
     def start(self) -> None:
         self._thread.start()
         self._listener.start()
 
-    def wake(self, after: float = 0.0) -> None:
-        self._alarm_at = min(self._alarm_at, after and time.monotonic() + after)
-        self._bell.set()
+    def wake(self) -> None:
+        """There is news for the store."""
+        self.wake_at(self._gather_until)
+
+    def wake_at(self, moment: float) -> None:
+        if moment < self._alarm_at:
+            self._alarm_at = moment
+            self._bell.set()
 
     def started(self, seat: JobSeat) -> None:
         self._starts.append(seat)
-        self.wake(QUICK_JOB)
+        self.wake_at(max(self._gather_until, time.monotonic() + QUICK_JOB))
 
     def release(self, release: Release, seat: JobSeat | None = None) -> None:
         # The store must hear of a RetryAfter no later than of the slot that it frees.
         self._releases.append(release)
+        if release.pause:
+            self._engine.slots.take_back()
+            self.wake_at(0)
         if seat:
             Seat.leave(seat)
         self.wake()
@@ -94,7 +104,7 @@ class Dispatcher:
     def stop(self, patience: float) -> None:
         """Send what is left to say, and give up the remaining leases."""
         self._running = False
-        self.wake()
+        self._bell.set()
         self._thread.join(patience)
 
     def _listen(self) -> None:
@@ -103,7 +113,7 @@ class Dispatcher:
             time.sleep(RETRY_DELAY)
 
     def _on_alarm(self, delay: float) -> None:
-        self.wake(max(0.0, delay - self.link.round_trip))
+        self.wake_at(max(self._gather_until, time.monotonic() + delay - self.link.round_trip))
 
     def _run(self) -> None:
         while self._running:
@@ -151,7 +161,7 @@ class Dispatcher:
         """Make one exchange."""
         engine, revokes = self._engine, len(self._revokes)
         self._alarm_at = inf
-        engine.feeder.take_back_stale()
+        engine.take_back_stale()
         self.session.declare(engine.manifest())
         slots = 0 if self.link.is_down else min(engine.slots.offer(), MOST_CLAIMS)
         if not self.link.is_down:
@@ -160,6 +170,7 @@ class Dispatcher:
         may_end = MOST_ENDINGS - self._endings if engine.slots.is_open else 0
 
         asked_at = time.monotonic()
+        self._gather_until = asked_at + GATHER if engine.slots.is_streaming else 0.0
         answer = self.link.exchange(self._report, [each.job for each in arrivals], slots, may_end)
         if answer is None:
             engine.slots.fill([], None)
@@ -223,7 +234,6 @@ class Dispatcher:
         unseated, back_at = engine.slots.fill(claims, origin + answer.due)
         for seat in unseated:
             seat.release("unused")
-        engine.feeder.feed(claims[: len(claims) - len(unseated)])
 
         for job in answer.endings:
             self._leases[job.token] = None
@@ -234,7 +244,7 @@ class Dispatcher:
         wake_at = (
             inf if answer.place is None else origin + answer.wake + answer.place * BACKUP_DELAY
         )
-        self._next_at = min(wake_at, back_at, now + self._heartbeat)
+        self._next_at = min(max(wake_at, self._gather_until), back_at, now + self._heartbeat)
         if (
             len(self._starts) >= MOST_REPORTS
             or self._releases
@@ -242,7 +252,7 @@ class Dispatcher:
             or answer.outdated
             or (self.link.may_hold and engine.intake.waiting)
         ):
-            self._next_at = now
+            self.wake()
 
     def _revoke(self, count: int) -> None:
         """Carry out the revokes that came before the last exchange's jobs were gathered."""

@@ -1,7 +1,7 @@
 """Joins the parts that throttle one worker, and takes them through its starts and stops.
 
 broker ─► intake ─► dispatcher ◄─► store
-                        └─► feeder ─► Celery's strategy ─► slots ─► pool
+                        └─► slots ─► feeder ─► Celery's strategy ─► pool
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ class Engine:
         self.feeder = Feeder(self)
         self.dispatcher = Dispatcher(self, settings)
         self.slots.wake_dispatcher = self.dispatcher.wake
+        self.slots.start_job = self.feeder.feed
         self._manifest: Manifest | None = None
         self._is_connected = self._is_closing = self._has_started = False
         consumer.on_task_request = self.slots.submit
@@ -73,6 +74,13 @@ class Engine:
     def open(self) -> None:
         if self._is_connected:
             self.slots.open()
+
+    def take_back_stale(self) -> None:
+        """The loop may be stuck, as in a soft shutdown. Claim nothing more until it has moved."""
+        if self.slots.has_stale_claim():
+            self.slots.close()
+            self.slots.take_back()
+            self.mailbox.post(self.open)
 
     def stop(self) -> None:
         """The broker has gone, or a shutdown has begun. Running jobs keep their leases."""

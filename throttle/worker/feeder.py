@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -23,36 +22,14 @@ class Feeder:
     def __init__(self, engine: Engine) -> None:
         self.strategies: dict[str, Callable[..., Any]] = {}
         self._engine = engine
-        self._ready: deque[JobSeat] = deque()
 
-    def feed(self, seats: list[JobSeat]) -> None:
-        """Called by the dispatcher."""
-        if seats:
-            self._ready.extend(seats)
-            self._engine.mailbox.post(self._feed_ready)
-
-    def _next(self) -> JobSeat | None:
-        try:
-            return self._ready.popleft()
-        except IndexError:
-            return None
-
-    def take_back_stale(self) -> None:
-        """If the loop is stuck, as in a soft shutdown, claim nothing more until it moves again."""
-        if any(seat.deadline < time.monotonic() for seat in list(self._ready)[:1]):
-            self._engine.slots.close()
-            self._engine.mailbox.post(self._engine.open)
-            while seat := self._next():
-                seat.release("unused")
-
-    def _feed_ready(self) -> None:
-        while seat := self._next():
-            now = time.monotonic()
-            if now > seat.deadline or not self._engine.slots.is_open:
-                seat.dispatcher.freshness.observe(seat, now)
-                seat.release("unused")
-            else:
-                self._run(seat)
+    def feed(self, seat: JobSeat) -> None:
+        now = time.monotonic()
+        if now > seat.deadline or not self._engine.slots.is_open:
+            seat.dispatcher.freshness.observe(seat, now)
+            seat.release("unused")
+        else:
+            self._run(seat)
 
     def _run(self, seat: JobSeat) -> None:
         job, token = seat.job, current_seat.set(seat)

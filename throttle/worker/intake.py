@@ -103,7 +103,10 @@ class Intake:
             return
         with self._changed:
             self.waiting.append(Arrival(job, plan.task, message))
-        engine.dispatcher.wake()
+        if 0 < self._consumer.qos.value <= len(self.waiting):  # No more will come until an ack.
+            engine.dispatcher.wake_at(0)
+        else:
+            engine.dispatcher.wake()
         if self._parked or engine.dispatcher.link.is_stuck:
             self.make_room()
 
