@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -71,9 +71,12 @@ class Callers:
 class Acquisition:
     """The context manager that `Throttler.acquire` returns. Each one serves one block at a time."""
 
-    def __init__(self, callers: Callers, demands: list[Demand], timeout: float) -> None:
+    def __init__(
+        self, callers: Callers, rules: Sequence[Rule], demands: list[Demand], timeout: float
+    ) -> None:
         self._callers = callers
-        self._demands = demands
+        self._rules = rules
+        self._demands = demands  # A rule that costs 0 has none.
         self._timeout = timeout
         self._caller: Caller | None = None
 
@@ -94,7 +97,7 @@ class Acquisition:
     def _visits(self, caller: Caller) -> Iterator[float]:
         """Ask the store at each step. Yield how long to sleep before the next."""
         deadline, grace = time.monotonic() + self._timeout, GRACE
-        while True:
+        while self._demands:
             asked_at = time.monotonic()
             wait = caller.ask(deadline - asked_at, grace)
             if wait is None:
@@ -156,7 +159,7 @@ class Acquisition:
         refusals = self._callers.refusals
         limiters = tuple((demand.name, demand.key) for demand in self._demands)
         earlier = refusals.pop(limiters, 0)
-        if not isinstance(error, RetryAfter):
+        if not (limiters and isinstance(error, RetryAfter)):
             return None
         if len(refusals) >= MOST_REMEMBERED:
             refusals.clear()
@@ -173,9 +176,10 @@ class Acquisition:
 
     def settle(self, rule: Rule, cost: float) -> bool:
         caller, name = self._caller, rule.name
-        if not (caller and name and any(demand.name == name for demand in self._demands)):
+        if not (caller and name and any(own.name == name for own in self._rules)):
             return False
-        _quietly(lambda: caller.settle(name, cost))
+        if any(demand.name == name for demand in self._demands):
+            _quietly(lambda: caller.settle(name, cost))
         return True
 
 

@@ -98,9 +98,9 @@ class Throttler:
         check_count(rules)
         patience = _patience(timeout)
         demands = find_demands(named, arguments or {}, headers or {})
-        if not demands or not is_enabled(self._app):
+        if not is_enabled(self._app):
             return nullcontext()
-        return Acquisition(self._callers, demands, patience)
+        return Acquisition(self._callers, rules, demands, patience)
 
     def status(self, target: Target = ALL) -> list[RuleStatus]:
         """Return a snapshot of each rule, by name."""
@@ -110,10 +110,18 @@ class Throttler:
         self, target: Target, seconds: int
     ) -> list[tuple[RuleStatus, History]]:
         known = self._directory()
-        limits = known.limits if target is ALL else known.select(target).scope.limits
+        scope = None if target is ALL else known.select(target).scope
+        limits = scope.limits if scope else known.limits
+        only = scope.name if scope and scope.kind == "task" else None
         found = [
             reports.rule_status(
-                self._store, name, limits[name], known.tasks_of(name), known.is_keyed(name), seconds
+                self._store,
+                name,
+                limits[name],
+                known.tasks_of(name),
+                known.is_keyed(name),
+                seconds,
+                only,
             )
             for name in sorted(limits)
         ]

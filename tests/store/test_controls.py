@@ -127,11 +127,11 @@ def test_status_counts(world):
     assert (status.waits["0.01"], status.waits["1"], status.waits["+Inf"]) == (2, 4, 12)
 
 
-def test_a_tasks_status_is_that_of_its_whole_rules(world):
+def test_a_tasks_status_counts_its_own_held_jobs(world):
     world.control("pause", "api")
     world.send("send", 2)
     world.send("other", 3)
-    assert (world.status("send").held, len(world.throttler.jobs("send"))) == (5, 2)
+    assert [world.status(target).held for target in ("send", "other", "api")] == [2, 3, 5]
 
 
 def test_explain_names_the_rule_that_binds(world):

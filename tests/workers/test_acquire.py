@@ -123,6 +123,15 @@ def test_settle_applies_to_the_innermost_block(throttler):
     assert granted(throttler, 100, rule, arguments={"cost": 1}) == 70
 
 
+def test_settling_an_exempt_block_leaves_the_outer_one_alone(throttler):
+    rule = bucket(cost="cost")
+    with throttler.acquire(rule, arguments={"cost": 100}):
+        rule.settle(90)
+        with throttler.acquire(rule, arguments={"cost": 0}):
+            rule.settle(0)
+    assert granted(throttler, 100, rule, arguments={"cost": 1}) == 10
+
+
 def test_retry_after_pauses_the_blocks_limiters(throttler):
     a, b = bucket(), SlidingLog("100/s", name="b")
     with pytest.raises(RetryAfter), throttler.acquire(a, b):

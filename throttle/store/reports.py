@@ -13,7 +13,7 @@ from throttle.rules.quantities import LONGEST, format_number
 from throttle.store.controls import Part
 from throttle.store.filing import decode_limit
 from throttle.store.jobs import Job, id_token
-from throttle.store.script import FAULTS, Store, seconds
+from throttle.store.script import FAULTS, Store, compact, seconds
 from throttle.store.snapshots import (
     Explanation,
     HeldJob,
@@ -84,15 +84,22 @@ def _history(found: dict[str, Any], length: int) -> History:
 
 
 def rule_status(
-    store: Store, name: str, declared: Limit, tasks: list[str], keyed: bool, history: int = 0
+    store: Store,
+    name: str,
+    declared: Limit,
+    tasks: list[str],
+    keyed: bool,
+    history: int = 0,
+    only: str | None = None,
 ) -> tuple[RuleStatus, History]:
-    """Return a rule's status, and its last `history` seconds."""
+    """Return a rule's status, and its last `history` seconds. `only` is a task to narrow it to."""
     # A slow rule needs a longer look back before its rate shows.
     window = int(min(max(SHORTEST_RATE_WINDOW, 5 / (declared.per_second or 1)), LONGEST_HISTORY))
-    fields = {
-        "tasks": [to_token(task) for task in tasks],
-        "minutes": max(history, window) // 60 + 1,
-    }
+    fields = compact(
+        tasks=[to_token(task) for task in tasks],
+        only=only and to_token(only),
+        minutes=max(history, window) // 60 + 1,
+    )
     found = store.call("status", {"rule": to_token(name), **fields})[0]
     counters = dict(found["fields"])
     for total in ("arrived", "started"):
@@ -104,7 +111,7 @@ def rule_status(
         for each in found["pauses"]
     ]
     whole = {pause.task for pause in pauses if pause.all_keys}
-    paused = None in whole or (bool(tasks) and whole >= set(tasks))
+    paused = None in whole or (bool(tasks) and whole >= set([only] if only else tasks))
     busiest = [each for each in found["busiest"] if each["key"] != ALL]
     recent = _history(found, window)
     held, rate_out = int(counters.get("held", 0)), sum(recent.starts) / window
@@ -119,7 +126,7 @@ def rule_status(
         declared_limit=str(declared),
         limit_per_second=limit.per_second,
         max_waiting=declared.max_waiting,
-        held=held,
+        held=found["held"] if only else held,
         running=int(counters.get("running", 0)),
         paused=paused,
         rate_in=sum(recent.arrivals) / window,

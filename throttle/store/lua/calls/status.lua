@@ -1,18 +1,21 @@
 -- One rule's counters, controls and busiest keys.
--- In:  rule, tasks (those that use it), minutes (of history)
+-- In:  rule, tasks (those that use it), only (one of them, if just its jobs count), minutes (of history)
 -- Out: see store/reports.py
 local pauses, rules, stats = use('pauses'), use('rules'), use('stats')
 local MOST_KEYS = 20
 local rule, second = rules.get(input.rule), math.floor(now / SECOND)
 local found = {
   fields = as_map(run('HGETALL', rule.key)), second = second, bounds = stats.WAIT_BOUNDS,
-  busiest = {}, overrides = {}, pauses = {}, history = {},
+  busiest = {}, overrides = {}, pauses = {}, history = {}, held = 0,
 }
 if not rule.declared then return found end
 
 local oldest = FOREVER
 for _, lane in ipairs(use('lanes').of_rule(rule.name)) do
-  oldest = math.min(oldest, tonumber(run('ZRANGE', lane.heads, '0', '0', 'WITHSCORES')[2]))
+  if (input.only or lane.task) == lane.task then
+    found.held = found.held + lane.held
+    oldest = math.min(oldest, tonumber(run('ZRANGE', lane.heads, '0', '0', 'WITHSCORES')[2]))
+  end
 end
 found.oldest = oldest <= now and now - oldest or nil
 
