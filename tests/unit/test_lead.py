@@ -11,7 +11,7 @@ def streaming():
 
 def test_the_lead_is_a_few_milliseconds_of_work():
     assert Lead().per_slot == 0
-    assert streaming().per_slot == 6
+    assert streaming().per_slot == 11
 
 
 def test_a_limit_that_binds_ends_it():

@@ -34,7 +34,7 @@ MOST_ENDINGS = 10
 BACKUP_DELAY = 0.05  # An idle worker looks in this much later than the one before it in turn.
 RETRY_DELAY = 0.2
 QUICK_JOB = 0.001  # A start waits this long for its release, to share a round trip.
-GATHER = 0.003  # While jobs are claimed ahead, news gathers for this long between exchanges.
+GATHER = 0.005  # While jobs are claimed ahead, news gathers for this long between exchanges.
 
 
 class Dispatcher:

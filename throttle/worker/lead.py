@@ -6,7 +6,7 @@ a slow hand-over might use it.
 
 from __future__ import annotations
 
-WORK = 0.006  # How much work may be claimed ahead for each slot.
+WORK = 0.01  # How much work may be claimed ahead for each slot.
 LIFETIME = 0.02  # A job that has found no slot by then goes back, for another worker to take.
 SHORTEST_JOB = 1e-4
 LONGEST_JOB = 0.1  # One that takes longer counts as this, which alone is enough to end the lead.
