@@ -53,6 +53,10 @@ EVERY_POOL = {
         "consumer.controller.autoscaler is None",
     ],
     "step": ["takes(consumer.update_strategies)"],
+    "threads": [
+        "VERSION < (5, 5)"
+        " or {'cancel_active_requests', 'cancel_all_unacked_requests'} & set(dir(consumer))"
+    ],
 }
 BY_POOL = {
     "prefork": [
@@ -67,6 +71,7 @@ BY_POOL = {
 }
 PROBE = """
     import inspect
+    from celery import VERSION
     from celery.worker import state
     from celery.worker.control import Panel, inspect_command
 

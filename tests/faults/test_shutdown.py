@@ -93,6 +93,49 @@ def test_a_cold_shutdown_gives_its_leases_back_at_once(project):
     assert (numbers(project, "early"), numbers(project, "late")) == ([0, 1], [0, 0])
 
 
+QUITTING = """
+import signal
+from celery.worker.request import Request
+
+def quit_once(here):
+    if here == {where!r} and not os.path.exists("quitting"):
+        open("quitting", "w").close()
+        signal.raise_signal(signal.SIGQUIT)
+    return "key"
+
+class Quitting(Request):
+    def __init__(self, *args, **kwargs):
+        quit_once("on its way to the pool")
+        super().__init__(*args, **kwargs)
+
+@task(Request=Quitting)
+@throttled(Concurrency(1, key=lambda n: quit_once("on its way to the store")))
+def send(n):
+    record("send", n=n)
+    return n
+
+@task
+def busy():
+    record("busy")
+    wait_for_file("go")
+"""
+
+
+@pytest.mark.parametrize("where", ["on its way to the store", "on its way to the pool"])
+def test_a_cold_shutdown_that_cannot_kill_a_thread_spares_the_job_it_interrupts(project, where):
+    proj = project.define(QUITTING.format(where=where), throttle_lease=600)
+    worker = project.worker(pool="threads")
+    proj.busy.delay()
+    project.wait_records(1, "busy")
+    result = proj.send.delay(0)
+    wait_log(worker, "Hitting Ctrl+C again")
+    project.touch("go")
+    assert worker.popen.wait(60) == 1
+    project.worker()
+    assert result.get(timeout=20) == 0
+    assert numbers(project) == [0]
+
+
 def test_a_soft_shutdown_lets_jobs_end_and_starts_no_more(project):
     worker, (early, _, held) = start_both(
         project, throttle_lease=600, worker_soft_shutdown_timeout=5

@@ -21,6 +21,7 @@ from throttle.worker.mailbox import LoopMailbox, Mailbox, ThreadMailbox
 from throttle.worker.queues import consumed
 from throttle.worker.revokes import watch_revokes
 from throttle.worker.slots import Slots
+from throttle.worker.threads import guard_cold_shutdown
 
 
 class Engine:
@@ -41,6 +42,7 @@ class Engine:
         consumer.on_task_request = self.slots.submit
         consumer.throttle_engine = self
         watch_revokes()
+        guard_cold_shutdown(consumer)
 
     def set_plans(self, plans: dict[str, Plan]) -> None:
         """Called after Celery has built its strategies, as it does on every reconnect."""

@@ -178,7 +178,9 @@ class JobSeat(Seat):
         send_held(request.eventer, request.task, request.request_dict)
 
     def leave(self) -> None:
-        if not self.applied:  # Celery found it revoked or expired.
+        if not (self.applied or self.acked or self.slots.is_open):  # A shutdown cut in.
+            self.release("unused")
+        elif not self.applied:  # Celery found it revoked or expired.
             self.release("revoked" if self.acked else "ignored")
         elif self.acked:
             self.release("failed" if self.outcome == "rejected" else self.outcome)
