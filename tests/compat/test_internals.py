@@ -12,6 +12,9 @@ EVERY_POOL = {
         "takes(consumer._restore_prefetch_count_after_connection_restart, None)",
         "takes(consumer.call_soon, print, None)",
         "consumer.connection_errors and consumer.channel_errors",
+        "takes(request.message.channel.qos.pipe_or_acquire)",
+        "request.message.channel.qos.unacked_key == 'unacked'",
+        "request.message.channel.qos.unacked_index_key == 'unacked_index'",
     ],
     "engine": ["callable(consumer.on_task_request)", "'probe' in consumer.strategies"],
     "events": ["consumer.event_dispatcher.enabled", "not consumer.event_dispatcher.groups"],
@@ -59,15 +62,21 @@ EVERY_POOL = {
     ],
 }
 BY_POOL = {
-    "prefork": [
-        "consumer.hub and pool.uses_semaphore and callable(pool.flush)",
-        "not pool.is_green and not pool.body_can_be_buffer and pool.num_processes == 2",
-        "result.accepted() and result._accepted and not result.ready()",
-        "result._write_to._is_alive()",
-        "result._job in result._cache and callable(result.discard)",
-    ],
-    "threads": ["pool.body_can_be_buffer and not pool.uses_semaphore and pool.num_processes == 2"],
-    "gevent": ["pool.is_green and not consumer.hub and pool._pool.size == 2"],
+    "prefork": {
+        "slots": [
+            "consumer.hub and pool.uses_semaphore and callable(pool.flush)",
+            "not pool.is_green and not pool.body_can_be_buffer and pool.num_processes == 2",
+        ],
+        "prefork": [
+            "result.accepted() and result._accepted and not result.ready()",
+            "result._write_to._is_alive()",
+            "result._job in result._cache and callable(result.discard)",
+        ],
+    },
+    "threads": {
+        "slots": ["pool.body_can_be_buffer and not pool.uses_semaphore and pool.num_processes == 2"]
+    },
+    "gevent": {"slots": ["pool.is_green and not consumer.hub and pool._pool.size == 2"]},
 }
 PROBE = """
     import inspect
@@ -123,8 +132,8 @@ def test_celery_still_has_what_the_worker_relies_on(project, pool):
     worker = project.worker(pool=pool)
     probe.delay()
     project.wait_records(1, "accepted")
-    users = {each: module for module, expressions in EVERY_POOL.items() for each in expressions}
-    users.update(dict.fromkeys(BY_POOL[pool], "slots"))
+    needs = [*EVERY_POOL.items(), *BY_POOL[pool].items()]
+    users = {each: module for module, expressions in needs for each in expressions}
     arguments = {"expressions": [*users, "pool.nothing"]}
     (reply,) = project.app.control.broadcast(
         "untrue", arguments, [worker.name], reply=True, timeout=60
