@@ -180,16 +180,25 @@ def overrun():
         return "soft"
 
 
-@task
+class AnnouncedRequest(Request):
+    def on_accepted(self, *args):
+        super().on_accepted(*args)
+        is_first(f"{self.id}.accepted")
+
+
+@task(bind=True, Request=AnnouncedRequest)
 @limited
-def die():
+def die(self):
+    # Until the pool has heard of a job's start, it may just send the job to another child.
+    wait_for_file(f"{self.request.id}.accepted")
     os.kill(os.getpid(), 9)
 
 
-@task(acks_late=True, reject_on_worker_lost=True)
+@task(bind=True, Request=AnnouncedRequest, acks_late=True, reject_on_worker_lost=True)
 @limited
-def die_once(name):
+def die_once(self, name):
     if is_first(name):
+        wait_for_file(f"{self.request.id}.accepted")
         os.kill(os.getpid(), 9)
     return "survived"
 

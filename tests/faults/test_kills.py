@@ -83,6 +83,8 @@ def test_a_killed_child_frees_its_permit_and_only_an_acks_late_job_runs_again(pr
     proj = project.define(BLOCKING, worker_lost_wait=0.1)
     project.worker()
     early, late = proj.early.delay(0), proj.late.delay(0)
+    wait_starts_known(project, "early", 1)  # Until then the pool may just send it to another child.
+    wait_starts_known(project, "late", 1)
     for start in project.wait_records(2):
         os.kill(start.pid, signal.SIGKILL)
     project.touch("go")
