@@ -14,8 +14,8 @@ TASKS = """
 """
 
 
-def hold_steps(project, count, rule="'1000000/s'", slow_from=10**9, **options):
-    proj = project.define(TASKS.format(rule=rule, slow_from=slow_from))
+def hold_steps(project, count, rule="'1000000/s'", slow_from=10**9, extra="", **options):
+    proj = project.define(TASKS.format(rule=rule, slow_from=slow_from) + extra)
     worker = project.worker(**options)
     project.throttler.pause("step")
     for n in range(count):
@@ -48,6 +48,21 @@ def test_claims_go_back_when_jobs_turn_slow(project, rule):
     assert project.throttler.status("step")[0].running == 2
     project.touch("free")
     assert sorted(each.n for each in project.wait_records(400)) == list(range(400))
+
+
+@pytest.mark.parametrize("pool", ["prefork", "solo"])
+def test_a_claim_that_found_a_slot_in_time_keeps_its_whole_margin(project, pool):
+    slow_hand_over = """
+    @signals.task_received.connect(weak=False)
+    def receive(request, **_):
+        record("received", n=request.args[0])
+        if request.args[0] % 40 == 0:
+            time.sleep(0.03)  # Longer than a claim may wait for a slot.
+    """
+    rule = "TokenBucket('1000/h', burst=1000, margin=60)"
+    hold_steps(project, 400, rule, extra=slow_hand_over, pool=pool)
+    project.wait_records(400, "step")
+    assert sorted(each.n for each in project.records("received")) == list(range(400))
 
 
 def test_a_shutdown_in_mid_stream_loses_and_repeats_nothing(project):

@@ -25,7 +25,7 @@ class Feeder:
 
     def feed(self, seat: JobSeat) -> None:
         now = time.monotonic()
-        if now > seat.deadline or not self._engine.slots.is_open:
+        if now > seat.feed_by or not self._engine.slots.is_open:
             seat.dispatcher.freshness.observe(seat, now)
             seat.release("unused")
         else:

@@ -119,7 +119,8 @@ class JobSeat(Seat):
         self.dispatcher = dispatcher
         self.job = job
         self.asked_at = asked_at
-        self.deadline = deadline
+        self.deadline = deadline  # For the start of its body.
+        self.feed_by = deadline  # For its leaving for the pool. Sooner if it is claimed ahead.
         self.eta: Any = None
         self._released = False
 

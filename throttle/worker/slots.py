@@ -145,10 +145,10 @@ class Slots:
 
     def has_stale_claim(self) -> bool:
         with self._lock:
-            return self._first_deadline() < time.monotonic()
+            return self._stale_at() < time.monotonic()
 
-    def _first_deadline(self) -> float:
-        return min((claim.deadline for claim in self._claimed), default=inf)
+    def _stale_at(self) -> float:
+        return min((claim.feed_by for claim in self._claimed), default=inf)
 
     def take_back(self) -> None:
         """Return the claims that have not gone to the pool, and stop claiming ahead."""
@@ -200,7 +200,7 @@ class Slots:
                 self._kept = 0
             back = self._due if self._kept else inf
             if self._free() < 0:
-                back = min(back, self._first_deadline())
+                back = min(back, self._stale_at())
         if self._waiting or claims[:free]:
             self._mailbox.post(self._start_waiting)
         return claims[free:], back
@@ -211,6 +211,6 @@ class Slots:
         room = max(0, free + self._ahead) if self.is_open else 0
         self._lead.observe_answer(len(claims), self._offered)
         for claim in claims[max(0, free) : room]:
-            claim.deadline = min(claim.deadline, now + LIFETIME)
+            claim.feed_by = min(claim.feed_by, now + LIFETIME)
         self._claimed.extend(claims[:room])
         return room
