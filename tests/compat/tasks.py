@@ -180,13 +180,18 @@ def overrun():
         return "soft"
 
 
-class AnnouncedRequest(Request):
+class WatchedRequest(Request):
     def on_accepted(self, *args):
+        record(f"request {self.id}", hook="on_accepted")
         super().on_accepted(*args)
         is_first(f"{self.id}.accepted")
 
+    def on_failure(self, *args, **kwargs):
+        record(f"request {self.id}", hook="on_failure")
+        super().on_failure(*args, **kwargs)
 
-@task(bind=True, Request=AnnouncedRequest)
+
+@task(bind=True, Request=WatchedRequest)
 @limited
 def die(self):
     # Until the pool has heard of a job's start, it may just send the job to another child.
@@ -194,23 +199,13 @@ def die(self):
     os.kill(os.getpid(), 9)
 
 
-@task(bind=True, Request=AnnouncedRequest, acks_late=True, reject_on_worker_lost=True)
+@task(bind=True, Request=WatchedRequest, acks_late=True, reject_on_worker_lost=True)
 @limited
 def die_once(self, name):
     if is_first(name):
         wait_for_file(f"{self.request.id}.accepted")
         os.kill(os.getpid(), 9)
     return "survived"
-
-
-class WatchedRequest(Request):
-    def on_accepted(self, *args):
-        record(f"request {self.id}", hook="on_accepted")
-        super().on_accepted(*args)
-
-    def on_failure(self, *args, **kwargs):
-        record(f"request {self.id}", hook="on_failure")
-        super().on_failure(*args, **kwargs)
 
 
 class Base(Task):
