@@ -1,13 +1,13 @@
 """Runs a scenario on a plain project and on a throttled one, and compares all that shows."""
 
 import re
-import threading
 import uuid
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from harness.processes import wait_for
 from tests.compat.tasks import PLAIN, TASKS, THROTTLED, WATCHING
+from tests.support.events import Events
 from tests.support.project import Project
 
 SETTINGS = {
@@ -18,25 +18,6 @@ SETTINGS = {
 }
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 EVENT_FIELDS = ("name", "retries", "result", "exception", "terminated", "expired")
-
-
-class Events:
-    """Listens to a project's events, as Flower does."""
-
-    def __init__(self, app):
-        self.seen = []
-        self._connection = app.connection_for_read()
-        self._receiver = app.events.Receiver(self._connection, handlers={"*": self.seen.append})
-        listening = threading.Event()
-        self._receiver.on_consume_ready = lambda *_, **__: listening.set()
-        self._thread = threading.Thread(target=self._receiver.capture, daemon=True)
-        self._thread.start()
-        wait_for(listening.is_set, "the event receiver")
-
-    def close(self):
-        self._receiver.should_stop = True
-        self._thread.join()
-        self._connection.release()
 
 
 class Side(Project):
@@ -110,7 +91,7 @@ def both_sides(folder, url, pool="prefork", options=(), settings=dict, extra="")
             sides.append(side)
         for side in sides:
             side.events = stack.enter_context(closing(Events(side.app)))
-            side.wait_ready(side.main)
+            side.wait_listening(side.main)
         yield sides
 
 

@@ -37,7 +37,7 @@ def served(tmp_path_factory, shared_redis):
     project = Project(tmp_path_factory.mktemp("held"), shared_redis.url)
     try:
         project.define(TASKS)
-        project.worker()
+        project.wait_listening(project.worker())
         yield project
     finally:
         project.close()

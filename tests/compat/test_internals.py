@@ -130,6 +130,7 @@ PROBE = """
 def test_celery_still_has_what_the_worker_relies_on(project, pool):
     probe = project.define(PROBE, throttle_enabled=False, worker_send_task_events=True).probe
     worker = project.worker(pool=pool)
+    project.wait_listening(worker)
     probe.delay()
     project.wait_records(1, "accepted")
     needs = [*EVERY_POOL.items(), *BY_POOL[pool].items()]

@@ -67,7 +67,7 @@ def served(request, tmp_path_factory, shared_redis):
     try:
         project.define(TASKS, throttle_lease=600)  # No permit comes back by running out.
         project.pool, project.options = POOLS[request.param]
-        project.worker(*project.options, pool=project.pool, concurrency=3)
+        project.wait_listening(project.worker(*project.options, pool=project.pool, concurrency=3))
         yield project
     finally:
         project.close()

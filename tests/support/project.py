@@ -116,6 +116,11 @@ class Project:
     def wait_ready(self, worker):
         worker.wait_until((self.folder / f"{worker.name}.ready").exists, "the worker was ready")
 
+    def wait_listening(self, worker):
+        """A ready worker may not have subscribed to commands yet, and Redis drops those unheard."""
+        self.wait_ready(worker)
+        worker.wait_until(lambda: self.app.control.ping([worker.name]), "the worker heard a ping")
+
     def touch(self, name):
         """Let tasks that are in `wait_for_file(name)` go on."""
         (self.folder / name).touch()

@@ -6,7 +6,7 @@ import pytest
 from celery import chord
 
 from harness.processes import wait_for
-from tests.compat.sides import Events
+from tests.support.events import Events
 from throttle import BacklogFull, InvalidJob
 
 
