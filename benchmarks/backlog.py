@@ -19,8 +19,9 @@ from throttle.store.exchange import Answer, Release, Report, Session
 from throttle.store.filing import Manifest, Plan
 from throttle.store.jobs import NewJob
 from throttle.store.script import Store
+from throttle.worker.dispatcher import MOST_JOBS
 
-BATCH = 50  # The most that a dispatcher holds or claims in one call.
+BATCH = MOST_JOBS
 LEASE = 3600  # No heartbeat is sent between measurements.
 
 

@@ -49,5 +49,6 @@ def _bars(axes: Axes, figures: list[Figure]) -> None:
     axes.invert_yaxis()
     axes.margins(x=0.2)
     axes.set_xlim(left=0)
+    axes.locator_params(axis="x", nbins=5)
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right"]].set_visible(False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.backlog import BATCH, Backlog, Clock
+from benchmarks.backlog import Backlog, Clock
 from benchmarks.bench import Bench
 from benchmarks.figures import Figure, Measure, ratios
 from benchmarks.meters import scripts
@@ -13,6 +13,7 @@ from throttle import SlidingLog
 MICROS = Measure("Redis µs/decision")
 IN_SMALL = Measure("with 100 starts")
 RATIO = Measure("time ÷ time with 100 starts")
+BATCH = 50  # It divides both sizes, so that each log ends up exactly full.
 
 
 def trial(bench: Bench, size: int) -> Callable[[], tuple[float, float]]:

@@ -26,10 +26,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("throttle")
 
-MOST_HOLDS = 50
+MOST_JOBS = 32  # Held or claimed in one call, so that it blocks Redis for under 10 ms.
 MOST_HOLD_BYTES = 2**20
 MOST_REPORTS = 100
-MOST_CLAIMS = 50
 MOST_ENDINGS = 10
 BACKUP_DELAY = 0.05  # An idle worker looks in this much later than the one before it in turn.
 RETRY_DELAY = 0.2
@@ -163,7 +162,7 @@ class Dispatcher:
         self._alarm_at = inf
         engine.take_back_stale()
         self.session.declare(engine.manifest())
-        slots = 0 if self.link.is_down else min(engine.slots.offer(), MOST_CLAIMS)
+        slots = 0 if self.link.is_down else min(engine.slots.offer(), MOST_JOBS)
         if not self.link.is_down:
             self._gather()
         arrivals = self._offered if engine.intake.still_has(self._offered) else []
@@ -195,7 +194,7 @@ class Dispatcher:
         if (now := time.monotonic()) >= self._audit_at:
             report.has, self._audit_at = list(self._leases), now + 1
         intake = self._engine.intake
-        self._offered = intake.batch(MOST_HOLDS, MOST_HOLD_BYTES) if self.link.may_hold else []
+        self._offered = intake.batch(MOST_JOBS, MOST_HOLD_BYTES) if self.link.may_hold else []
 
     def _close_report(self, answer: Answer) -> None:
         report, self._report = self._report, Report()
