@@ -17,10 +17,11 @@ from throttle.store.filing import Manifest, Plan
 from throttle.store.jobs import NewJob
 from throttle.store.permits import Caller, settle_job
 from throttle.store.script import Store
+from throttle.worker.dispatcher import MOST_JOBS
 
 EPOCH = 1_800_000_000  # A whole hour, with enough digits to show any loss of precision.
 LONG_LEASE = 1e8
-BATCH = 50
+BATCH = MOST_JOBS
 
 
 @dataclass(eq=False)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("throttle")
 
-MOST_JOBS = 32  # Held or claimed in one call, so that it blocks Redis for under 10 ms.
+MOST_JOBS = 32  # Held or claimed in one call, which blocks Redis while it runs.
 MOST_HOLD_BYTES = 2**20
 MOST_REPORTS = 100
 MOST_ENDINGS = 10
