@@ -1,36 +1,32 @@
-"""The project under chaos. Its tasks, and hooks in Celery and kombu, write the history.
+"""The project under chaos. Its tasks write each start and end to the history.
 
 The last release imports it too, and then has only the tasks that it can declare.
 """
 
-import json
 import os
-import re
-import socket
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from random import choice
 
-from celery import Celery, signals
-from celery.worker.request import Request
-from kombu.transport import redis, virtual
+from celery import Celery
 
 import throttle
 from tests.chaos import sabotage
-from tests.chaos.history import write
-from tests.chaos.workload import ACKS_LATE, LEASE
+from tests.chaos.hooks import IS_RELEASE, SETUP, WatchedRequest, asked_at, lateness, note
+from tests.chaos.workload import ACKS_LATE, LEASE, OWN_SERVER
 from throttle import (
     Concurrency,
     FixedWindow,
     LeakyBucket,
+    RateLimited,
     RetryAfter,
     SlidingLog,
     SlidingWindow,
+    StoreUnavailable,
+    Throttler,
     TokenBucket,
     throttled,
 )
-
-SETUP = json.loads(os.environ["CHAOS_SETUP"])
-IS_RELEASE = not hasattr(throttle, "Shard")
 
 app = Celery("chaos", set_as_current=False)
 app.conf.update(
@@ -43,26 +39,9 @@ app.conf.update(
 sabotage.apply(SETUP.get("break"), ExitStack())
 
 
-def note(kind, job, **more):
-    # A worker and its pool are one process group.
-    write(SETUP["history"], kind, job=job, worker=os.getpgrp(), **more)
+def define(name, *rules, before_end=None, after_end=None, **options):
+    """The two functions are called in the body, with the job's id, key and cost."""
 
-
-def lateness():
-    """Return at most how long ago the running job's permit was for. The release does not say."""
-    if IS_RELEASE:
-        return None
-    grant = throttle.jobs.runtime._running.get().grant
-    return round(time.monotonic() - (grant.stale_at - grant.lifetime), 6)
-
-
-class WatchedRequest(Request):
-    def on_accepted(self, pid, time_accepted):
-        note("accepted", self.id)
-        super().on_accepted(pid, time_accepted)
-
-
-def define(name, *rules, **options):
     @app.task(
         name=name,
         bind=True,
@@ -79,9 +58,34 @@ def define(name, *rules, **options):
         is_first = not self.request.delivery_info.get("redelivered")
         if seconds and is_first:
             time.sleep(seconds)
+        if not IS_RELEASE:
+            keys = throttle.current_job().keys
+            assert {str(each) for each in keys.values()} <= {str(key), SETUP["host"]}, keys
+        if before_end:
+            before_end(job, key, cost)
         note("end", job, run=run, deferred=refused and is_first)
         if refused and is_first:
-            raise RetryAfter(0.05)
+            raise RetryAfter(0.05, **({} if IS_RELEASE else {"keep_place": cost > 1}))
+        if after_end:
+            after_end(job, key, cost)
+
+
+def define_caller(name, tokens, rules_by_name):
+    """Its jobs `acquire` the rules of other tasks, and so compete with those tasks' jobs."""
+    throttler = Throttler(app)
+
+    def call(job, key, cost):
+        caller, run = choice(list(rules_by_name)), os.urandom(4).hex()
+        options = {"arguments": {"key": key}, "urgent": "urgent" in caller, "timeout": 0.1}
+        block = throttler.acquire(*rules_by_name[caller], **options)
+        with suppress(RateLimited, StoreUnavailable), block:
+            note("entered", job, run=run, caller=caller, asked=asked_at.get())
+            if tokens in rules_by_name[caller]:
+                tokens.settle(cost)
+            time.sleep(0.005)
+            note("left", job, run=run)
+
+    define(name, SlidingWindow("100/s", name=name), after_end=call)
 
 
 def define_released_tasks():
@@ -105,16 +109,35 @@ def define_newer_tasks():
         "50/s", key="key", name="plan", sized_by=lambda key: "2/s" if key == "a" else "4/s"
     )
     machine = Concurrency(2, key=Host(), name="machine")
-    define("bill", plan, machine, fair_by="key", weight=lambda key: 3 if key == "b" else 1)
+    strain = Concurrency(20, name="strain", adapt=Adapt(floor=2, on=OSError, slower_than="28ms"))
+    define("bill", plan, machine, strain, fair_by="key", weight=lambda key: 3 if key == "b" else 1)
+    nightly = SlidingLog(
+        "99/s", name="nightly", during={"* * * * *": "17/s"}, tz="Europe/Berlin", reserve=5
+    )
     define(
         "hook",
         LeakyBucket("6/s", key="key", name="learnt", adapt=Adapt(floor="3/s"), warm_up="2s"),
-        SlidingLog("99/s", name="nightly", during={"* * * * *": "17/s"}, reserve=5),
+        nightly,
         LeakyBucket("1/min", name="trial", enforce=False),
     )
     define("refresh", LeakyBucket("8/s", name="newest", max_waiting=10, overflow="drop-oldest"))
+    define("alert", LeakyBucket("6/s", name="oldest", max_waiting=10))
     merging = LeakyBucket("2/s", key="key", name="merging", shard=Shard("sync", ways=2))
     define("sync", merging, unique=Unique("key", quiet=0.2, within=1))
+    away = TokenBucket("2/s", burst=2, key="key", name="away", shard=Shard(OWN_SERVER))
+    define("digest", away, unique=Unique("key", keep="first"))
+
+    # No job costs more than this estimate, so the real costs too must stay within the limit.
+    tokens = SlidingLog("36/2s", cost=3, name="tokens")
+    define("prompt", tokens, before_end=lambda job, key, cost: tokens.settle(cost))
+    # One job runs at a time, and hears that the quota is spent, so the next must await its reset.
+    quota = SlidingWindow("100/s", name="quota")
+    define(
+        "poll",
+        quota,
+        Concurrency(1, name="poller"),
+        before_end=lambda *_: quota.follow(remaining=0, resets_in=0.1),
+    )
 
     wide = {"key": "key", "shard": Shard("tenants", ways=6)}
     define(
@@ -123,75 +146,19 @@ def define_newer_tasks():
         SlidingWindow("30/2s", cost="cost", name="tenant-units", **wide),
     )
     own = {"shard": Shard("ledger")}
-    define("ledger", LeakyBucket("20/s", name="ledger", **own), Concurrency(3, name="books", **own))
+    ledger = LeakyBucket("20/s", name="ledger", **own), Concurrency(3, name="books", **own)
+    define("ledger", *ledger)
     # Each deploy moves these two, with their jobs.
-    homes = [None, Shard("roam"), Shard("roam", ways=3)]
+    homes = [None, Shard("roam"), Shard("roam", ways=3), Shard(OWN_SERVER)]
     moving = {"key": "key", "shard": homes[SETUP["version"] % len(homes)]}
-    define("roam", SlidingLog("36/3s", name="roam", **moving), Concurrency(1, name="one", **moving))
+    roam = SlidingLog("36/3s", name="roam", **moving), Concurrency(1, name="one", **moving)
+    define("roam", *roam)
+
+    callers = {"hook caller": [nightly], "urgent hook caller": [nightly], "prompt caller": [tokens]}
+    callers |= {"ledger caller": ledger, "urgent ledger caller": ledger, "roam caller": roam}
+    define_caller("visit", tokens, callers)
 
 
 define_released_tasks()
 if not IS_RELEASE:
     define_newer_tasks()
-
-
-@signals.task_received.connect(weak=False)
-def on_claimed(request, **_):
-    note("claimed", request.id)
-
-
-@signals.task_failure.connect(weak=False)
-def on_failure(task_id, exception, **_):
-    note("failed", task_id, error=type(exception).__name__)
-
-
-@signals.task_revoked.connect(weak=False)
-def on_revoked(request, **_):
-    note("revoked", request.id)
-
-
-@signals.worker_ready.connect(weak=False)
-def on_ready(**_):
-    with open(f"{SETUP['history']}.{os.getpgrp()}.ready", "w") as file:
-        file.write("old" if IS_RELEASE else "new")
-
-
-@signals.worker_init.connect(weak=False)
-def go_through_proxies(**_):
-    """Sentinel and Cluster tell a client their servers' own ports, so no URL could do this."""
-    look_up, routes = socket.getaddrinfo, dict(SETUP["routes"])
-    socket.getaddrinfo = lambda host, port, *more: look_up(host, routes.get(port, port), *more)
-
-
-@signals.worker_init.connect(weak=False)
-def watch_moves(**_):
-    if IS_RELEASE:
-        return
-    from throttle.store.relocation import Relocation
-
-    bring = Relocation._bring
-
-    def watched_bring(self, target, some):
-        for each in some:
-            note("carried", re.search(rb"job\d+", each.rest)[0].decode())
-        return bring(self, target, some)
-
-    Relocation._bring = watched_bring
-
-
-@signals.worker_init.connect(weak=False)
-def watch_the_broker(**_):
-    """Note each message from when the broker waits for its ack, until it has that."""
-    append, ack = redis.QoS.append, virtual.QoS.ack  # A batched ack passes by only the latter.
-
-    def watched_append(self, message, tag):
-        append(self, message, tag)
-        note("delivered", message.headers.get("id"))
-
-    def watched_ack(self, tag):
-        message = self._delivered.get(tag)
-        ack(self, tag)
-        if message:
-            note("acked", message.headers.get("id"))
-
-    redis.QoS.append, virtual.QoS.ack = watched_append, watched_ack

@@ -6,8 +6,18 @@ from itertools import pairwise
 from math import inf
 from typing import Any, NamedTuple
 
-from tests.chaos.history import DISCONNECTS, FORGETS, FREEZES, KILLS, LOSES_WRITES, parse, split
+from tests.chaos.history import (
+    DISCONNECTS,
+    FORGETS,
+    FREEZES,
+    KILLS,
+    LOSES_WRITES,
+    ROLLS_BACK,
+    parse,
+    split,
+)
 from tests.chaos.limits import Running
+from tests.chaos.workload import LEASE
 
 HAND_OVER = 1.0  # How long before a fault a job may have begun to change hands.
 UNKNOWN_LATENESS = 0.5  # What the last release's starts are allowed.
@@ -17,7 +27,7 @@ LATE = "duplicates of acks_late jobs"
 FROM_STORE = "duplicates from a hand-over to the pool"
 FROM_BROKER = "duplicates from a hand-over from the broker"
 FROM_MOVE = "duplicates from a hand-over between shards"
-EXEMPT = "runs that a frozen worker had in flight"
+EXEMPT = "runs and acquire blocks whose lease a fault may have ended"
 CUT_SHORT = "started jobs without acks_late that were killed"
 DROPPED = "messages that kombu dropped before any worker had them"
 UNREADABLE = "unreadable jobs that failed visibly"
@@ -40,6 +50,8 @@ class Run:
     end: float = inf
     finished: bool = False
     deferred: bool = False
+    followed: bool = False
+    caller: str = ""  # Its kind, if this is an `acquire` block.
 
 
 @dataclass
@@ -52,7 +64,8 @@ class Findings:
     def __str__(self):
         kinds = [LATE, FROM_STORE, FROM_BROKER, FROM_MOVE, EXEMPT, CUT_SHORT, DROPPED, UNREADABLE]
         kinds += [MERGED, OVERFLOWED, UNCERTAIN, FAILOVER_LOST, FAILOVER_AGAIN, FAILOVER_EXTRA]
-        lines = [f"{self.counts[kind]:>9,} {kind}" for kind in ["jobs", "runs", "faults", *kinds]]
+        totals = "jobs", "runs", "acquires", "limit_reached", "limit_cleared", "faults"
+        lines = [f"{self.counts[kind]:>9,} {kind}" for kind in [*totals, *kinds]]
         lines += ["  allowed    judged      seen"]
         lines += [
             f"{each.allowed:>9.4g} {each.judged:>9.4g} {each.seen:>9.4g} at the peak of {name}"
@@ -79,12 +92,31 @@ def check(events, limits):
 
 
 def check_file(path, limits, parts):
-    faults, paths = split(path, parts)
-    checker = Checker(faults, limits)
+    others, paths = split(path, parts)
+    checker = Checker([each for each in others if each.kind == "fault"], limits)
+    checker.found.counts.update(each.name for each in others if each.kind == "signal")
     for each in paths:
         checker.add(map(parse, each.read_bytes().splitlines()))
         each.unlink()
     return checker.finish()
+
+
+def _blocks(events):
+    """Return a job's `acquire` blocks. A permit is no older than the request that got it."""
+    ends = {each.run: each.time for each in events["left"]}
+    return [
+        Run(
+            events["sent"][0],
+            each.worker,
+            each.asked,
+            each.time,
+            host=None,
+            late=each.time - each.asked,
+            end=ends.get(each.run, each.time + 1e-6),
+            caller=each.caller,
+        )
+        for each in events["entered"]
+    ]
 
 
 class Checker:
@@ -114,9 +146,9 @@ class Checker:
                 self.last_start[value] = max(self.last_start[value], start.time)
             self._check_outcome(job, events, runs)
             self._check_duplicates(job, events, runs)
-            for run in runs:
+            for run in runs + _blocks(events):
                 self._note_uses(run)
-            self.found.counts.update(jobs=1, runs=len(runs))
+            self.found.counts.update(jobs=1, runs=len(runs), acquires=len(events["entered"]))
 
     def finish(self):
         counts, problems = self.found.counts, self.found.problems
@@ -167,6 +199,9 @@ class Checker:
             else:
                 self.found.problems.append(f"{job} stopped in mid-run, with no fault to blame")
                 run.end = start.time + 1e-6
+            if any(run.start <= each.time <= run.end for each in events["followed"]):
+                stretch = run.worker, run.claimed, run.end  # It is ignored once the lease has gone.
+                run.followed = not (self._fault(FORGETS, *stretch) or self._fault(KILLS, *stretch))
             runs.append(run)
         return runs
 
@@ -217,9 +252,10 @@ class Checker:
                 acks[delivery.worker] -= 1
             elif delivery is not events["delivered"][-1] and self._was_cut(delivery, events):
                 spare += 1  # It may have been stored or started, and the broker delivered it again.
-        # A mover that is struck can leave a copy in each shard. It may note the job only on waking.
+        # A struck mover can leave a copy in each shard, and both run if a rollback follows. It may
+        # note the job only on waking.
         copies = sum(
-            bool(self._fault(FORGETS, each.worker, each.time - HAND_OVER, each.time + HAND_OVER))
+            bool(self._fault(ROLLS_BACK, each.worker, each.time - HAND_OVER, each.time + HAND_OVER))
             for each in events["carried"]
         )
 
@@ -256,13 +292,15 @@ class Checker:
     def _note_uses(self, run):
         """A freeze between its claim and its end costs a run its lease, and so its permits."""
         freeze = self._fault(FREEZES, run.worker, run.claimed, run.end)
-        is_frozen = bool(freeze and run.claimed <= freeze.time)
+        has_lapsed = bool(freeze and run.claimed <= freeze.time)
+        if run.caller and run.end - run.claimed > LEASE:  # Its grant was held up on the way.
+            has_lapsed = bool(self._fault(FORGETS, run.worker, run.claimed, run.end))
         is_forgotten = self._was_forgotten(run.start - run.late - 0.25, run.start)
-        self.found.counts[EXEMPT] += is_frozen
+        self.found.counts[EXEMPT] += has_lapsed
         self.found.counts[FAILOVER_EXTRA] += is_forgotten
         for limit in self.limits:
             if found := limit.use(run):
-                is_exempt = is_forgotten or (is_frozen and isinstance(limit.measure, Running))
+                is_exempt = is_forgotten or (has_lapsed and isinstance(limit.measure, Running))
                 self.uses[limit.name][found[0]].append((found[1], not is_exempt))
 
     def _check_limit(self, limit):

@@ -9,7 +9,15 @@ from subprocess import TimeoutExpired
 from harness import redis_groups as groups
 from harness.processes import wait_for
 from tests.chaos import producer
-from tests.chaos.history import DISCONNECTS, FORGETS, FREEZES, KILLS, LOSES_WRITES, write
+from tests.chaos.history import (
+    DISCONNECTS,
+    FORGETS,
+    FREEZES,
+    KILLS,
+    LOSES_WRITES,
+    ROLLS_BACK,
+    write,
+)
 from tests.chaos.rig import POOLS, SOFT
 from tests.chaos.workload import LEASE
 
@@ -19,6 +27,9 @@ GRACE = 30  # Seconds from SIGQUIT to `kill -9`.
 @contextmanager
 def noted(rig, name, worker=None, *effects, since=None):
     began = since or time.time()
+    others = [each.version for each in rig.workers.values() if each is not worker]
+    if FORGETS in effects and worker.version > max(others):
+        effects += (ROLLS_BACK,)
     yield
     where = worker and worker.pid
     write(
@@ -223,7 +234,8 @@ def flush_scripts(rig, random):
 def lose_replies(rig, random):
     proxies = [proxy for each in rig.to_store for proxy in each]
     with noted(rig, "lost replies"):
-        for word in random.sample([b'"arrivals"', b'"finished"', b'"token"', b"adopt"], 4):
+        words = [b'"arrivals"', b'"finished"', b'"token"', b"adopt", b'"caller"', b'"grant"']
+        for word in random.sample(words, len(words)):
             for proxy in proxies:
                 proxy.lose_reply(lambda request, reply, word=word: word in request + reply)
             time.sleep(0.5)
@@ -244,12 +256,24 @@ def requeue(rig, random):
         rig.throttler.requeue(random.choice(["mail", "search", "ledger", "roam"]))
 
 
+def steer(rig, random):
+    """An operator halves one limit and pauses a task for a while. Neither end may give a burst."""
+    rule, half = random.choice([("pace", "20/s"), ("tenant-units", "15/2s"), ("ledger", "10/s")])
+    task = random.choice(["search", "bill", "tenant", "digest"])
+    with noted(rig, "an override and a pause"):
+        rig.throttler.override(rule, half)
+        rig.throttler.pause(task)
+        time.sleep(random.uniform(1, 2))
+        rig.throttler.clear_override(rule)
+        rig.throttler.resume(task)
+
+
 ON_ANY_STORE = [
     *(kill_worker, kill_when_cut_off, kill_child, freeze, freeze_child),
     *(warm_shutdown, soft_shutdown, cold_shutdown, deploy),
     *(cut_store_one_way, cut_store_both_ways, slow_link, lose_replies),
     *(cut_broker_one_way, cut_broker_both_ways, reconnect_broker),
-    *(flush_scripts, fill_store, requeue),
+    *(flush_scripts, fill_store, requeue, steer),
 ]
 FAULTS = {
     "server": [*ON_ANY_STORE, restart_store],

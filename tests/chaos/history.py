@@ -10,8 +10,12 @@ claimed     job, worker: Celery got it from the store
 accepted    job, worker: the pool began on it, which to Celery is its start
 start, end  job, worker, run: the task's body, with its `host`; `deferred` if it ended in RetryAfter
             A start was at most `late` seconds after the moment that its permit was for.
+followed    job, worker: the store has answered its `follow`
+entered     job, worker, run: an `acquire` block of this kind of `caller`, which last `asked` then
+left        job, worker, run
 failed      job, worker, error
 revoked     job, worker
+signal      name, rule
 fault       name, worker, until, and `effects`: any of those below
 """
 
@@ -29,6 +33,7 @@ KILLS = "kills running tasks"
 FORGETS = "loses word of what has just started"
 DISCONNECTS = "cuts the broker's connection"
 FREEZES = "freezes"
+ROLLS_BACK = "leaves no worker with the newest code"
 # What it does to the store.
 LOSES_WRITES = "loses the last writes"
 
@@ -61,13 +66,13 @@ def latest(path, kind, **fields):
 
 
 def split(path, parts):
-    """Return the faults, and files that each have all the events of some of the jobs."""
-    faults, paths = [], [Path(f"{path}.{part}") for part in range(parts)]
+    """Return the events of no job, and files that each have all the events of some of the jobs."""
+    others, paths = [], [Path(f"{path}.{part}") for part in range(parts)]
     with ExitStack() as stack, open(path, "rb") as whole:
         files = [stack.enter_context(each.open("wb")) for each in paths]
         for line in whole:
             if job := re.search(rb'"job":"job(\d+)"', line):
                 files[int(job[1]) % parts].write(line)
             else:
-                faults.append(parse(line))
-    return faults, paths
+                others.append(parse(line))
+    return others, paths

@@ -97,10 +97,13 @@ class Limit(NamedTuple):
     costed: bool = False
     per_host: bool = False
     only: object = None  # The one key that it is for.
+    followed: bool = False  # It is only for runs whose `follow` reached the store.
 
     def use(self, run):
         """Return which of its limiters a run spends and how, or None."""
-        if run.sent.task not in self.tasks or self.only not in (None, run.sent.key):
+        if (run.caller or run.sent.task) not in self.tasks or self.only not in (None, run.sent.key):
+            return None
+        if self.followed and not run.followed:
             return None
         excused = max(0, run.late - max(0, self.margin - CATCH_UP))
         use = Use(run.start, run.end, run.sent.cost if self.costed else 1, excused)

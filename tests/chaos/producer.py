@@ -49,6 +49,8 @@ def send(numbers, tasks, seed):
             signature.set(priority=3)
         if random.random() < THROUGH_BROKER:
             signature.apply_async()
+        elif task in workload.RESERVES:
+            _reserve_and_send(signature)
         else:
             direct.append(signature)
         if len(direct) == 500 or number == numbers[-1]:
@@ -59,6 +61,16 @@ def send(numbers, tasks, seed):
 def send_alike(numbers, task, key, seconds):
     for number in numbers:
         _signature(number, task, key, seconds=seconds).apply_async()
+
+
+def _reserve_and_send(signature):
+    _, throttler, history = _open()
+    try:
+        throttler.enqueue(signature)
+    except BacklogFull:
+        write(history, "failed", job=signature.id, worker=None, error="BacklogFull")
+    except StoreUnavailable:
+        signature.apply_async()
 
 
 def _enqueue(signatures):

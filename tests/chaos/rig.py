@@ -15,6 +15,7 @@ from harness.proxy import Proxy
 from harness.redis_server import RedisServer
 from tests.chaos import producer, sabotage, stores
 from tests.chaos.history import latest
+from tests.chaos.workload import OWN_SERVER
 from throttle import StoreUnavailable, Throttler
 
 POOLS = ["prefork", "prefork", "threads"]
@@ -38,10 +39,12 @@ class Rig(ExitStack):
         sabotage.apply(self._sabotage, self)  # A look at the store may end a dead worker's leases.
         self.store = stores.KINDS[self._kind](self, self.folder / "store")
         self.broker = self.enter_context(RedisServer(self.folder / "broker"))
+        own = stores.own_server(self, self.folder / "shard")
+        self._ports = [*self.store.ports, own.port]
         self.to_broker = [self.enter_context(Proxy(self.broker.port)) for _ in POOLS]
-        self.to_store = [[self.enter_context(Proxy(x)) for x in self.store.ports] for _ in POOLS]
+        self.to_store = [[self.enter_context(Proxy(x)) for x in self._ports] for _ in POOLS]
         self._settings = {"broker_url": self.broker.url, "throttle_replicas": self.replicas}
-        self._settings |= self.store.settings
+        self._settings |= self.store.settings | {"throttle_shards": {OWN_SERVER: own.url}}
         self.app = self.enter_context(Celery(set_as_current=False))  # It has none of the tasks.
         self.app.conf.update(self._settings)
         self.throttler = Throttler(self.app)
@@ -58,7 +61,7 @@ class Rig(ExitStack):
             "throttle_host": HOSTS[index],
             "worker_soft_shutdown_timeout": float(index == SOFT),
         }
-        routes = list(zip(self.store.ports, [x.port for x in self.to_store[index]], strict=True))
+        routes = list(zip(self._ports, [x.port for x in self.to_store[index]], strict=True))
         setup = {"settings": settings, "history": str(self.path), "version": self.version}
         setup |= {"routes": routes, "host": HOSTS[index], "break": self._sabotage}
         path = [release.fetch()] * is_released + [release.ROOT]
@@ -69,6 +72,7 @@ class Rig(ExitStack):
         log = self.folder / f"worker{index}.log"
         worker = Process([sys.executable, *command.split(), *quiet], log, env, self.folder)
         self.workers[index], worker.code = worker, "old" if is_released else "new"
+        worker.version = self.version
         self.callback(worker.kill)
 
     def wait_ready(self):

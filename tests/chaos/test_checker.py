@@ -7,7 +7,7 @@ import pytest
 
 from tests.chaos import checker
 from tests.chaos.checker import check
-from tests.chaos.history import DISCONNECTS, FORGETS, FREEZES, KILLS, LOSES_WRITES
+from tests.chaos.history import DISCONNECTS, FORGETS, FREEZES, KILLS, LOSES_WRITES, ROLLS_BACK
 from tests.chaos.limits import Bucket, Calendar, Limit, Running, Window
 
 CRASH = KILLS, FORGETS, DISCONNECTS
@@ -44,7 +44,8 @@ def twice_delivered(first):
 
 
 AGAIN = ran(30, 30.1, worker=2)
-STRUCK_MOVE = held() + at(4, "carried", worker=3) + fault(4.1, *CRASH, worker=3) + ran(9, 10)
+CARRIED = held() + at(4, "carried", worker=3) + ran(9, 10)
+STRUCK_MOVE = CARRIED + fault(4.1, *CRASH, ROLLS_BACK, worker=3)
 BAD = {
     "never ran": (held(), "a was lost"),
     "never ran, though its worker crashed": (held() + fault(0.3, *CRASH), "a was lost"),
@@ -76,7 +77,11 @@ BAD = {
         "ran again",
     ),
     "twice, carried long before a crash": (
-        held() + at(1, "carried", worker=3) + fault(4, *CRASH, worker=3) + ran(9, 10) + AGAIN,
+        CARRIED + fault(7, *CRASH, ROLLS_BACK, worker=3) + AGAIN,
+        "ran again",
+    ),
+    "twice, a struck move but no rollback": (
+        CARRIED + fault(4.1, *CRASH, worker=3) + AGAIN,
         "ran again",
     ),
     "thrice for one crash in a move": (STRUCK_MOVE + ran(20, 21) + AGAIN, "ran again"),
@@ -179,6 +184,35 @@ def test_a_late_start_is_excused_only_by_what_its_margin_does_not_cover(measure)
 
     assert peak(0.04).judged > 1
     assert peak(0.3).judged == 1 < peak(0.3).seen
+
+
+def block(asked, entered, left, job="c"):
+    events = at(entered, "entered", job, run=job, caller="caller", asked=asked)
+    return held(job) + ran(0.5, 0.6, job) + events + at(left, "left", job, run=job)
+
+
+@pytest.mark.parametrize("measure", [Window(1, 1), Running(1)])
+def test_an_acquire_block_spends_what_jobs_spend(measure):
+    job = held() + ran(5, 5.5)
+    limits = [Limit("rule", {"t", "caller"}, measure)]
+    assert check(job + block(6, 6, 6.1), limits).problems == []
+    assert "rule was exceeded" in check(job + block(5.4, 5.4, 5.6), limits).problems[0]
+
+
+def test_an_acquire_block_is_exempt_only_if_a_fault_held_up_its_grant_for_a_lease():
+    job, cut = held() + ran(10, 11), fault(4, FORGETS, until=10)
+    limits = [Limit("rule", {"t", "caller"}, Running(1))]
+    assert check(job + block(5, 10.1, 10.2) + cut, limits).problems == []
+    assert check(job + block(9, 10.1, 10.2) + cut, limits).problems
+    assert check(job + block(5, 10.1, 10.2), limits).problems
+
+
+def test_a_followed_quota_binds_only_after_a_follow_that_the_store_took():
+    first, second = held() + ran(5, 5.1), held("b") + ran(5.5, 5.6, "b") + at(5.55, "followed", "b")
+    followed = first + at(5.05, "followed") + second
+    assert problems(followed, Window(1, 1), followed=True)
+    assert not problems(first + second, Window(1, 1), followed=True)
+    assert not problems(followed + fault(4, FORGETS, until=5.02), Window(1, 1), followed=True)
 
 
 def test_a_failovers_extra_starts_are_counted_apart():

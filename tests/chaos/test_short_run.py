@@ -14,6 +14,7 @@ def test_the_promises_hold_through_one_round_of_faults(tmp_path):
     assert found.problems == []
     assert found.counts["jobs"] >= 20_000
     assert all(found.counts[kind] for kind in (UNREADABLE, MERGED, OVERFLOWED))
+    assert all(found.counts[kind] for kind in ("acquires", "limit_reached", "limit_cleared"))
     assert all(peak.judged for peak in found.peaks.values())
 
 
