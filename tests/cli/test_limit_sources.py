@@ -22,6 +22,7 @@ SOURCE = """
     declare("closed", LeakyBucket("1/s", name="closed", during={"* * * * *": "paused"}),
             Concurrency(5, name="beside"))
     declare("trial", LeakyBucket("1/h", name="trial", key="who", enforce=False))
+    declare("gpu", Concurrency(2, name="gpu", key=Host()))
     declare("quiet", LeakyBucket("1/s", name="quiet"), unique=Unique("who", quiet="1h"))
 """
 
@@ -43,6 +44,11 @@ def send(cli, name, count):
 
 def words(cli, *arguments):
     return " ".join(cli(*arguments).split())
+
+
+def test_status_says_which_limit_is_for_each_machine(cli):
+    assert "gpu 2 at once per machine " in words(cli, "status", "gpu")
+    assert [each.name for each in cli.project.throttler.status() if each.per_host] == ["gpu"]
 
 
 @pytest.mark.parametrize(

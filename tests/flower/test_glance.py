@@ -23,7 +23,7 @@ def project(shared_project):
             run.__name__ = run.__qualname__ = name
             globals()[name] = task(throttled(*rules)(run))
 
-        declare("idles", LeakyBucket("1/s", name="a-idle"))
+        declare("idles", LeakyBucket("1/s", name="a-idle", key=Host()))
         declare("costs", TokenBucket("1000/s", burst=1000, name="b-cost", cost="size"))
         declare("tries", LeakyBucket("1/h", name="c-trial", enforce=False))
         declare("warms", LeakyBucket("100/s", name="d-warm", warm_up="1min"))
@@ -62,6 +62,11 @@ def test_problems_come_first_then_backlogs_and_each_says_why(site, page):
     expect(stat(stopped, "outlook")).to_contain_text("the pause has no end")
     outlook = stat(page.get_by_role("article", name="x-slots"), "outlook")
     expect(outlook).to_contain_text(re.compile(r"ends in about (2 h 5\d min|3 h)\.\s+x-slow sets"))
+
+
+def test_a_card_says_whom_its_limit_is_for(site, page):
+    expect(open_card(page, site, "a-idle")).to_contain_text("1/s for each machine")
+    expect(page.get_by_role("article", name="x-slow")).to_contain_text("1/h for each key")
 
 
 def test_a_cost_rules_chart_is_in_the_limits_units(project, site, page):

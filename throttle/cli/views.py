@@ -103,7 +103,7 @@ def rules(
     rows = [
         (
             each.name,
-            each.limit + (" per key" if each.keyed else ""),
+            each.limit + (" per machine" if each.per_host else " per key" if each.keyed else ""),
             f"{each.held:,}",
             f"{each.running:,}",
             number(each.rate_in, 2),

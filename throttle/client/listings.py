@@ -23,12 +23,13 @@ def statuses(known: Directory, scope: Scope | None, seconds: int) -> list[Readin
 
     def read(name: str) -> Reading:
         about = name, limits[name], known.tasks_of(name), known.is_keyed(name)
-        return rule_total(
+        status, history = rule_total(
             known.layout,
             name,
             lambda store: rule_status(store, *about, seconds, only),
             unknown_status(*about),
         )
+        return replace(status, per_host=known.is_per_host(name)), history
 
     found = [read(name) for name in sorted(limits)]
     backlogged = [status.name for status, _ in found if status.held and not status.missing]

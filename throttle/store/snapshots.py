@@ -77,6 +77,7 @@ class RuleStatus:
     ways: int = 1
     moving: bool = False  # It is on its way to another shard, or has jobs that are not in its own.
     missing: list[str] = field(default_factory=list)  # What did not answer, and is left out.
+    per_host: bool = False  # Its key is `Host()`, so each machine has this limit.
 
 
 @dataclass(frozen=True)
