@@ -36,7 +36,12 @@ class Replicated(Server):
         time.sleep(LAG)
         master.kill()
         replica.process.signal_group(signal.SIGCONT)
-        wait_for(lambda: replica.client.info()["role"] == "master", "the replica's promotion")
+
+        def is_promoted():
+            with suppress(RedisError):  # Sentinel has it hang up on its clients.
+                return replica.client.info()["role"] == "master"
+
+        wait_for(is_promoted, "the replica's promotion")
         master.start()
         self.rejoin(master, replica)
         wait_for(lambda: groups.is_synced(master), "the old master to follow the new")
