@@ -2,7 +2,8 @@
 
 One worker takes a job for each key from a separate broker. In the first case all are held under a
 pause and then drained, and in the second each starts as it comes. A node's share is a third of the
-sum. The CPU time includes what the nodes spend on the Cluster's own traffic.
+sum. The CPU time includes what the nodes spend on the Cluster's own traffic. Each case has six
+rounds, since a single round's ratio can be off by half.
 """
 
 from __future__ import annotations
@@ -75,5 +76,5 @@ def run(bench: Bench) -> Iterator[Figure]:
         sites[name] = partial(trial, site, nodes, count)
     for case in (HELD, PASSING):
         trials = {name: partial(each, case == HELD) for name, each in sites.items()}
-        found = bench.interleave(trials, rounds=2, warm_up=0)
+        found = bench.interleave(trials, rounds=6, warm_up=0)
         yield from (replace(each, case=case) for each in figures(found, case == HELD))
