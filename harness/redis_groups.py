@@ -1,4 +1,4 @@
-"""A private Redis Cluster, and a private master and replica under Sentinel."""
+"""A private Redis Cluster, and a private master and replica, with or without Sentinel."""
 
 from __future__ import annotations
 
@@ -88,6 +88,19 @@ def move_slot(slot: int, source: RedisServer, target: RedisServer, pause: float 
         _ask(node, "CLUSTER", "SETSLOT", str(slot), "NODE", node_id(target))
 
 
+@contextmanager
+def replicated(folder: Path) -> Iterator[tuple[RedisServer, RedisServer]]:
+    """Give a master, and a replica that has synced."""
+    with (
+        RedisServer(folder / "master", config=AT_ONCE) as master,
+        RedisServer(
+            folder / "replica", config=f"{AT_ONCE}replicaof 127.0.0.1 {master.port}\n"
+        ) as replica,
+    ):
+        wait_for(lambda: is_synced(replica), "the replica to sync")
+        yield master, replica
+
+
 class Watched(NamedTuple):
     sentinel: RedisServer
     master: RedisServer
@@ -97,13 +110,7 @@ class Watched(NamedTuple):
 @contextmanager
 def sentinel(folder: Path) -> Iterator[Watched]:
     """The Sentinel knows its master as MASTER_NAME."""
-    with (
-        RedisServer(folder / "master", config=AT_ONCE) as master,
-        RedisServer(
-            folder / "replica", config=f"{AT_ONCE}replicaof 127.0.0.1 {master.port}\n"
-        ) as replica,
-    ):
-        wait_for(lambda: is_synced(replica), "the replica to sync")
+    with replicated(folder) as (master, replica):
         config = (
             f"sentinel monitor {MASTER_NAME} 127.0.0.1 {master.port} 1\n"
             f"sentinel down-after-milliseconds {MASTER_NAME} 2000\n"

@@ -12,6 +12,7 @@ from celery import Celery
 from harness import release
 from harness.processes import Process, wait_for
 from harness.proxy import Proxy
+from harness.redis_groups import replicated
 from harness.redis_server import RedisServer
 from tests.chaos import producer, sabotage, stores
 from tests.chaos.history import latest
@@ -39,7 +40,8 @@ class Rig(ExitStack):
         sabotage.apply(self._sabotage, self)  # A look at the store may end a dead worker's leases.
         self.store = stores.KINDS[self._kind](self, self.folder / "store")
         self.broker = self.enter_context(RedisServer(self.folder / "broker"))
-        own = stores.own_server(self, self.folder / "shard")
+        # `throttle_replicas` asks for a replica of a shard's own server too.
+        own, _ = self.enter_context(replicated(self.folder / "shard"))
         self._ports = [*self.store.ports, own.port]
         self.to_broker = [self.enter_context(Proxy(self.broker.port)) for _ in POOLS]
         self.to_store = [[self.enter_context(Proxy(x)) for x in self._ports] for _ in POOLS]

@@ -85,13 +85,4 @@ class Cluster(Replicated):
         wait_for(is_formed, "the cluster to take its node back")
 
 
-def own_server(stack, folder):
-    """Return a shard's own server. It has a replica, which `throttle_replicas` asks of it too."""
-    master = stack.enter_context(RedisServer(folder / "master", config=groups.AT_ONCE))
-    config = f"replicaof 127.0.0.1 {master.port}\n"
-    replica = stack.enter_context(RedisServer(folder / "replica", config=config))
-    wait_for(lambda: groups.is_synced(replica), "the replica to sync")
-    return master
-
-
 KINDS = {"server": Server, "sentinel": Sentinel, "cluster": Cluster}
