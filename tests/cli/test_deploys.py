@@ -147,13 +147,6 @@ def test_a_check_that_reads_a_missing_job_sets_off_the_repair_itself(project, cl
     assert "the store: 1 job could not be saved" in cli("changes")
 
 
-def test_an_ambiguous_rate(project, cli):
-    with pytest.warns(match="2.500"):
-        project.define(QUOTA.format(rule='"2.500/day"'))
-    assert "2.500" in cli("check")
-    assert "Warning: " in cli("override", "send", "3.500/day")
-
-
 @pytest.mark.parametrize(
     ("info", "level", "says"),
     [

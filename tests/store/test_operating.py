@@ -217,7 +217,8 @@ def test_what_an_operator_is_told(world, keyed, operator):
     assert operator.warnings("pause", "r", key="acne") == [
         "acne may be mistyped: no job with this key is held now. Did you mean Acme?"
     ]
-    assert "2.500" in operator.warnings("override", "r", limit="2.500/day")[0]
+    with pytest.raises(InvalidRule, match=r"write 2500 or 2\.5"):
+        operator.override("r", "2.500/day")
     for slip in ({"duration": 0}, {"duration": "0s"}, {"key": "  "}):
         with pytest.raises(InvalidRule):
             operator.pause("r", **slip)

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from throttle import Adapt, InvalidRule, LeakyBucket, TokenBucket
+from throttle import Adapt, FixedWindow, InvalidRule, LeakyBucket, TokenBucket
 from throttle.rules.quantities import Rate, parse_duration, parse_rate
 
 
@@ -34,6 +34,14 @@ from throttle.rules.quantities import Rate, parse_duration, parse_rate
         ("3 every 5 minutes", 3, 300),
         ("1/week", 1, 7 * 86_400),
         ("500/month", 500, 31 * 86_400),
+        ("2000 per year", 2000, 366 * 86_400),
+        ("10k/day", 10_000, 86_400),
+        ("1.1 K requests daily", 1100, 86_400),
+        ("2M tpm", 2_000_000, 60),
+        ("2 million tokens per minute", 2_000_000, 60),
+        ("5/PT30S", 5, 30),
+        ("5/P1M", 5, 31 * 86_400),
+        ("5 per P1DT1M", 5, 86_460),
     ],
 )
 def test_rates_as_people_type_them(text, count, period):
@@ -74,40 +82,68 @@ def test_a_bad_rate_names_the_value_the_cause_and_the_fix(text, cause):
 
 
 @pytest.mark.parametrize(
-    "value", [90, 90.0, Decimal(90), "90", "90s", "1.5 MIN", "1m30s", timedelta(seconds=90)]
+    "value",
+    [
+        90,
+        90.0,
+        Decimal(90),
+        "90",
+        "90s",
+        "1.5 MIN",
+        "1m30s",
+        "PT90S",
+        "PT1M30S",
+        timedelta(seconds=90),
+    ],
 )
 def test_durations(value):
     assert parse_duration(value, "timeout") == 90
 
 
-@pytest.mark.parametrize("value", [-1, "-1s", "soon", "", True, float("nan"), "1,5s", 10**400, []])
+@pytest.mark.parametrize(
+    "value", [-1, "-1s", "soon", "", True, float("nan"), "1,5s", "P", "PT", "P5S", 10**400, []]
+)
 def test_bad_durations(value):
     with pytest.raises(InvalidRule, match="timeout="):
         parse_duration(value, "timeout")
 
 
 @pytest.mark.parametrize(
-    ("make", "limit", "advice"),
+    ("make", "advice"),
     [
-        (lambda: LeakyBucket("2.500/day"), "2.5/day", "Write 2.5 or 2500"),
-        (lambda: LeakyBucket("\uff11.\uff10\uff10\uff10/h"), "1/h", "Write 1 or 1000"),
-        (lambda: LeakyBucket("12.345 rpm"), "12.345/min", "Write 12.3450 or 12345"),
-        (lambda: TokenBucket("1/s", burst="1.500"), "1/s, burst 1.5", "Write 1.5 or 1500"),
-        (lambda: LeakyBucket("1/s", during={"* 1 * * *": "2.500/h"}), "1/s", "Write 2.5 or"),
-        (lambda: LeakyBucket("1/s", adapt=Adapt("2.500/h")), "1/s", "Write 2.5 or"),
-        (lambda: LeakyBucket("1/s", adapt=Adapt(slower_than="1.500ms")), "1/s", "or 1500"),
+        (lambda: LeakyBucket("2.500/day"), "write 2500 or 2.5."),
+        (lambda: LeakyBucket("\uff11.\uff10\uff10\uff10/h"), "write 1000 or 1."),
+        (lambda: LeakyBucket("12.345 rpm"), "write 12345 or 12.3450."),
+        (lambda: LeakyBucket("1.200.500/day"), "write 1200500."),
+        (lambda: TokenBucket("1/s", burst="1.500"), "write 1500 or 1.5."),
+        (lambda: LeakyBucket("1/s", during={"* 1 * * *": "2.500/h"}), "write 2500 or"),
+        (lambda: LeakyBucket("1/s", adapt=Adapt("2.500/h")), "write 2500 or"),
+        (lambda: LeakyBucket("1/s", adapt=Adapt(slower_than="1.500ms")), "write 1500 or"),
     ],
 )
-def test_a_point_that_may_mean_thousands_is_read_as_decimal_with_a_warning(make, limit, advice):
-    with pytest.warns(UserWarning, match=advice) as caught:
-        rule = make()
-    assert rule.limit == limit
-    assert [(each.filename, str(each.message)) for each in caught] == [(__file__, *rule._warnings)]
+def test_a_point_that_may_mean_thousands_is_an_error_that_says_what_to_write(make, advice):
+    with pytest.raises(InvalidRule) as caught:
+        make()
+    assert advice in str(caught.value)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "count", ["2.5", "0.125", "2.5000", "12.3450", "1234.500", "1,200.500", "1 200.500", "2.500e3"]
+    ("text", "count"),
+    [
+        *[(text, float(text)) for text in ("2.5", "0.125", "12.3450", "1234.500", "2.500e3")],
+        ("1,200.500", 1200.5),
+        ("1 200.500", 1200.5),
+    ],
 )
-def test_a_point_that_cannot_mean_thousands_gives_no_warning(count):
-    assert LeakyBucket(f"{count}/h")._warnings == ()
+def test_a_point_that_cannot_mean_thousands_is_a_decimal_point(text, count):
+    assert parse_rate(f"{text}/h").count == count
+
+
+def test_a_limit_reads_back_as_it_is_shown():
+    assert LeakyBucket("12.3450/h").limit == "12.3450/h"
+
+
+def test_a_fixed_window_takes_a_year_but_not_its_length_in_days():
+    assert FixedWindow("2k per year").limit == "2000/year"
+    with pytest.raises(InvalidRule, match="does not fit the clock"):
+        FixedWindow("2000/366 days")

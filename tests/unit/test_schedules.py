@@ -3,7 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from throttle.rules.schedules import MINUTE, phase_at
+from throttle import InvalidRule
+from throttle.rules.schedules import MINUTE, clean_cron, phase_at
 
 WEEKLY = ["* 22-23,0-5 * * *", "* 5-11 * * mon"]  # 2030-01-07 is a Monday.
 
@@ -22,6 +23,10 @@ def micros(text):
         (["* 22-1 * * *"], "UTC", "2030-01-06 22:00", "2030-01-07 02:00", 0, None),
         # As in Celery, a day of the month and a weekday must both match.
         (["* * 1-7 * mon"], "UTC", "2030-01-07 00:00", "2030-01-08 00:00", 0, None),
+        (["* * * * 7"], "UTC", "2030-01-06 00:00", "2030-01-07 00:00", 0, None),
+        (["* * * * 5-7"], "UTC", "2030-01-04 00:00", "2030-01-07 00:00", 0, None),
+        (["* 3 * * 0-7"], "UTC", "2030-01-09 03:00", "2030-01-09 04:00", 0, None),
+        (["* * 9 dec-january *"], "UTC", "2030-01-09 00:00", "2030-01-10 00:00", 0, None),
         # No 2 o'clock in March, and two in October.
         (["* 2 * * *"], "Europe/Berlin", "2030-03-30 02:00", "2030-04-01 00:00", None, 0),
         (["* 2 * * *"], "Europe/Berlin", "2030-10-27 00:00", "2030-10-27 02:00", 0, None),
@@ -63,3 +68,11 @@ def test_every_minute_agrees_with_the_wall_clock_where_it_changes_oddly(tz, day)
             offsets.add(local.utcoffset() // timedelta(minutes=1))
         now = phase.end
     assert len(offsets) == 2
+
+
+@pytest.mark.parametrize("rest", ["9-17 * * *", "22 * * *", "* * * sat"])
+def test_a_single_minute_is_an_error_that_says_what_to_write(rest):
+    with pytest.raises(InvalidRule) as caught:
+        clean_cron(f"0 {rest}")
+    for meant in f"* {rest}", f"0-0 {rest}":
+        assert f'"{clean_cron(meant)}"' in str(caught.value)

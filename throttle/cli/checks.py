@@ -59,10 +59,6 @@ def _declarations(app: Any, tasks: Mapping[str, ThrottledTask]) -> Iterator[Find
         if app.tasks[name].rate_limit:
             message = f"{name} is @throttled, so its rate_limit is ignored."
             yield Finding("declarations", "warning", message, "Remove the rate_limit.")
-    rules = {name: rule for task in tasks.values() for name, rule in task.rules}
-    for name, rule in rules.items():
-        for warning in rule._warnings:
-            yield Finding("declarations", "warning", f"{name}: {warning}")
 
 
 def _store(app: Any, operator: Operator, deep: bool, repair: bool) -> Iterator[Finding]:

@@ -22,7 +22,6 @@ from throttle.cli.options import (
     warn,
 )
 from throttle.formatting import counted, key_text
-from throttle.rules.ambiguity import ambiguities
 from throttle.rules.quantities import parse_count
 
 NOT_HELD = "is not held. It may be in the broker, running or over, or the id may be wrong."
@@ -176,8 +175,7 @@ def forecast(target: str, key: object, add: str, limit: str | None, as_json: boo
     else:
         console = screen.open_console()
         screen.draw(console, views.forecast(console, found))
-    warn(operator.warnings("forecast", target, key=or_all(None) if more else key, limit=limit))
-    warn(ambiguities(add))
+    warn(operator.warnings("forecast", target, key=or_all(None) if more else key))
 
 
 @click.command()

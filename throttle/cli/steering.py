@@ -18,7 +18,6 @@ from throttle.cli.options import (
     warn,
 )
 from throttle.formatting import counted, printable
-from throttle.rules.ambiguity import ambiguities
 from throttle.rules.quantities import parse_count
 
 if TYPE_CHECKING:
@@ -103,12 +102,12 @@ def override(
     """
     operator = open_operator()
     depth = None if burst is None else parse_count(burst, "--burst")
-    warnings = operator.warnings("override", target, key=key, duration=duration, limit=limit)
+    warnings = operator.warnings("override", target, key=key, duration=duration)
     operator.override(target, limit, burst=depth, key=key, duration=duration)
     scope, declared = operator.directory().select_rule(target, key)
     change = f"from {declared} to {declared.plain().resized(limit, depth)}"
     say(f"Overrode {subject_of(scope.name, key)} {change} {lasting(duration, 'until cleared')}.")
-    warn([*warnings, *ambiguities(burst)])
+    warn(warnings)
 
 
 @click.command("clear-override")

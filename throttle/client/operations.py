@@ -99,7 +99,6 @@ class Operations(Reading):
             controls.override(Broadcast(known.layout, scope), scope, other, seconds, self._by)
 
         self._steer(control)
-        self._warn_of(limit)
 
     def clear_override(self, target: Target, *, key: object = ALL, keys: bool = True) -> int:
         """End the rule's overrides. Return how many were single keys'.

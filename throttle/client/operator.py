@@ -10,7 +10,6 @@ from throttle.client import listings, warnings
 from throttle.client.operations import Operations, Progress
 from throttle.client.targets import ALL, Directory, Target, key_token
 from throttle.errors import InvalidRule
-from throttle.rules.ambiguity import ambiguities
 from throttle.rules.keys import shorten, to_key
 from throttle.rules.quantities import Duration, parse_duration
 from throttle.store import controls
@@ -84,9 +83,6 @@ class Operator(Operations):
         self._refuse_slips(target, key, duration)
         super().override(target, limit, burst=burst, key=key, duration=duration)
 
-    def _warn_of(self, limit: object) -> None:
-        """A tool shows `warnings` in its own way."""
-
     def _refuse_slips(self, target: Target, key: object, duration: Duration | None) -> None:
         if duration is not None and not parse_duration(duration, "duration"):
             raise InvalidRule("A duration of 0 would do nothing. Give one such as 10m, or none.")
@@ -103,11 +99,10 @@ class Operator(Operations):
         *,
         key: object = ALL,
         duration: Duration | None = None,
-        limit: object = None,
     ) -> list[str]:
         """Return what to tell someone who is about to use a control. It changes nothing."""
         self._refuse_slips(target, key if action in ("pause", "override") else ALL, duration)
-        found, known = ambiguities(limit), self._directory()
+        found, known = list[str](), self._directory()
         scope = known.select(target, key).scope
         keyed = [name for name in scope.limits if known.may_have_keys(name)]
         own = [] if key is ALL else [self.key_status(name, key) for name in keyed]

@@ -12,7 +12,6 @@ from throttle.client.forecasts import Forecaster
 from throttle.client.targets import ALL, Directory, Target, key_token
 from throttle.errors import InvalidRule
 from throttle.jobs.messages import describe
-from throttle.rules.ambiguity import warn_of
 from throttle.rules.keys import shorten
 from throttle.rules.quantities import parse_count, show
 from throttle.settings import Settings, read_settings
@@ -50,9 +49,6 @@ class Reading:
     @cached_property
     def _store(self) -> Store:
         return self._settings.store()
-
-    def _warn_of(self, limit: object) -> None:
-        warn_of(limit)
 
     @property
     def _stores(self) -> Stores:
@@ -114,7 +110,6 @@ class Reading:
         known, other = self._directory(), None
         if limit is not None:
             other = known.select_rule(target, key)[1].with_size(limit)
-            self._warn_of(limit)
         return Forecaster(known).of_target(known.select(target, key), more, other)
 
     def changes(self, target: Target = ALL, *, limit: int = 100) -> list[Change]:

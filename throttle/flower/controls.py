@@ -52,9 +52,7 @@ def override(operator: Operator, form: Form) -> Outcome:
     target, key, seconds, limit = form.target, form.only_key, form.seconds, form.whole_limit
     rule = one_rule(target, operator.status(target))
     with reading_limit(rule, limit):
-        _confirm(
-            form, operator.warnings("override", target, key=key, duration=seconds, limit=limit)
-        )
+        _confirm(form, operator.warnings("override", target, key=key, duration=seconds))
         operator.override(target, limit, key=key, duration=seconds)
     until = _lasting(form, "until it is cleared")
     return Outcome(f"The limit of {form.subject} is {limit} {until}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from throttle.errors import InvalidRule
 from throttle.rules.quantities import Duration, parse_duration, show
@@ -23,7 +23,6 @@ class Adapt:
     floor: str | int | None
     on: tuple[type[BaseException], ...]
     slower_than: float | None  # Seconds.
-    _as_written: tuple[object, ...] = field(compare=False, repr=False)
 
     def __init__(
         self, floor: str | int | None = None, on: Errors = (), slower_than: Duration | None = None
@@ -34,9 +33,7 @@ class Adapt:
         seconds = None if slower_than is None else parse_duration(slower_than, "slower_than")
         if seconds == 0:
             raise InvalidRule('Every job is slower than 0. Give slower_than a time, like "200ms".')
-        vars(self).update(
-            floor=floor, on=errors, slower_than=seconds, _as_written=(floor, slower_than)
-        )
+        vars(self).update(floor=floor, on=errors, slower_than=seconds)
 
 
 def to_adapt(value: object) -> Adapt | None:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from throttle.rules.quantities import DAY, MONTH, WEEK
+from throttle.rules.quantities import DAY, MONTH, WEEK, YEAR
 
 SECOND = 10**6
 
@@ -59,7 +59,10 @@ def _next_boundary(time: int, period: int, zone: ZoneInfo) -> int:
 
 def _dates(now: int, period: int, zone: ZoneInfo) -> tuple[int, int]:
     first = datetime.fromtimestamp(now // SECOND, zone).replace(hour=0, minute=0, second=0, fold=0)
-    if period == MONTH:
+    if period == YEAR:
+        first = first.replace(month=1, day=1)
+        following = first.replace(year=first.year + 1)
+    elif period == MONTH:
         first = first.replace(day=1)
         following = (first + timedelta(days=31)).replace(day=1)
     else:

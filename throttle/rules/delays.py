@@ -52,8 +52,8 @@ def _parse(text: str) -> float | datetime | None:
         return float(text)
     if _UNDER_A_MILLISECOND.fullmatch(text):
         return 0.001
-    with suppress(ValueError):  # A machine's "1.000s" has no thousands in it.
-        return parse_duration(re.sub(r"\.0+(?=[a-z])", "", text), "delay")
+    with suppress(ValueError):  # A machine's "1.500s" has no thousands in it.
+        return parse_duration(re.sub(r"\.\d{3}(?!\d)", r"\g<0>0", text), "delay")
     with suppress(ValueError, OverflowError):
         if not (match := _RFC_3339.fullmatch(text)):
             return parsedate_to_datetime(text)

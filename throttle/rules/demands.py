@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 from asyncio import CancelledError
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Literal, NamedTuple, TypeVar
 
 from throttle.errors import InvalidJob
-from throttle.rules.ambiguity import ambiguities
 from throttle.rules.keys import Key, to_key
 from throttle.rules.kinds import Rule, to_cost
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import finite, show
 from throttle.rules.selectors import Picker, Values
 
-logger = logging.getLogger("throttle")
 T = TypeVar("T")
 LIGHTEST, HEAVIEST = 0.001, 1000
 
@@ -63,10 +60,7 @@ def _to_limit(declared: Limit, size: object) -> Limit | Literal["unlimited"] | N
 def _read_limit(declared: Limit, size: str) -> Limit | Literal["unlimited"]:
     if size.strip().lower() == "unlimited":
         return "unlimited"
-    limit = declared.with_size(size)
-    for doubt in ambiguities(size):
-        logger.warning("sized_by: %s", doubt)
-    return limit
+    return declared.with_size(size)
 
 
 def to_weight(value: object) -> float:

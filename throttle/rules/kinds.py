@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from throttle.errors import InvalidJob, InvalidRule
 from throttle.rules.adapt import Adapt, to_adapt
-from throttle.rules.ambiguity import warn_of
 from throttle.rules.delays import Delay
 from throttle.rules.following import Complaints, read_report
 from throttle.rules.headers import Headers
@@ -61,14 +60,12 @@ class Rule:
     _key: Picker | None = field(compare=False)  # None for Host(), which no job can tell.
     _cost: Picker | None = field(compare=False)
     _sized_by: Picker | None = field(compare=False)
-    _warnings: tuple[str, ...] = field(compare=False)  # About how its numbers were written.
     _complaints: Complaints = field(compare=False)
 
     def _declare(self, size: object, options: Mapping[str, Any], burst: object = None) -> None:
         check_keywords(type(self).__name__, options, self._KEYWORDS)
         key, cost, sized_by = options.get("key"), options.get("cost", 1), options.get("sized_by")
         adapt, per_host = to_adapt(options.get("adapt")), isinstance(key, Host)
-        numbers = map(options.get, ("margin", "max_waiting", "reserve", "warm_up", "during"))
         vars(self).update(
             name=_check_name(options.get("name")),
             key=key,
@@ -80,7 +77,6 @@ class Rule:
             _key=None if key is None or per_host else compile_selector(key, "key"),
             _cost=_compile_cost(cost),
             _sized_by=None if sized_by is None else compile_single(sized_by, "sized_by"),
-            _warnings=tuple(warn_of(size, burst, adapt and adapt._as_written, *numbers)),
             _complaints=Complaints(),
         )
         if not self._cost:

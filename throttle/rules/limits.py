@@ -13,6 +13,7 @@ from throttle.rules.quantities import (
     LONGEST_TEXT,
     MONTH,
     WEEK,
+    YEAR,
     Rate,
     format_number,
     parse_count,
@@ -46,6 +47,7 @@ class Limit:
     during: tuple[tuple[str, Limit | None], ...] | None = None  # By cron text. None is a pause.
     during_tz: str | None = None
     shard: Shard | None = None
+    show_keys: bool | None = None
 
     @property
     def margin(self) -> float:
@@ -111,11 +113,11 @@ class Limit:
         return replace(self, count=rate.count, period=rate.period, burst=depth)
 
     def _check_calendar(self, size: object, rate: Rate) -> None:
-        is_month = rate.period == MONTH and rate.in_months
-        if not is_month and rate.period != WEEK and DAY * 10**6 % round(rate.period * 10**6):
+        is_dated = rate.period == WEEK or (rate.by_calendar and rate.period in (MONTH, YEAR))
+        if not is_dated and DAY * 10**6 % round(rate.period * 10**6):
             raise InvalidRule(
                 f"{show(size)} does not fit the clock: a FixedWindow's period divides a day, or "
-                "is one day, week or month. SlidingWindow takes any period."
+                "is one day, week, month or year. SlidingWindow takes any period."
             )
         if self.margin >= rate.period:
             raise InvalidRule(f"margin={self.margin:g} leaves nothing of {show(size)}. Shorten it.")

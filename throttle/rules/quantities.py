@@ -20,6 +20,7 @@ Choice = TypeVar("Choice", bound=str)
 DAY = 86_400
 WEEK = 7 * DAY
 MONTH = 31 * DAY
+YEAR = 366 * DAY
 SPAN_UNITS = (("d", DAY), ("h", 3600), ("min", 60), ("s", 1))
 
 # The store counts microseconds and units in doubles, which are exact up to 9e15.
@@ -29,6 +30,7 @@ LARGEST_COUNT = 10**12
 LONGEST_TEXT = 100
 
 _UNITS: dict[float, tuple[str, ...]] = {  # The first spelling is the one shown.
+    YEAR: ("year", "years", "y", "yr", "yrs"),
     MONTH: ("month", "months", "mo"),
     WEEK: ("week", "weeks", "w", "wk", "wks"),
     DAY: ("day", "days", "d"),
@@ -41,7 +43,15 @@ _SECONDS = {spelling: seconds for seconds, spellings in _UNITS.items() for spell
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*(\.\d+)?")
 _SPAN = re.compile(r"(\d(?:[\d_.,' ]*\d)?(?:e[+-]?\d+)?|\.\d+|) ?([a-z]+)\.? ?")
 _ABBREVIATED = re.compile(r" ?[rqt]p([smhd])\.?$")  # Requests, queries or tokens: "100 rpm".
-_NOUN = re.compile(r"(?<=\d) ?(?:r|req|request|call|job|task|token|message|email|point)s?\.?$")
+_NOUN = re.compile(
+    r"(?<=[\dkmdn]) ?(?:r|req|request|call|job|task|token|message|email|point)s?\.?$"
+)
+_ADVERBS = {"hourly": "h", "daily": "d", "weekly": "w", "monthly": "mo", "yearly": "y"}
+_ADVERB = re.compile(rf" ({'|'.join(_ADVERBS)})$")
+_MULTIPLES = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6, "billion": 10**9}
+_MULTIPLE = re.compile(rf"(.*\d) ?({'|'.join(_MULTIPLES)})")
+_POINTED = re.compile(r"\d{1,3}(\.\d{3})+")  # Much of the world writes thousands so.
+_ISO_8601 = re.compile(r"p(?=.)((?:[\d.]+[ymwd])*)(?:t((?:[\d.]+[hms])+))?")
 _PER = re.compile(r" ?(?:/|(?<![a-z])per) ?| (?:an?|each|every) ")
 
 
@@ -90,8 +100,8 @@ def _number(text: str) -> float:
             f"the comma in {text!r} is ambiguous: use a point for decimals (1.5), "
             "and commas only between thousands (1,500)"
         )
-    elif re.fullmatch(r"[1-9]\d{0,2}(\.000)+", text):
-        raise ValueError(f"the point in {text!r} is ambiguous: leave it out, or the zeros")
+    elif _POINTED.fullmatch(text) and int(text[0]):
+        raise ValueError(f"the point in {text!r} is ambiguous: write {_both_readings(text)}")
     try:
         number = float(text)
     except ValueError:
@@ -101,14 +111,33 @@ def _number(text: str) -> float:
     return number
 
 
+def _both_readings(text: str) -> str:
+    thousands = str(int(text.replace(".", "")))
+    return thousands if text.count(".") > 1 else f"{thousands} or {format_number(float(text))}"
+
+
+def _count(text: str) -> float:
+    """Read a number that may end in a multiple: "10k", or "2 million"."""
+    if match := _MULTIPLE.fullmatch(text):
+        return round(_number(match[1]) * _MULTIPLES[match[2]], 6)
+    return _number(text)
+
+
+def _plain_span(text: str) -> str:
+    """Turn ISO 8601's "p1mt30s" into "1mo30s", and leave any other text as it is."""
+    match = _ISO_8601.fullmatch(text)
+    return match[1].replace("m", "mo") + (match[2] or "") if match else text
+
+
 def _span(text: str) -> float:
-    """Read "90s", "5 minutes", "h" or "1h30m" as seconds."""
+    """Read "90s", "5 minutes", "h", "1h30m" or "pt30s" as seconds."""
+    text = _plain_span(text)
     parts = _SPAN.findall(text)
     if not parts or _SPAN.sub("", text):
         raise ValueError(f"{text!r} is not a length of time with a unit, such as 10s")
     for _, unit in parts:
         if unit not in _SECONDS:
-            raise ValueError(f"{unit!r} is not a unit (ms, s, min, h, day, week or month)")
+            raise ValueError(f"{unit!r} is not a unit (ms, s, min, h, day, week, month or year)")
     if len(parts) > 1 and not all(number for number, _ in parts):
         raise ValueError(f"{text!r} is not a length of time")
     return round(sum(_number(number or "1") * _SECONDS[unit] for number, unit in parts), 6)
@@ -138,7 +167,7 @@ def parse_duration(value: object, what: str) -> float:
 def parse_count(value: object, what: str, *, whole: bool = False, zero: bool = False) -> float:
     """Return a number above 0, or from 0 with `zero`."""
     try:
-        number = _number(_clean(value)) if isinstance(value, str) else finite(value)
+        number = _count(_clean(value)) if isinstance(value, str) else finite(value)
     except ValueError as error:
         raise InvalidRule(f"{what}={show(value)} is not a count: {error}.") from None
     if number is None or not 0 <= number <= LARGEST_COUNT or not (number or zero):
@@ -150,7 +179,9 @@ def parse_count(value: object, what: str, *, whole: bool = False, zero: bool = F
 
 
 def format_number(number: float) -> str:
-    return f"{number:.15g}"
+    """Write a number so that it can be typed back: 12.345 could be read as thousands."""
+    text = f"{number:.15g}"
+    return f"{text}0" if _POINTED.fullmatch(text) and number >= 1 else text
 
 
 def format_period(seconds: float) -> str:
@@ -180,7 +211,8 @@ class Rate:
 
     count: float
     period: float
-    in_months: bool = field(default=False, compare=False)  # As written: 31 days are not.
+    # Whether it was written in months or years. 31 days are no month of the calendar.
+    by_calendar: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return f"{format_number(self.count)}/{format_period(self.period)}"
@@ -190,11 +222,13 @@ def parse_rate(value: object) -> Rate:
     try:
         if not isinstance(value, str):
             raise ValueError("it is not text")
-        parts = _PER.split(_ABBREVIATED.sub(r"/\1", _clean(value)))
+        text = _ADVERB.sub(lambda found: f"/{_ADVERBS[found[1]]}", _clean(value))
+        parts = _PER.split(_ABBREVIATED.sub(r"/\1", text))
         if len(parts) != 2:
             raise ValueError("it needs a count and a period, and each rate a rule of its own")
-        in_months = all(unit in _UNITS[MONTH] for _, unit in _SPAN.findall(parts[1]))
-        rate = Rate(_number(_NOUN.sub("", parts[0])), _span(parts[1]), in_months)
+        units = {unit for _, unit in _SPAN.findall(_plain_span(parts[1]))}
+        by_calendar = units <= {*_UNITS[MONTH], *_UNITS[YEAR]}
+        rate = Rate(_count(_NOUN.sub("", parts[0])), _span(parts[1]), by_calendar)
         if not 0 < rate.count <= LARGEST_COUNT:
             raise ValueError(f"the count must be above 0 and at most {LARGEST_COUNT:,}")
         if not SHORTEST_PERIOD <= rate.period <= LONGEST:

@@ -61,8 +61,15 @@ def clean_cron(text: object) -> str:
     except (ValueError, ParseException) as error:
         raise InvalidRule(
             f"{show(text)} in during= is not a cron time: {str(error).rstrip('.')}. Give minute, "
-            'hour, day, month and weekday (0 is Sunday), as in "* 9-17 * * mon-fri".'
+            'hour, day, month and weekday (0 or 7 is Sunday), as in "* 9-17 * * mon-fri".'
         ) from None
+    if fields[0].isdecimal() and set(fields[1:]) != {"*"}:
+        minute, rest = fields[0], " ".join(fields[1:])
+        raise InvalidRule(
+            f"{show(text)} in during= would hold for one minute at a time, since it names every "
+            f'minute in which it holds. For whole hours write "* {rest}", and for just that '
+            f'minute "{minute}-{minute} {rest}".'
+        )
     return " ".join(fields)
 
 
@@ -77,11 +84,21 @@ def _is_valid(part: str, names: list[str]) -> bool:
 
 @lru_cache(maxsize=1024)
 def _read(text: str) -> Cron:
-    from celery.schedules import crontab  # Keep `import throttle` light.
+    from celery.schedules import crontab, crontab_parser  # Keep `import throttle` light.
 
     minute, hour, day, month, weekday = text.split()
-    read = crontab(minute, hour, day_of_month=day, month_of_year=month, day_of_week=weekday)
-    return Cron(read.minute, read.hour, read.day_of_month, read.month_of_year, read.day_of_week)
+    month = re.sub("[a-z]+", _month_number, month)  # Celery 5.4 knows only the weekdays' names.
+    read = crontab(minute, hour, day_of_month=day, month_of_year=month)
+    weekdays = {  # To cron, 7 is Sunday too.
+        number % 7
+        for part in weekday.split(",")
+        for number in crontab_parser(8 if "7" in part else 7).parse(part)
+    }
+    return Cron(read.minute, read.hour, read.day_of_month, read.month_of_year, weekdays)
+
+
+def _month_number(name: re.Match[str]) -> str:
+    return str([each[:3] for each in _MONTHS.split()].index(name[0][:3]) + 1)
 
 
 def phase_at(now: int, crons: Sequence[str], tz: str) -> Phase:
