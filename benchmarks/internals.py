@@ -16,7 +16,8 @@ IS_RELEASED = is_released(throttle.__file__)
 
 if TYPE_CHECKING or not IS_RELEASED:
     from throttle.jobs.messages import pack
-    from throttle.store.placement import Manifest, Placement, TaskSpec
+    from throttle.store.manifests import Manifest
+    from throttle.store.placement import Placement, TaskSpec
     from throttle.store.session import Answer, Release, Report, Session
     from throttle.worker.poller import MOST_JOBS
 

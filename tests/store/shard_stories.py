@@ -19,8 +19,8 @@ from throttle.settings import Settings
 from throttle.store import integrity, moves
 from throttle.store.address import parse_address
 from throttle.store.jobs import NewJob
+from throttle.store.manifests import Manifest
 from throttle.store.permits import Caller
-from throttle.store.placement import Manifest
 from throttle.store.relocation import Relocation
 from throttle.store.script import Relocated, Store
 from throttle.store.session import Release, Report, Session

@@ -19,8 +19,10 @@ from throttle import (
 )
 from throttle.rules import names
 from throttle.rules.demands import find_demands
+from throttle.rules.quotas import Quota
 from throttle.store import controls
-from throttle.store.permits import Reservation, follow_job, hold_jobs, regrant_job, renew
+from throttle.store.permits import follow_job, regrant_job, renew
+from throttle.store.producers import Reservation, hold_jobs
 from throttle.store.reports import catalogue, workers
 from throttle.store.session import Pause
 
@@ -105,7 +107,9 @@ class Story(World):
         if roll < 0.05:
             self.settle(job, dice.choice(RULES), dice.choice([0, 1, 2]))
         elif roll < 0.1:
-            follow_job(self.store, owner, job.token, dice.choice(RULES), dice.randrange(3), 2)
+            follow_job(
+                self.store, owner, job.token, dice.choice(RULES), [Quota(dice.randrange(3), 2)]
+            )
         elif roll < 0.15:
             regrant_job(self.store, owner, job.token, job.task)
         pause = Pause(0.5, is_guess=dice.random() < 0.5, keep_place=dice.random() < 0.7)
@@ -204,7 +208,7 @@ class Story(World):
             elif dice.random() < 0.8:  # The others die.
                 renew(self.store, [caller.id] if caller.leased else [], LEASE)
                 caller.settle(rule.name, 1)
-                caller.follow(rule.name, 5, 1)
+                caller.follow(rule.name, [Quota(5, 1)])
                 caller.finish(dice.choice([None, Pause(0.5)]))
         place = Reservation(self.store, f"place{dice.random()}")
         place.ask("a", 0, find_demands([(rule.name, rule)], arguments, {}), True)

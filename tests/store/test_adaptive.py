@@ -19,6 +19,7 @@ from throttle import (
     TokenBucket,
     TooManyDeliveries,
 )
+from throttle.rules.quotas import Quota
 from throttle.store.permits import follow_job
 from throttle.store.session import Pause
 
@@ -30,7 +31,7 @@ def leaky(rate, **options):
 
 
 def follow(world, job, rule, remaining, resets_in=None):
-    follow_job(world.store, job.worker.session.id, job.token, rule, remaining, resets_in)
+    follow_job(world.store, job.worker.session.id, job.token, rule, [Quota(remaining, resets_in)])
     world.wake()
 
 

@@ -17,7 +17,7 @@ from throttle import (
     TokenBucket,
 )
 from throttle.rules.demands import find_demands
-from throttle.store.permits import Reservation
+from throttle.store.producers import Reservation
 
 
 def most_within(times, length):

@@ -13,8 +13,9 @@ from throttle.settings import Settings
 from throttle.store import integrity
 from throttle.store.address import parse_address
 from throttle.store.jobs import NewJob
+from throttle.store.manifests import Manifest
 from throttle.store.permits import Caller, settle_job
-from throttle.store.placement import Manifest, TaskSpec
+from throttle.store.placement import TaskSpec
 from throttle.store.script import Store
 from throttle.store.session import Release
 from throttle.testing import fleet

@@ -37,7 +37,8 @@ def clock(monkeypatch):
 @pytest.fixture
 def followed():
     class Permit(list):
-        def follow(self, rule, remaining, resets_in):
+        def follow(self, rule, quotas):
+            [(remaining, resets_in)] = quotas
             self.append((remaining, resets_in))
             return True
 

@@ -17,6 +17,7 @@ from throttle.jobs.runtime import RunningJob
 from throttle.rules.demands import Demand
 from throttle.rules.kinds import Concurrency, Rule
 from throttle.rules.permits import current_permits
+from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
 from throttle.store.permits import Caller
 from throttle.store.script import Relocated, Store
@@ -185,8 +186,8 @@ class Acquisition:
     def settle(self, rule: Rule, cost: float) -> bool:
         return self._report(rule, lambda caller, name: caller.settle(name, cost))
 
-    def follow(self, rule: Rule, remaining: float, resets_in: float | None) -> bool:
-        return self._report(rule, lambda caller, name: caller.follow(name, remaining, resets_in))
+    def follow(self, rule: Rule, quotas: Sequence[Quota]) -> bool:
+        return self._report(rule, lambda caller, name: caller.follow(name, quotas))
 
     def _report(self, rule: Rule, tell: Callable[[Caller, str], None]) -> bool:
         caller, name = self._caller, rule.name

@@ -15,7 +15,7 @@ from throttle.jobs.messages import RESERVATION_HEADER, rank_priority
 from throttle.rules.declarations import ThrottledTask
 from throttle.rules.demands import Demand
 from throttle.rules.quantities import show
-from throttle.store.permits import Reservation
+from throttle.store.producers import Reservation
 from throttle.store.script import Store
 
 SHORTEST_POLL, LONGEST_POLL = 0.005, 0.1

@@ -15,8 +15,8 @@ from throttle.client.routing import Router
 from throttle.errors import BacklogFull, StoreUnavailable
 from throttle.jobs.results import announce, request_of
 from throttle.store.jobs import Discard, NewJob
-from throttle.store.permits import hold_jobs
 from throttle.store.placement import TaskSpec
+from throttle.store.producers import hold_jobs
 from throttle.store.script import StoreBug, StoreFull, StoreRepairing
 
 MOST_JOBS = 64  # In one call, which blocks Redis for a few milliseconds.

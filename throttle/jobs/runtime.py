@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
@@ -24,6 +24,7 @@ from throttle.rules.demands import Demand
 from throttle.rules.kinds import Rule
 from throttle.rules.permits import current_permits
 from throttle.rules.quantities import show
+from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
 from throttle.store.permits import follow_job, settle_job
 from throttle.store.session import Pause
@@ -119,8 +120,8 @@ class RunningJob:
     def settle(self, rule: Rule, cost: float) -> bool:
         return self._tell_store("settle", settle_job, rule, cost)
 
-    def follow(self, rule: Rule, remaining: float, resets_in: float | None) -> bool:
-        return self._tell_store("follow", follow_job, rule, remaining, resets_in)
+    def follow(self, rule: Rule, quotas: Sequence[Quota]) -> bool:
+        return self._tell_store("follow", follow_job, rule, quotas)
 
     def _tell_store(self, verb: str, call: Callable[..., object], rule: Rule, *values: Any) -> bool:
         if name := self.name_of(rule):

@@ -23,6 +23,7 @@ from throttle.rules.options import (
 )
 from throttle.rules.permits import innermost_first
 from throttle.rules.quantities import LARGEST_COUNT, finite, format_period, parse_count, show
+from throttle.rules.quotas import Quota
 from throttle.rules.selectors import (
     Header,
     Host,
@@ -146,7 +147,7 @@ class Rule:
             self._complaints.log(self, str(error))
             return
         for permit in innermost_first():
-            if permit.follow(self, left, reset):
+            if permit.follow(self, [Quota(left, reset)]):
                 return
 
     def __setattr__(self, name: str, value: object) -> None:

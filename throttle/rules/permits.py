@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
+
+from throttle.rules.quotas import Quota
 
 if TYPE_CHECKING:
     from throttle.rules.kinds import Rule
@@ -13,7 +16,7 @@ class Permit(Protocol):
     def settle(self, rule: Rule, cost: float) -> bool:
         """Replace the cost charged to `rule`. Return False if this permit is not for it."""
 
-    def follow(self, rule: Rule, remaining: float, resets_in: float | None) -> bool:
+    def follow(self, rule: Rule, quotas: Sequence[Quota]) -> bool:
         """Pass on what is left of the quota. Return False if this permit is not for `rule`."""
 
 

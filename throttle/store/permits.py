@@ -1,11 +1,10 @@
-"""Permits outside a poll: callers in `acquire`, what a running job says, and producers' places."""
+"""Permits outside a poll: callers in `acquire`, and what a running job says."""
 
 from __future__ import annotations
 
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
 from typing import Any
@@ -14,10 +13,11 @@ from throttle.errors import RateLimited
 from throttle.rules.demands import Demand
 from throttle.rules.keys import shorten
 from throttle.rules.limits import Limit
-from throttle.store.arrivals import Encoder
-from throttle.store.jobs import Discard, NewJob, name_limiter
+from throttle.rules.quotas import Quota
+from throttle.store.jobs import Discard, name_limiter
 from throttle.store.linker import LONGEST_AHEAD
-from throttle.store.placement import TaskSpec, encode_limit, encode_size, key_token, offer
+from throttle.store.placement import encode_limit, encode_size, key_token
+from throttle.store.quotas import encode_quotas
 from throttle.store.script import Store, compact, encode, micros, relocated, seconds
 from throttle.store.session import Pause
 from throttle.store.tokens import to_text, to_token
@@ -31,7 +31,7 @@ def _rule_fields(name: str, limit: Limit, per_host: bool) -> str:
     return encode(fields)[1:-1]
 
 
-def _encode_demands(demands: list[Demand]) -> str:
+def encode_demands(demands: list[Demand]) -> str:
     """Return JSON. This is most of what a quick `acquire` does, so the fixed parts are cached."""
     parts = []
     for each in demands:
@@ -66,7 +66,7 @@ class Caller:
             self.is_adaptive |= demand.rule._limit.floor is not None
         if any(demand.rule._per_host for demand in demands):
             self._fields += f',"host":"{to_token(shorten(host))}"'
-        self._fields += f',"demands":{_encode_demands(demands)}'
+        self._fields += f',"demands":{encode_demands(demands)}'
 
     def ask(self, patience: float, grace: float) -> float | None:
         """Return None once it has the permits, or the seconds after which to ask again.
@@ -107,8 +107,8 @@ class Caller:
     def settle(self, rule: str, cost: float) -> None:
         self.grant = self._with_grant("settle", {"rule": to_token(rule), "cost": cost})[1]
 
-    def follow(self, rule: str, remaining: float, resets_in: float | None) -> None:
-        self._with_grant("follow", _quota(rule, remaining, resets_in))
+    def follow(self, rule: str, quotas: Sequence[Quota]) -> None:
+        self._with_grant("follow", encode_quotas(rule, quotas))
 
     def finish(
         self, pause: Pause | None = None, strained: Iterable[str] = (), succeeded: bool = True
@@ -122,11 +122,6 @@ class Caller:
         self._with_grant("give_up", json.loads(f"{{{self._fields}}}"))
 
 
-def _quota(rule: str, remaining: float, resets_in: float | None) -> dict[str, Any]:
-    reset = None if resets_in is None else micros(resets_in)
-    return compact(rule=to_token(rule), remaining=remaining, resets_in=reset)
-
-
 def renew(store: Store, callers: list[str], lease: float) -> list[str]:
     """Return the callers that had been presumed dead."""
     return list(store.call("renew", {"owners": callers, "ttl": micros(lease)})[0]["lost"])
@@ -136,10 +131,8 @@ def settle_job(store: Store, worker: str, token: str, rule: str, cost: float) ->
     store.call("settle", {"owner": worker, "token": token, "rule": to_token(rule), "cost": cost})
 
 
-def follow_job(
-    store: Store, worker: str, token: str, rule: str, remaining: float, resets_in: float | None
-) -> None:
-    store.call("follow", {"owner": worker, "token": token, **_quota(rule, remaining, resets_in)})
+def follow_job(store: Store, worker: str, token: str, rule: str, quotas: Sequence[Quota]) -> None:
+    store.call("follow", {"owner": worker, "token": token, **encode_quotas(rule, quotas)})
 
 
 def regrant_job(store: Store, worker: str, token: str, task: str) -> tuple[bool, float]:
@@ -151,38 +144,3 @@ def regrant_job(store: Store, worker: str, token: str, task: str) -> tuple[bool,
     fields = {"owner": worker, "token": token, "task": to_token(task)}
     found = store.call("regrant", fields | {"ahead": micros(LONGEST_AHEAD)})[0]
     return "delay" in found, found.get("delay", found.get("wait", inf)) / 1e6
-
-
-def hold_jobs(
-    store: Store, specs: Iterable[TaskSpec], jobs: Sequence[NewJob], last_try: bool
-) -> tuple[int, Discard | None, dict[int, Discard]]:
-    """Hold jobs in order, up to the first that is refused or can never fit.
-
-    Return how many were taken, why the next was not, and those taken that merged at once.
-    """
-    encoder = Encoder()
-    fields = offer({name: rule._limit for spec in specs for name, rule in spec.rules})
-    fields |= {"arrivals": [encoder.arrival(job) for job in jobs], "last_try": last_try}
-    found = store.call("hold", fields | {"lanes": encoder.lanes}, encoder.messages, grows=True)[0]
-    discard = Discard.read(found["discard"]) if "discard" in found else None
-    return found["taken"], discard, {i: Discard.read(each) for i, each in found["merged"]}
-
-
-@dataclass(frozen=True)
-class Reservation:
-    """A producer's place under `max_waiting`."""
-
-    store: Store
-    id: str
-
-    def ask(
-        self, task: str, priority: int, demands: list[Demand], last_try: bool
-    ) -> Discard | None:
-        """Reserve a place, or return why not."""
-        fields = {"reservation": self.id, "task": to_token(task), "priority": priority}
-        fields |= {"demands": json.loads(_encode_demands(demands)), "last_try": last_try}
-        discard = self.store.call("reserve", fields, grows=True)[0].get("discard")
-        return Discard.read(discard) if discard else None
-
-    def cancel(self) -> None:
-        self.store.call("unreserve", {"reservation": self.id})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from base64 import urlsafe_b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -25,7 +25,7 @@ def digest(text: str) -> str:
     return urlsafe_b64encode(hashlib.sha256(text.encode()).digest()[:9]).decode()
 
 
-def _canonical(value: object) -> str:
+def canonical(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), sort_keys=True)
 
 
@@ -53,13 +53,14 @@ def encode_limit(limit: Limit) -> str:
         overflow=limit.overflow,
         sized=limit.sized,
         unenforced=limit.unenforced,
+        show_keys=limit.show_keys,
         shard=home_of(limit.shard) or None,
     )
     if limit.during:
-        fields["schedule"] = _canonical([limit.during_tz, *(cron for cron, _ in limit.during)])
+        fields["schedule"] = canonical([limit.during_tz, *(cron for cron, _ in limit.during)])
         fields["during"] = [compact(limit=each and _size(each)) for _, each in limit.during]
         fields["largest"] = min(max(c.largest_cost for c in limit.ceilings()), NO_LARGEST_COST)
-    return _canonical(fields)
+    return canonical(fields)
 
 
 def decode_limit(text: str) -> Limit:
@@ -70,7 +71,7 @@ def decode_limit(text: str) -> Limit:
         count, period, burst = size["count"], size["period"] / 1e6, size.get("burst")
         return Limit(fields["kind"], count, period, burst, *shared, **options)
 
-    names = ("floor", "reserve", "overflow", "sized", "unenforced")
+    names = ("floor", "reserve", "overflow", "sized", "unenforced", "show_keys")
     options = {name: fields.get(name) for name in names}
     options["shard"] = shard_of(fields.get("shard", MAIN))
     if "warm_up" in fields:
@@ -123,7 +124,7 @@ class Placement(NamedTuple):
             "rules": []
         }
         lane |= dict.fromkeys(("keyed", "bounded", "fair"), False)
-        text = _canonical(lane | {"plan": f"{partition}>{self.partition}", "is_parked": True})
+        text = canonical(lane | {"plan": f"{partition}>{self.partition}", "is_parked": True})
         return Placement(digest(text), text, "|", [], partition=partition)
 
 
@@ -148,7 +149,7 @@ class TaskSpec:
             *([self._weight.version] if self._weight else []),
             *([{"home": self.home}] if self.home else []),
         ]
-        self.id = digest(_canonical(version)) if throttled else ""
+        self.id = digest(canonical(version)) if throttled else ""
         self._lanes: dict[tuple[object, ...], tuple[str, str]] = {}
 
     def place(
@@ -204,7 +205,7 @@ class TaskSpec:
             per_host=per_host if any(per_host) else None,
             partition=partition or None,  # So that no two partitions have a lane of one id.
         )
-        text = _canonical(lane)
+        text = canonical(lane)
         return digest(text), text
 
 
@@ -218,40 +219,3 @@ def _describe_rule(name: str, rule: Rule) -> list[object]:
         *([rule._sized_by.version] if rule._sized_by else []),
         *(["per host"] if rule._per_host else []),
     ]
-
-
-class Manifest:
-    """All that a worker declares. With `queue_order`, earlier queues go strictly first."""
-
-    def __init__(
-        self,
-        app: str,
-        queues: Iterable[str],
-        specs: Iterable[TaskSpec],
-        queue_order: Sequence[str] | None = None,
-    ) -> None:
-        self.queues = frozenset(queues)
-        self.specs = {spec.task: spec for spec in specs}
-        self.in_order = queue_order is not None
-        order = [name for name in queue_order or () if name in self.queues]
-        self.queue_tokens = [to_token(name) for name in dict.fromkeys(order + sorted(self.queues))]
-        rules = {name: rule for spec in self.specs.values() for name, rule in spec.rules}
-        self.limits = {name: rule._limit for name, rule in rules.items()}
-        self.is_per_host = any(rule._per_host for s in self.specs.values() for _, rule in s.rules)
-        self.declared: dict[str, Any] = {
-            "app": to_token(app),
-            "queues": sorted(self.queue_tokens),
-            "rules": {
-                to_token(name): {"limit": encode_limit(limit)}
-                for name, limit in self.limits.items()
-            },
-            "tasks": {
-                to_token(task): compact(
-                    plan=spec.id,
-                    rules=[to_token(name) for name, _ in spec.rules],
-                    home=spec.home or None,
-                )
-                for task, spec in self.specs.items()
-            },
-        }
-        self.id = digest(_canonical(self.declared))

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from throttle.errors import StoreUnavailable
 from throttle.store.arrivals import Encoder
 from throttle.store.controls import Mover
-from throttle.store.placement import Manifest, Placement, offer
+from throttle.store.manifests import Manifest
+from throttle.store.placement import Placement, offer
 from throttle.store.script import Store
 from throttle.store.session import Outdated, read_outdated
 from throttle.store.stores import Stores

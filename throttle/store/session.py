@@ -15,7 +15,8 @@ from throttle.rules.quantities import format_number
 from throttle.store.arrivals import Encoder
 from throttle.store.jobs import Discard, Job, NewJob, id_token
 from throttle.store.linker import LONGEST_AHEAD
-from throttle.store.placement import Manifest, Placement, digest, offer
+from throttle.store.manifests import Manifest
+from throttle.store.placement import Placement, digest, offer
 from throttle.store.script import Store, compact, micros
 from throttle.store.tokens import ALL, from_token, to_text, to_token
 

@@ -13,7 +13,8 @@ from throttle.jobs.new_jobs import new_job
 from throttle.rules.declarations import throttled_task, throttled_tasks
 from throttle.settings import Settings
 from throttle.store.jobs import Discard, Job, NewJob
-from throttle.store.placement import Manifest, Placement, TaskSpec
+from throttle.store.manifests import Manifest
+from throttle.store.placement import Placement, TaskSpec
 from throttle.store.script import Store
 from throttle.store.session import Outdated, Release
 from throttle.testing.charging import misfit

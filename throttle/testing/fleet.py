@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from math import inf
 
 from throttle.store.jobs import Job, NewJob
-from throttle.store.placement import Manifest, Placement
+from throttle.store.manifests import Manifest
+from throttle.store.placement import Placement
 from throttle.store.script import Store
 from throttle.store.session import Answer, Outdated, Release, Report, Session
 from throttle.testing.clock import Clock

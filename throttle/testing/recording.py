@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
@@ -12,6 +12,7 @@ from celery import current_task
 from throttle.rules.declarations import throttled_task
 from throttle.rules.kinds import Rule
 from throttle.rules.permits import listeners
+from throttle.rules.quotas import Quota
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class _Recorder:
         self.calls.append(Feedback("settle", _name_of(rule), cost))
         return False
 
-    def follow(self, rule: Rule, remaining: float, resets_in: float | None) -> bool:
-        self.calls.append(Feedback("follow", _name_of(rule), None, remaining, resets_in))
+    def follow(self, rule: Rule, quotas: Sequence[Quota]) -> bool:
+        self.calls += [Feedback("follow", _name_of(rule), None, *each) for each in quotas]
         return False
 
 

@@ -16,8 +16,8 @@ from math import inf
 from throttle.errors import StoreUnavailable
 from throttle.settings import Settings
 from throttle.store import moves
+from throttle.store.manifests import Manifest
 from throttle.store.partitions import MAIN, partitions_of
-from throttle.store.placement import Manifest
 from throttle.store.relocation import Relocation
 from throttle.store.script import Store
 from throttle.store.session import Answer, Session

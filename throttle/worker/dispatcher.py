@@ -10,7 +10,7 @@ from math import inf
 
 from throttle.errors import StoreUnavailable
 from throttle.jobs.outcomes import Outcome
-from throttle.store.placement import Manifest
+from throttle.store.manifests import Manifest
 from throttle.store.session import Answer
 from throttle.worker.coordinator import Coordinator
 from throttle.worker.executor import Executor

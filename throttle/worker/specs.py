@@ -10,7 +10,8 @@ from throttle.errors import InvalidJob
 from throttle.jobs.messages import Call, read_call, unpack
 from throttle.jobs.new_jobs import new_job
 from throttle.store.jobs import NewJob
-from throttle.store.placement import Manifest, Placement, TaskSpec
+from throttle.store.manifests import Manifest
+from throttle.store.placement import Placement, TaskSpec
 from throttle.store.session import Outdated
 from throttle.worker.celery_compat.queues import consumed, is_redis, strict_order
 

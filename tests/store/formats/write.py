@@ -14,7 +14,8 @@ from tests.support.project import Project
 from throttle.jobs.messages import pack, read_call
 from throttle.rules.declarations import throttled_tasks
 from throttle.store.jobs import NewJob
-from throttle.store.placement import Manifest, TaskSpec
+from throttle.store.manifests import Manifest
+from throttle.store.placement import TaskSpec
 from throttle.store.script import FORMAT, Store
 from throttle.store.session import Release, Report, Session
 

@@ -11,6 +11,7 @@ local call = require('base.call')
 local gauges = require('base.gauges')
 local limiters = require('limits.limiters')
 local pauses = require('limits.pauses')
+local quotas = require('limits.quotas')
 local shadow = require('limits.shadow')
 local admission = {}
 local now, ALL, max = call.now, call.ALL, math.max
@@ -67,12 +68,12 @@ end
 -- How long until a cost fits, were `saved` charged first.
 local function wait_for(limiter, job, cost, saved)
   if is_open(limiter) then return 0 end
-  local limit, quota = limiter.limit, limiter.state.quota
+  local limit = limiter.limit
   local reserve = not job.is_urgent and limit.reserve or 0
-  local is_spent = quota and quota.ends > now and cost + saved + reserve > quota.left + 1e-9
+  local followed = limiter.state.followed and quotas.wait(limiter, cost + saved + reserve) or 0
   -- A job that is larger than a lowered limit starts when the limiter is idle, and leaves a debt.
   if limit ~= limiter.ceiling then cost = math.min(cost, limiter.algorithm.size(limit) - reserve) end
-  return max(limiter.algorithm.wait(limiter, cost, saved + reserve), is_spent and quota.ends - now or 0)
+  return max(limiter.algorithm.wait(limiter, cost, saved + reserve), followed)
 end
 
 -- Return when a job may pass the reservation that outranks it. That blocks it only if both costs do
@@ -154,10 +155,9 @@ function admission.can_grant_ahead(job, blocker)
   if not blocker.is_plain then return false end
   for _, need in ipairs(job.needs) do
     local limiter = need.limiter
-    local quota = limiter.state.quota
     if
       limiter.changes_at <= blocker.due and limiter.limit.source ~= 'warm-up'
-      or quota and quota.ends > now and quota.left < need.cost + (limiter.limit.reserve or 0)
+      or limiter.state.followed and quotas.wait(limiter, need.cost + (limiter.limit.reserve or 0)) > 0
       or not (is_open(limiter) or limiter.algorithm.can_defer(limiter, need.cost, need.wait, blocker.due - now))
     then
       return false
@@ -178,8 +178,7 @@ function admission.charge_need(job, need, time)
   end
   local mark = algorithm.charge(limiter, cost, max(job.since or now, job.resumed, rule.changed_at), time)
   if is_open(limiter) and algorithm.cancel_debt then algorithm.cancel_debt(limiter, cost) end
-  if state.quota and state.quota.ends <= now then state.quota = nil end
-  if state.quota then state.quota.left = state.quota.left - cost end
+  if state.followed then quotas.charge(limiter, cost) end
   if rule.declared.warm_up then state.active_until = algorithm.idle_at(limiter) end
   if rule.declared.floor and not limiter.limit.is_unlimited then adapt.note_start(limiter) end
   if

@@ -12,6 +12,7 @@ local adapt = require('limits.adapt')
 local call = require('base.call')
 local db = require('base.db')
 local effective = require('limits.effective')
+local quotas = require('limits.quotas')
 local rules = require('limits.rules')
 local limiters = { woken = {} }
 local now, FOREVER = call.now, call.FOREVER
@@ -26,7 +27,7 @@ local function save(limiter)
   local ends = math.max(
     algorithm.idle_at(limiter) + (declared.warm_up or 0),
     state.earmark and state.earmark.ends or 0,
-    state.quota and state.quota.ends or 0,
+    state.followed and quotas.kept_until(limiter) or 0,
     state.kept_until or 0
   )
   if state.adapt then ends = math.max(ends, now + adapt.KEPT_FOR) end

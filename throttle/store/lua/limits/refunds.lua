@@ -3,6 +3,7 @@ local call = require('base.call')
 local counters = require('base.counters')
 local grants = require('limits.grants')
 local limiters = require('limits.limiters')
+local quotas = require('limits.quotas')
 local shadow = require('limits.shadow')
 local refunds = {}
 
@@ -16,14 +17,9 @@ local function adjust(limiter, grant, charge, cost)
   elseif algorithm.holds_permits or (change < 0 and state.born > grant.time) then
     return -- The limiter has started afresh since.
   else
-    -- What the provider said was left already had this job's real cost taken off.
-    local followed = state.followed
-    local is_counted = followed
-      and followed.has_lowered
-      and grant.time <= followed.time
-      and (charge.spent or 0) <= followed.spent
-    if not (is_counted and algorithm.lower_to) then algorithm.adjust(limiter, change, grant.time, charge.mark or 0) end
-    if state.quota and not is_counted then state.quota.left = state.quota.left - change end
+    if not state.followed or quotas.adjust(limiter, grant, charge, change) then
+      algorithm.adjust(limiter, change, grant.time, charge.mark or 0)
+    end
     if state.shadow then shadow.adjust(limiter, change) end
     if not limiter.is_enforced and algorithm.cancel_debt then algorithm.cancel_debt(limiter, 1) end
   end

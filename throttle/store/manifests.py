@@ -1,0 +1,47 @@
+"""What one worker declares to the store. See lua/workers/manifests.lua."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from throttle.store.placement import TaskSpec, canonical, digest, encode_limit
+from throttle.store.script import compact
+from throttle.store.tokens import to_token
+
+
+class Manifest:
+    """All that a worker declares. With `queue_order`, earlier queues go strictly first."""
+
+    def __init__(
+        self,
+        app: str,
+        queues: Iterable[str],
+        specs: Iterable[TaskSpec],
+        queue_order: Sequence[str] | None = None,
+    ) -> None:
+        self.queues = frozenset(queues)
+        self.specs = {spec.task: spec for spec in specs}
+        self.in_order = queue_order is not None
+        order = [name for name in queue_order or () if name in self.queues]
+        self.queue_tokens = [to_token(name) for name in dict.fromkeys(order + sorted(self.queues))]
+        rules = {name: rule for spec in self.specs.values() for name, rule in spec.rules}
+        self.limits = {name: rule._limit for name, rule in rules.items()}
+        self.is_per_host = any(rule._per_host for s in self.specs.values() for _, rule in s.rules)
+        self.declared: dict[str, Any] = {
+            "app": to_token(app),
+            "queues": sorted(self.queue_tokens),
+            "rules": {
+                to_token(name): {"limit": encode_limit(limit)}
+                for name, limit in self.limits.items()
+            },
+            "tasks": {
+                to_token(task): compact(
+                    plan=spec.id,
+                    rules=[to_token(name) for name, _ in spec.rules],
+                    home=spec.home or None,
+                )
+                for task, spec in self.specs.items()
+            },
+        }
+        self.id = digest(canonical(self.declared))
