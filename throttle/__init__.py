@@ -17,6 +17,7 @@ from throttle.errors import (
     TooManyDeliveries,
     UnknownRule,
 )
+from throttle.jobs import stamps as _stamps
 from throttle.jobs.current import CurrentJob, current_job
 from throttle.rules.adapt import Adapt
 from throttle.rules.kinds import (
@@ -106,3 +107,4 @@ def _install(sender: Any, **_: Any) -> None:
 
 worker_init.connect(_install, weak=False, dispatch_uid="throttle.install")
 _masking.install()
+_stamps.install()

@@ -124,12 +124,23 @@ class World(Fleet):
     def _make(self, task, via, queue="q", priority=0, duration=0, **arguments):
         options = {
             name: arguments.pop(name)
-            for name in ("tags", "refusable", "reservation", "may_merge")
+            for name in (
+                "tags",
+                "refusable",
+                "reservation",
+                "may_merge",
+                "machine",
+                "is_retry",
+                "hides_arguments",
+            )
             if name in arguments
         }
         for name in ("eta", "expires"):
             if name in arguments:
                 options[name] = self.epoch + arguments.pop(name)
+        if "sent" in arguments:
+            options["sent"] = round((self.epoch + arguments.pop("sent")) * 1e6)
+            options.setdefault("machine", "web")
         number = f"j{next(self._numbers)}"
         task_id = arguments.pop("task_id", number)
         job = self.jobs[number] = Job(task_id, task, queue, priority, arguments, duration, self.now)

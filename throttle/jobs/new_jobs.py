@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from throttle.jobs.messages import RESERVATION_HEADER, Call, rank_priority, read_time, stamp_tags
+from throttle.jobs.stamps import read_stamp
 from throttle.store.jobs import NewJob
 from throttle.store.placement import TaskSpec
 
@@ -17,6 +18,7 @@ def new_job(
     priority = rank_priority(message.properties.get("priority"), lowest_first)
     reservation, stamps = fields.get(RESERVATION_HEADER), fields.get("stamps")
     is_repeat = fields.get("retries") or message.delivery_info.get("redelivered")
+    stamp = read_stamp(fields)
     return NewJob(
         fields["id"],
         None,
@@ -27,6 +29,10 @@ def new_job(
         reservation,
         refusable=not (reservation or is_repeat),
         may_merge=not (is_repeat or fields.get("eta") or _has_dependents(call)),
+        sent=stamp.sent if stamp else None,
+        machine=stamp.machine if stamp else None,
+        hides_arguments=bool(stamp and stamp.hides_arguments),
+        is_retry=bool(fields.get("retries")),
     )
 
 

@@ -29,6 +29,12 @@ class Encoder:
         if job.message is not None:
             self.messages.append(job.message)
             fields["message"] = len(self.messages)
+        if job.sent is not None:
+            fields["sent"] = job.sent
+        if job.hides_arguments:
+            fields["hides_arguments"] = True
+        if job.is_retry:
+            fields["is_retry"] = True
         if job.placement.unique and job.may_merge and not job.eta:
             fields["unique"] = job.placement.unique
         if job.eta or job.expires or job.tags or job.reservation:

@@ -33,6 +33,10 @@ class NewJob:
     reservation: str | None = None
     refusable: bool = True
     may_merge: bool = True
+    sent: int | None = None  # Its stamp, in microseconds by the clock of its `machine`.
+    machine: str | None = None
+    hides_arguments: bool = False
+    is_retry: bool = False
 
 
 @dataclass(frozen=True)

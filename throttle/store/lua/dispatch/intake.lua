@@ -2,7 +2,8 @@
 --
 -- A placement is {lane, line, costs}, and perhaps `sizes`, `weight` and `unique`. The lanes'
 -- descriptions are in `input.lanes`. An arrival is a placement with `task_id`, and perhaps `message`
--- (a blob), `eta`, `expires`, `tags`, `reservation` (a producer's place) and `refusable`.
+-- (a blob), `eta`, `expires`, `tags`, `reservation` (a producer's place), `refusable`, `sent` (its
+-- stamp), `is_retry` and `hides_arguments`.
 local admission = require('limits.admission')
 local backlog = require('queue.backlog')
 local call = require('base.call')
@@ -26,7 +27,8 @@ end
 function intake.new_job(arrival)
   local since, extra = math.max(now, arrival.eta or 0), { expires = arrival.expires, tags = arrival.tags }
   local message = arrival.message and ARGV[arrival.message + 2]
-  return intake.place(jobs.new(jobs.new_id(), arrival.task_id, since, extra, message), arrival)
+  local sent = math.min(arrival.sent or now, now)
+  return intake.place(jobs.new(jobs.new_id(), arrival.task_id, since, extra, message, sent), arrival)
 end
 
 -- Return the discard of a job that can never fit. One that brings its own size must fit that, and if

@@ -3,6 +3,7 @@
 --
 -- id        a ticket, in hex of a fixed width, so that jobs of one age keep their order
 -- since     when it was due
+-- sent      when it was first sent, which is never later than its arrival
 -- message   the Celery message, which only Python reads
 -- extra     what few jobs have: `expires`, `tags`, `returns`, `misses` (permits that went stale),
 --           `most_returns`, `redelivered`, `delayed`, `shelved` (see backlog.set_aside), `refusable`
@@ -19,11 +20,12 @@ local jobs = { key = call.prefix .. 'jobs' }
 local LARGE = 2 ^ 16
 
 -- The fields that are set later are named too, since a table that has to grow is slow.
-function jobs.new(id, task_id, since, extra, message)
+function jobs.new(id, task_id, since, extra, message, sent)
   return {
     id = id,
     task_id = task_id,
     since = since,
+    sent = sent or math.min(since, call.now),
     extra = extra,
     message = message,
     packed = nil,
@@ -74,14 +76,17 @@ function jobs.new_id()
 end
 
 function jobs.pack(job)
-  return cmsgpack.pack(job.lane.id, job.line, job.costs, job.task_id, job.since, job.extra, job.message)
+  local since = job.since -- Other times are stored as their distance from it, which takes fewer bytes.
+  return cmsgpack.pack(job.lane.id, job.line, job.costs, job.task_id, since, job.extra, job.message, since - job.sent)
 end
 
 -- `lane_text` is needed for a job that has left its lane, which may have gone since.
 function jobs.unpack(id, packed, lane_text)
-  local lane_id, line, costs, task_id, since, extra, message = cmsgpack.unpack(packed)
+  local lane_id, line, costs, task_id, since, extra, message, sent_before = cmsgpack.unpack(packed)
   local lane = lanes.get(lane_id, lane_text) or call.damaged('a lane is missing')
-  local job = jobs.new(id, task_id, since, extra, message)
+  -- Format 1 has no stamps, and does not say when a delayed job arrived. That counts as the oldest.
+  local sent = sent_before and since - sent_before or extra.first_at or extra.delayed and 0 or since
+  local job = jobs.new(id, task_id, since, extra, message, sent)
   job.packed = packed
   call.bytes = call.bytes + #packed
   return jobs.place(job, lane, line, costs)

@@ -1,0 +1,82 @@
+"""Stamps a task's message as it is published, since several workers bring jobs in out of order.
+
+The header reads `<microseconds in hex> <machine>`, and then ` hidden` if the producer gave an
+`argsrepr` or a `kwargsrepr` of its own.
+"""
+
+from __future__ import annotations
+
+import re
+import socket
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from celery import current_app, current_task
+from celery._state import _get_active_apps
+from celery.signals import before_task_publish
+from celery.utils.saferepr import saferepr
+
+from throttle.rules.declarations import ATTRIBUTE
+
+HEADER = "throttle_sent"
+_FORM = re.compile(r"([0-9a-f]{1,13}) (\w{1,16})( hidden)?", re.ASCII)
+
+# What tells the Unix time, in place of this machine's clock. A simulation sets it.
+clock: ContextVar[Callable[[], float] | None] = ContextVar("throttle_clock", default=None)
+
+
+class Stamp(NamedTuple):
+    sent: int  # Microseconds, by the clock of the machine.
+    machine: str
+    hides_arguments: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.sent:x} {self.machine}{' hidden' if self.hides_arguments else ''}"
+
+
+def read_stamp(headers: Mapping[str, Any] | None) -> Stamp | None:
+    text = (headers or {}).get(HEADER)
+    found = _FORM.fullmatch(text) if isinstance(text, str) else None
+    return Stamp(int(found[1], 16), found[2], bool(found[3])) if found else None
+
+
+def install() -> None:
+    before_task_publish.connect(_stamp, weak=False, dispatch_uid="throttle.stamp")
+
+
+def _stamp(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
+    # The signal does not say which app sends. `app.tasks` would finalize one.
+    known = [app._tasks[sender] for app in list(_get_active_apps()) if sender in app._tasks]
+    throttled = [task for task in known if hasattr(task.run, ATTRIBUTE)]
+    if known and not throttled:
+        return
+    app = throttled[0].app if throttled else current_app
+    fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
+    if fields.get("retries"):
+        stamp = read_stamp(headers) or _of_running_job(fields.get("id")) or Stamp(0, "unknown")
+    else:  # Any stamp that it has came with its parent's headers.
+        stamp = Stamp(round((clock.get() or time.time)() * 1e6), _machine(app))
+    if fields is headers and _has_own_repr(app, body, headers):
+        stamp = stamp._replace(hides_arguments=True)
+    headers[HEADER] = str(stamp)
+
+
+def _of_running_job(task_id: str | None) -> Stamp | None:
+    """A retry that is given `headers=` loses those of its first sending."""
+    request = current_task.request if current_task else None
+    return read_stamp(request.headers) if request and request.id == task_id else None
+
+
+def _machine(app: Any) -> str:
+    names = ascii((socket.gethostname(), app.conf.get("throttle_host")))
+    return f"{zlib.crc32(names.encode()):x}"
+
+
+def _has_own_repr(app: Any, body: Any, headers: Mapping[str, Any]) -> bool:
+    levels = app.conf.get("task_repr_maxlevels", 3)
+    args = saferepr(body[0], app.amqp.argsrepr_maxsize, levels)
+    kwargs = saferepr(body[1], app.amqp.kwargsrepr_maxsize, levels)
+    return (headers.get("argsrepr"), headers.get("kwargsrepr")) != (args, kwargs)
