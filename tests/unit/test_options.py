@@ -70,7 +70,7 @@ def declare(*rules, **options):
         (lambda: LeakyBucket("1/s", during={"*/0 * * * *": "2/s"}), "not a cron time"),
         (lambda: LeakyBucket("1/s", during={"1,,2 * * * *": "2/s"}), "not a cron time"),
         (lambda: LeakyBucket("1/s", during={"* * 30 2 *": "2/s"}), "not a cron time"),
-        (lambda: LeakyBucket("30K tpm"), "'30x' is not a number"),
+        (lambda: LeakyBucket("30X tpm"), "'30x' is not a number"),
         (lambda: LeakyBucket("1/s", during={NIGHT: "0/s"}), 'or "paused"'),
         (lambda: LeakyBucket("1/s", during={NIGHT: None}), 'or "paused"'),
         (lambda: LeakyBucket("1/s", during={NIGHT: ("2/s", 5)}), "only for a TokenBucket"),
