@@ -151,7 +151,7 @@ def test_a_reply_lost_as_a_worker_is_cut_off_past_its_lease_repeats_no_job(proje
         return is_stored
 
     proxy.lose_reply(stores_a_job)
-    proj.send.apply_async([0], countdown=0.1)  # With a countdown, its first poll stores it.
+    proj.send.delay(0)
     wait_log(cut_off, DOWN)
     project.define(source, throttle_url=store.url)
     project.worker()

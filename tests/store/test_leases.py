@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.world import Worker
 from throttle import Concurrency, StoreUnavailable
-from throttle.store.session import Release, Report, Session
+from throttle.store.session import Release, Report, Session, poll_of
 
 
 @pytest.fixture
@@ -28,9 +28,9 @@ def outlive_the_first_worker(world):
 
 def lose_answer(session, report, arrivals, slots):
     """Poll, and leave the session as if no answer had come."""
-    number = session._number
+    before = session._last_answered, session._number
     answer = session.poll(report, arrivals, slots)
-    session._number = number
+    session._last_answered, session._number = before
     return answer
 
 
@@ -116,7 +116,7 @@ def test_a_repeat_takes_effect_once_although_its_worker_was_presumed_dead(world,
     outlive_the_first_worker(world)
     repeat = world.worker.session.poll(Report(), holds, 0)
     world.run(5)
-    assert (repeat.held, repeat.unstored) == (3, [])
+    assert (repeat.held, repeat.forgotten_polls) == (3, range(0))
     assert [len(job.starts) for job in jobs] == [1, 1, 1]
     assert [key for key in world.stored_keys() if key.startswith("last_poll:")] == []
 
@@ -143,6 +143,19 @@ def test_a_workers_new_session_in_a_partition_is_not_taken_for_a_repeat(world, i
     session.declare(world._manifest(world.worker))
     answer = session.poll(Report(), [world._make("send", None)[1]], 0)
     assert (answer.held, world.status("send").held) == (1, 1)
+
+
+def test_a_worker_is_told_which_of_its_leases_the_store_has_forgotten(make_world):
+    world = make_world()
+    world.task("send", Concurrency(2))
+    client, record = world.store.client, f"{world.store.prefix}holder:{world.worker.session.id}"
+    kept = world.send("send", duration=inf)
+    replicated = client.dump(record)
+    lost = world.send("send", duration=inf)
+    client.restore(record, 0, replicated, replace=True)
+    forgotten = world.poll(world.worker).forgotten_polls
+    assert [poll_of(job.token) in forgotten for job in (kept, lost)] == [False, True]
+    assert not world.poll(world.worker).forgotten_polls
 
 
 def test_the_last_poll_of_a_dead_worker_expires(world):

@@ -9,7 +9,6 @@ from throttle.store.jobs import Job
 from throttle.worker.job import GrantedJob, State
 from throttle.worker.policy.prefetch import Prefetch, look_ahead
 from throttle.worker.policy.staleness import Staleness
-from throttle.worker.policy.storing import Route, Storing
 from throttle.worker.policy.turns import Turns
 from throttle.worker.slots import Slots
 
@@ -75,7 +74,7 @@ def test_starts_are_asked_for_until_the_next_answer_can_be_here(round_trip, ahea
 def prefetch_after(job_length, *answers):
     prefetch = Prefetch()
     for _ in range(200):
-        prefetch.observe_job(0, job_length)
+        prefetch.observe_job(job_length)
     for answer in answers:
         prefetch.observe_answer(*answer)
     return prefetch
@@ -106,64 +105,15 @@ def test_how_far_to_prefetch(job_length, answers, per_slot, in_batches):
 
 def test_one_slow_job_ends_the_prefetch():
     prefetch = prefetch_after(0.0009, FULL)
-    prefetch.observe_job(0, 0.1)
+    prefetch.observe_job(0.1)
     assert prefetch.per_slot == 0
-
-
-@pytest.mark.parametrize(
-    ("job_length", "now", "is_near"),
-    [(0.0009, 0.05, True), (0.0009, 0.06, False), (0.02, 0, False)],
-)
-def test_whether_a_slot_is_near(job_length, now, is_near):
-    assert prefetch_after(job_length).slot_is_near(now) == is_near
 
 
 def test_the_prefetch_does_not_come_back_at_once():
     prefetch = prefetch_after(0.0009, FULL)
     prefetch.end()
-    prefetch.observe_job(0, 0.0009)
+    prefetch.observe_job(0.0009)
     assert prefetch.per_slot == 0
-
-
-@pytest.mark.parametrize(
-    ("waits", "age", "slots_left", "slot_is_near", "route"),
-    [
-        ([], 0, 1, False, Route.ASK),
-        ([], 0, 0, False, Route.STORE),
-        ([], 0.019, 0, True, Route.LINGER),
-        ([], 0.02, 0, True, Route.STORE),
-        ([("a", True)], 0, 1, True, Route.STORE),
-        ([("b", True)], 0, 1, True, Route.ASK),
-        ([("a", True), ("a", False)], 0, 1, True, Route.ASK),
-    ],
-)
-def test_whether_a_message_goes_to_the_store(waits, age, slots_left, slot_is_near, route):
-    storing = Storing()
-    for lane, had_to_wait in waits:
-        storing.observe(lane, had_to_wait)
-    assert storing.route("send", "a", False, age, slots_left, slot_is_near) is route
-
-
-@pytest.mark.parametrize(
-    ("is_backlogged", "polls", "age", "slots_left", "route"),
-    [
-        (False, [], 0.2, 0, Route.LINGER),
-        (False, [], 0.25, 0, Route.STORE),
-        (True, [(["send"], 2)], 0, 1, Route.STORE),  # A rule binds.
-        (True, [(["send", "other"], 2)], 0, 1, Route.STORE),
-        (True, [(["send"] * 2, 2), ([], 0)], 0.2, 1, Route.LINGER),  # Only slots do.
-        (True, [(["send"] * 2, 2)], 0.25, 1, Route.STORE),
-        (True, [(["send"] * 2, 2), (["send"], 2)], 0, 1, Route.ASK),  # The backlog has run out.
-    ],
-)
-def test_a_job_that_has_only_one_line_waits_longer_for_a_slot(
-    is_backlogged, polls, age, slots_left, route
-):
-    storing = Storing()
-    storing.observe("a", is_backlogged)
-    for tasks, slots in polls:
-        storing.observe_claims(tasks, slots)
-    assert storing.route("send", "a", True, age, slots_left, True) is route
 
 
 def turns_told(due, task_length=0.02):
@@ -226,7 +176,7 @@ def test_jobs_and_ordinary_tasks_take_turns_in_one_slot():
     for _ in range(3):
         slots.add_task("task")
     for now in range(6):
-        offered = slots.offer(now, is_open=True).slots
+        offered = slots.offer(is_open=True).slots
         slots.fill(now, [granted(now) for _ in range(offered)], offered, False, due=now)
         order.append("job" if slots.next_job(now) else slots.next_task())
         slots.vacate(now + 1, 1, is_job=order[-1] == "job")

@@ -49,15 +49,12 @@ class Pause(NamedTuple):
 
 
 class Release(NamedTuple):
-    """`job` is for one that must go back, if the store never had its message.
-
-    `strained` names the adaptive rules for which the job was a sign of overload.
-    """
+    """`strained` names the adaptive rules for which the job was a sign of overload."""
 
     token: str
     outcome: str
     pause: Pause | None = None
-    job: NewJob | None = None
+    job: None = None
     strained: Sequence[str] = ()
 
 
@@ -97,11 +94,11 @@ class Answer:
 
     held: int  # How many arrivals the call looked at.
     discards: dict[int, Discard]  # Arrivals that end at once.
-    unstored: list[int]  # Arrivals for which nothing was done. Send them with their messages.
     claims: list[Job]
     discarded: list[Job]  # Leased, until Celery has been told.
     outdated: list[Outdated]
     lost: list[str]  # Tokens that were no longer this worker's.
+    forgotten_polls: range  # The numbers of earlier polls whose writes the store has lost.
     unused: list[str]  # Leases of an earlier try, whose answer was lost.
     signals: list[tuple[str, str, Key]]  # Each one's name, rule and key.
     notices: list[str]  # To be logged.
@@ -142,6 +139,7 @@ class Session:
         # A shard may still know the last poll of an earlier session, so no number is used twice.
         self._numbers: Iterator[int] = main._numbers if main else itertools.count(1)
         self._number = next(self._numbers)
+        self._last_answered = 0
         self._notices: list[str] = []
 
     def declare(self, manifest: Manifest | None) -> None:
@@ -194,9 +192,8 @@ class Session:
         """
         encoder = Encoder()
         fields = {**self._fields, "number": self._number, "slots": slots}
-        fields["may_discard"] = may_discard
+        fields |= {"last_answered": self._last_answered, "may_discard": may_discard}
         _encode(report, encoder, fields)
-        grows = any(job.message is not None for job in arrivals)
         if arrivals:
             fields["arrivals"] = [encoder.arrival(job) for job in arrivals]
         if encoder.lanes:
@@ -208,11 +205,11 @@ class Session:
         while True:
             if self.must_join:
                 self._join()
-            found, blobs = self.store.call("poll", fields, encoder.messages, grows=grows)
+            found, blobs = self.store.call("poll", fields, encoder.messages, grows=bool(arrivals))
             if "unknown" not in found:
                 break
             self._joined = False  # It was presumed dead, or the store has lost data.
-        self._number = next(self._numbers)
+        self._last_answered, self._number = self._number, next(self._numbers)
         answer = _decode(found, blobs, arrivals)
         answer.notices, self._notices = self._notices + answer.notices, []
         return answer
@@ -227,11 +224,11 @@ def _encode(report: Report, encoder: Encoder, fields: dict[str, Any]) -> None:
         fields["started"] = [
             (token, "final" if is_final else "late") for token, is_final in report.started.items()
         ]
-    for token, outcome, pause, job, names in report.released:
+    for token, outcome, pause, _, names in report.released:
         strained = [to_token(name) for name in names] or None
         if outcome in _RETURNS:
             returned = compact(token=token, outcome=outcome, strained=strained)
-            returned |= compact(pause=pause and pause.encode(), job=job and encoder.arrival(job))
+            returned |= compact(pause=pause and pause.encode())
             fields.setdefault("returned", []).append(returned)
         else:
             finished = (token, outcome, strained) if strained else (token, outcome)
@@ -257,7 +254,7 @@ def _encode(report: Report, encoder: Encoder, fields: dict[str, Any]) -> None:
 
 def _decode(found: dict[str, Any], blobs: list[bytes], arrivals: list[NewJob]) -> Answer:
     if "repeated" in found:
-        return _decode_repeat(found["repeated"], arrivals)
+        return _decode_repeat(found["repeated"])
     claims = [Job.read(job, blobs) for job in found.get("claims", ())]
     for job in claims:
         if job.arrival is not None:  # Its message does not travel back.
@@ -265,11 +262,11 @@ def _decode(found: dict[str, Any], blobs: list[bytes], arrivals: list[NewJob]) -
     return Answer(
         held=found.get("seen", 0),
         discards={index: Discard.read(discard) for index, discard in found.get("discards", ())},
-        unstored=found.get("unstored", []),
         claims=claims,
         discarded=[Job.read(job, blobs) for job in found.get("discarded", ())],
         outdated=[read_outdated(job, blobs) for job in found.get("outdated", ())],
         lost=found.get("lost", []),
+        forgotten_polls=range(*found.get("forgotten", [0])),
         unused=[],
         signals=[
             (name, to_text(rule), None if key == ALL else from_token(key))
@@ -285,16 +282,18 @@ def _decode(found: dict[str, Any], blobs: list[bytes], arrivals: list[NewJob]) -
     )
 
 
-def _decode_repeat(first: dict[str, Any], arrivals: list[NewJob]) -> Answer:
-    """By now its claims are stale, and their messages were not kept."""
+def _decode_repeat(first: dict[str, Any]) -> Answer:
+    """By now its claims are stale. Their leases have their messages, so they can go back."""
     claims, discarded = first.pop("claims", []), first.pop("discarded", [])
     first.pop("outdated", None)
-    answer = _decode(first | {"due": 0, "wake": 0, "place": 0}, [], arrivals)
+    answer = _decode(first | {"due": 0, "wake": 0, "place": 0}, [], [])
     answer.unused = [job["token"] for job in (*claims, *discarded)]
-    indexes = (job["arrival"] for job in claims if "arrival" in job)
-    unsent = [i for i in indexes if i < len(arrivals) and arrivals[i].message is None]
-    answer.unstored = sorted(answer.unstored + unsent)
     return answer
+
+
+def poll_of(token: str) -> int:
+    """Return the number of the poll that opened a lease."""
+    return int(token.partition(".")[0])
 
 
 def read_outdated(job: dict[str, Any], blobs: list[bytes]) -> Outdated:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Iterable
 from typing import Any
 
 from throttle.worker.celery_compat.acks import ack_all
 from throttle.worker.mailbox import Mailbox
-
-GATHER = 0.008
 
 
 class Acks:
@@ -29,21 +26,18 @@ class Acks:
     def is_owed(self, message: Any) -> bool:
         return message in self._owed
 
-    def ack(self, messages: Iterable[Any], may_gather: bool = False) -> None:
-        """Ack those that are owed: at once, or within a few milliseconds if they `may_gather`."""
+    def ack(self, messages: Iterable[Any]) -> None:
+        """Ack those that are owed."""
         with self._lock:
             owed = [message for message in messages if message in self._owed]
-            is_first = not self._due
             self._owed.difference_update(owed)
             self._due += owed
         if not owed:
             return
-        if not self._mailbox.is_here:
-            self._mailbox.post(self.flush)
-        elif not may_gather:
+        if self._mailbox.is_here:
             self.flush()
-        elif is_first:
-            self._mailbox.call_at(time.monotonic() + GATHER, self.flush)
+        else:
+            self._mailbox.post(self.flush)
 
     def flush(self) -> None:
         with self._lock:

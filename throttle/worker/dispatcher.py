@@ -43,7 +43,6 @@ class Dispatcher:
         executor: Executor,
         outbox: Outbox,
     ) -> None:
-        self.is_closing = False
         self._pollers = pollers
         self._coordinator = coordinator
         self._specs = specs
@@ -71,8 +70,7 @@ class Dispatcher:
         """Wait until the store has all that came in, if it is taking any. Then declare no more."""
 
         def is_done(poller: Poller) -> bool:
-            has_more = poller.arrivals or any(each.job for each in poller.leases.report.released)
-            return poller.connection.is_stuck or not has_more
+            return poller.connection.is_stuck or not poller.arrivals
 
         self._outbox.wake_at(0)
         with self._polled:
@@ -173,13 +171,13 @@ class Dispatcher:
         slots = min(offer.slots, MOST_JOBS) if poller.is_up else 0
         if only_to_claim and not slots:
             return False
-        batch = poller.gather(now, slots, offer.slot_is_near)
+        batch = poller.gather()
         if not (is_due or slots or batch or poller.has_report):
             poller.plan_arrivals()
             return False
         poller.session.capacity = executor.capacity()
         poller.session.declare(self._manifest)
-        poller.write_report(now, self.is_closing)
+        poller.write_report(now)
         may_discard = MOST_JOBS - len(poller.leases.discarded) if executor.is_open else 0
         ahead = look_ahead(connection.round_trip) if offer.may_look_ahead else 0.0
 
@@ -227,13 +225,13 @@ class Dispatcher:
 
     def _start(self, poller: Poller, call: Call, answer: Answer, now: float) -> None:
         staleness, store = self._staleness, poller.session.store
-        passed = poller.arrivals.settle(call.batch, answer, call.slots)
+        passed = poller.arrivals.settle(call.batch, answer)
         jobs = []
         for claim in answer.claims:
             lifetime = staleness.lifetime(claim.margin, poller.connection.round_trip)
             timing = staleness.timing(call.asked_at, now, claim.delay, lifetime, claim.misses)
-            arrival = None if claim.arrival is None else call.batch[claim.arrival]
-            jobs.append(GrantedJob(claim, timing, arrival, store.partition, store.server.url))
+            decoded = None if claim.arrival is None else call.batch[claim.arrival].message
+            jobs.append(GrantedJob(claim, timing, decoded, store.partition, store.server.url))
             poller.leases.jobs[claim.token] = jobs[-1]
         if jobs:
             self._pollers.rotation.observe_claims(now, store.partition)

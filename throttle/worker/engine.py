@@ -37,16 +37,14 @@ class Engine:
         outbox, staleness = Outbox(), Staleness(settings.lease)
         specs, requests, discards = Specs(consumer), Requests(consumer), Discards(consumer)
         acks, pool = Acks(consumer, mailbox), Pool(consumer)
-        new_arrivals = partial(Arrivals, acks, discards, outbox, mailbox)
+        new_arrivals = partial(Arrivals, acks, discards, mailbox)
         inbox = Inbox(new_arrivals, Window(consumer), outbox, mailbox)
         coordinator = Coordinator(stores, settings, session.id, specs, outbox.bell)
-        pollers = Pollers(session, settings, coordinator, specs, inbox, acks, outbox)
+        pollers = Pollers(session, settings, coordinator, specs, inbox, outbox)
 
-        self._intake = Intake(
-            consumer, specs, inbox, acks, discards, outbox, bool(settings.replicas)
-        )
+        self._intake = Intake(consumer, specs, inbox, acks, discards, outbox)
         self._executor = Executor(
-            session.id, pool, requests, specs, staleness, acks, discards, outbox, mailbox
+            session.id, pool, requests, specs, staleness, discards, outbox, mailbox
         )
         self._dispatcher = Dispatcher(
             pollers, coordinator, settings.lease, specs, inbox, staleness, self._executor, outbox
@@ -54,7 +52,7 @@ class Engine:
         self.mailbox = mailbox
         self._consumer, self._specs, self._requests = consumer, specs, requests
         self._acks, self._inbox, self._outbox = acks, inbox, outbox
-        self._has_started = False
+        self._has_started = self._is_closing = False
 
         take_requests(consumer, self._executor.submit)
         watch_commands(consumer, outbox.revoke)
@@ -77,7 +75,7 @@ class Engine:
     def stop(self) -> None:
         """The broker has gone, or a shutdown has begun. Running jobs keep their leases."""
         # In a shutdown, acks can be sent until the pool has drained.
-        if not self._dispatcher.is_closing:
+        if not self._is_closing:
             self._inbox.forget()
             self._acks.forget()
         self._executor.close()
@@ -85,14 +83,14 @@ class Engine:
 
     def close(self) -> None:
         """A shutdown has begun. Ack what the store has, or the broker would deliver it again."""
-        self._dispatcher.is_closing = True
+        self._is_closing = True
         self._executor.close()
         self._dispatcher.retire(TIMEOUT if self._has_started else 0)
         self._send_acks()
 
     def shutdown(self) -> None:
         """The pool has drained, or been killed."""
-        self._dispatcher.is_closing = True
+        self._is_closing = True
         self._executor.close()
         if self._has_started:
             self._send_acks()

@@ -15,7 +15,6 @@ from throttle.jobs.outcomes import Outcome
 from throttle.jobs.overload import strained_rules
 from throttle.rules.keys import Key
 from throttle.store.jobs import Discard, Job
-from throttle.worker.acks import Acks
 from throttle.worker.celery_compat.pool import Pool
 from throttle.worker.celery_compat.run import Run
 from throttle.worker.celery_compat.shutdown import is_shutting_down
@@ -40,7 +39,6 @@ class Executor:
         requests: Requests,
         specs: Specs,
         staleness: Staleness,
-        acks: Acks,
         discards: Discards,
         outbox: Outbox,
         mailbox: Mailbox,
@@ -51,7 +49,6 @@ class Executor:
         self._requests = requests
         self._specs = specs
         self._staleness = staleness
-        self._acks = acks
         self._discards = discards
         self._outbox = outbox
         self._mailbox = mailbox
@@ -100,7 +97,7 @@ class Executor:
             self._loop_moves = False
             self.take_back()
             self._mailbox.post(self._on_loop_moved)
-        return self._slots.offer(now, self.is_open)
+        return self._slots.offer(self.is_open)
 
     def fill(
         self, now: float, jobs: list[GrantedJob], asked_for: int, passed: bool, due: float
@@ -186,12 +183,12 @@ class Executor:
         on_end = partial(self._on_job_end, now)
         run = JobRun(job, self._worker, progress.open_cell(), self._on_job_start, on_end)
         self.runs.add(run)
-        if not (self._may_start(job, now) and job.move(State.HANDED_OVER)):
+        if not (self.is_open and now <= job.timing.hand_over_by and job.move(State.HANDED_OVER)):
             self.take_back(job)  # Those behind it must not overtake it.
             run.drop()
             return
         try:
-            message = job.arrival.message if job.arrival else self._specs.unpack(job.claim.message)
+            message = job.decoded or self._specs.unpack(job.claim.message)
             if job.claim.redelivered:
                 message.delivery_info["redelivered"] = True
             if request := self._requests.make(job.claim.task, message, run.ack, run.reject):
@@ -207,16 +204,8 @@ class Executor:
             if not run.reached_pool:
                 run.end()
 
-    def _may_start(self, job: GrantedJob, now: float) -> bool:
-        # If the broker's connection has gone since it came, the broker will deliver it again.
-        is_ours = job.is_stored or (job.arrival and self._acks.is_owed(job.arrival.message))
-        return bool(is_ours) and self.is_open and now <= job.timing.hand_over_by
-
     def _fail(self, job: GrantedJob, discard: Discard) -> None:
-        if job.arrival:
-            self._discards.of_message(job.claim.task, job.arrival.message, discard)
-        else:
-            self._discards.of_stored(job.claim, discard)
+        self._discards.of_stored(job.claim, discard)
         self._outbox.release(job, Outcome.FAILED if job.has_run else Outcome.INVALID)
 
     # What the pool calls, on a thread of its choice.
@@ -225,8 +214,6 @@ class Executor:
         job = run.job
         self._staleness.observe(accepted_at - job.timing.start_at)
         self._outbox.started(job, run.reply is Reply.ACK)
-        if job.arrival:
-            self._acks.ack([job.arrival.message], self.is_streaming and not self._pool.blocks_loop)
 
     def _on_job_end(self, began_at: float, run: Run) -> None:
         assert isinstance(run, JobRun)

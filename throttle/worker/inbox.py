@@ -45,9 +45,8 @@ class Inbox:
         return self._arrivals[partition]
 
     def add(self, arrival: Arrival) -> None:
-        arrivals = self.of(arrival.job.placement.partition)
-        arrivals.add(arrival)
-        if self.fills_window and not arrivals.is_lingering:
+        self.of(arrival.job.placement.partition).add(arrival)
+        if self.fills_window:
             self._outbox.wake_at(0)
         else:
             self._outbox.wake()
@@ -64,7 +63,7 @@ class Inbox:
         """Have another partition hold all `but` the first few jobs of one that takes none."""
         for each in self.of(partition).take_behind(but):
             placement = each.job.placement.parked(host)
-            each.job = replace(each.job, placement=placement, message=each.packed())
+            each.job = replace(each.job, placement=placement)
             self.add_again(each)
 
     def task_ids(self) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from celery.exceptions import InvalidTaskError
 from kombu.exceptions import ContentDisallowed, DecodeError
 
-from throttle.jobs.messages import RESERVATION_HEADER, Call, envelope_of, read_call
+from throttle.jobs.messages import RESERVATION_HEADER, Call, pack, read_call
 from throttle.store.jobs import Discard
 from throttle.store.partitions import MAIN
 from throttle.store.session import Dropped
@@ -34,7 +34,6 @@ class Intake:
     acks: Acks
     discards: Discards
     outbox: Outbox
-    stores_all: bool
 
     def receive(self, name: str, message: Any) -> None:
         call, app = self._read(name, message), self.consumer.app
@@ -68,11 +67,8 @@ class Intake:
     def _arrival(self, task: Any, message: Any, call: Call) -> Arrival:
         queue = queue_of(self.consumer.task_consumer, message)
         job = self.specs.new_job(task.name, queue, message, call)
-        arrival = Arrival(task.name, job, message, envelope_of(message), time.monotonic())
-        # The store counts the deliveries of the one, and keeps the time of the other.
-        if task.acks_late or job.eta or self.stores_all:
-            job.message = arrival.packed()
-        return arrival
+        job.message = pack(message)
+        return Arrival(task.name, job, message, time.monotonic())
 
     def _discard(
         self, name: str, message: Any, call: Call, discard: Discard, partition: str = MAIN

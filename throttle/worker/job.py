@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from throttle.jobs.messages import pack
 from throttle.store.jobs import Job, NewJob
 from throttle.store.partitions import MAIN
 from throttle.worker.policy.staleness import Timing
@@ -31,40 +30,33 @@ _moving = threading.RLock()  # A cold shutdown runs callbacks inside a signal ha
 
 @dataclass(slots=True, eq=False)
 class Arrival:
-    """A job as it came from the broker, before the store has granted or held it."""
+    """A job as it came from the broker, before the store has it."""
 
     task: str
-    job: NewJob  # With its packed message, once it is known that the store must have that.
-    message: Any
-    envelope: bytes
+    job: NewJob
+    message: Any  # kombu's, which is acked once the store has the job.
     received_at: float
-
-    def packed(self) -> bytes:
-        return self.job.message or pack(self.message, self.envelope)
 
 
 class GrantedJob:
-    """A job for which this worker has a lease."""
+    """A job for which this worker has a lease. The lease has a copy of its message."""
 
     def __init__(
         self,
         claim: Job,
         timing: Timing,
-        arrival: Arrival | None,
+        decoded: Any = None,
         partition: str = MAIN,
         server: str = "",
     ) -> None:
         self.claim = claim
         self.partition, self.server = partition, server  # Where its lease is. See `Stores.at`.
         self.timing = timing
-        self.arrival = arrival  # Set if it did not have to wait, and so has its broker's message.
+        self.decoded = decoded  # The message of a job that has just arrived, to save unpacking it.
         self.state = State.GRANTED
         self.has_run = False  # Whether it has ever been RUNNING.
-
-    @property
-    def is_stored(self) -> bool:
-        """Whether the store has its message. If not, the broker keeps it until it runs."""
-        return self.arrival is None or self.arrival.job.message is not None
+        # Whether the store would bring it back if its lease ran out.
+        self.is_covered = True
 
     def move(self, to: State) -> bool:
         """Return False if it is too late for that move: another thread has made its own."""

@@ -6,11 +6,8 @@ import logging
 from dataclasses import replace
 
 from throttle.jobs.messages import read_call
-from throttle.jobs.outcomes import GOES_BACK, Outcome
-from throttle.store.jobs import NewJob
-from throttle.store.session import Answer, Release, Report
-from throttle.worker.acks import Acks
-from throttle.worker.arrivals import MOST_BYTES
+from throttle.jobs.outcomes import GOES_BACK
+from throttle.store.session import Answer, Release, Report, poll_of
 from throttle.worker.inbox import Inbox
 from throttle.worker.job import Arrival, GrantedJob
 from throttle.worker.outbox import Ended, News
@@ -23,16 +20,13 @@ MOST_REPORTS = 100
 class Leases:
     """Only for the dispatcher's thread."""
 
-    def __init__(self, specs: Specs, inbox: Inbox, acks: Acks, news: News) -> None:
+    def __init__(self, specs: Specs, inbox: Inbox, news: News) -> None:
         self.report = Report()  # It stays as it is until the store has answered it.
         self.jobs: dict[str, GrantedJob] = {}
         self.discarded: set[str] = set()
         self.news = news
         self._specs = specs
         self._inbox = inbox
-        self._acks = acks
-        # The store will not return these jobs if their lease is lost.
-        self._final: set[str] = set()
 
     @property
     def has_more(self) -> bool:
@@ -40,15 +34,12 @@ class Leases:
         news = self.news
         return bool(news.releases or news.drops or len(news.starts) >= MOST_REPORTS)
 
-    def write_report(self, with_audit: bool, is_closing: bool) -> None:
-        report, news, room = self.report, self.news, MOST_BYTES
+    def write_report(self, with_audit: bool) -> None:
+        report, news = self.report, self.news
         news.is_urgent = False
-        while news.releases and len(report.released) < MOST_REPORTS and room > 0:
-            ended = news.releases.popleft()
-            job = self._to_store(ended, is_closing)
-            room -= len(job.message or b"") if job else 0
-            token, outcome, pause, strained = ended
-            report.released.append(Release(token, outcome.value, pause, job, strained))
+        while news.releases and len(report.released) < MOST_REPORTS:
+            token, outcome, pause, strained = news.releases.popleft()
+            report.released.append(Release(token, outcome.value, pause, strained=strained))
         released = {release.token for release in report.released}
         while news.starts and len(report.started) < MOST_REPORTS:
             started, is_final = news.starts.popleft()
@@ -59,33 +50,21 @@ class Leases:
         if with_audit:
             report.has = [*self.jobs, *self.discarded]
 
-    def _to_store(self, ended: Ended, is_closing: bool) -> NewJob | None:
-        """Return a job that goes back, unless the store has it or the broker will return it."""
-        job = self.jobs.get(ended.token)
-        if job is None or job.arrival is None or job.is_stored:
-            return None
-        message = job.arrival.message
-        if ended.outcome not in GOES_BACK:
-            self._acks.ack([message])
-        elif job.has_run or (self._acks.is_owed(message) and not is_closing):
-            return replace(
-                job.arrival.job, message=job.arrival.packed(), refusable=False, may_merge=False
-            )
-        return None
-
     def close_report(self, answer: Answer, now: float) -> None:
+        """Take the store's answer. A job that must run again, and that it lacks, arrives anew."""
         report, self.report = self.report, Report()
+        if answer.forgotten_polls:
+            for token, each in self.jobs.items():
+                if poll_of(token) in answer.forgotten_polls:
+                    each.is_covered = False
         for token, is_final in report.started.items():
             if is_final and token not in answer.lost:
-                self._final.add(token)
+                self.jobs[token].is_covered = False
         for release in report.released:
             self.discarded.discard(release.token)
             job = self.jobs.pop(release.token, None)
-            if job and job.arrival and release.job:
-                self._acks.ack([job.arrival.message])
-            elif job and release.token in answer.lost and self._is_only_here(job, release.outcome):
+            if job and release.token in answer.lost and _is_only_here(job, release.outcome):
                 self._inbox.add_again(self._as_arrival(job, now))
-            self._final.discard(release.token)
         if answer.lost:
             logger.warning(
                 "This worker lost %d leases: it was silent for longer than throttle_lease, or the "
@@ -93,24 +72,12 @@ class Leases:
                 len(answer.lost),
             )
 
-    def _is_only_here(self, job: GrantedJob, outcome: str) -> bool:
-        """Whether a job must run again, although neither broker nor store would return it."""
-        if not job.is_stored:
-            return job.has_run and outcome in GOES_BACK
-        return job.claim.token in self._final and outcome in (Outcome.DEFERRED, Outcome.UNUSED)
-
     def _as_arrival(self, job: GrantedJob, now: float) -> Arrival:
         claim = job.claim
-        stored = (job.arrival and job.arrival.job.message) or claim.message
-        message = self._specs.unpack(stored)
+        message = self._specs.unpack(claim.message)
         new = self._specs.new_job(claim.task, claim.queue, message, read_call(message))
-        return Arrival(
-            claim.task,
-            replace(new, message=stored, refusable=False, may_merge=False),
-            message,
-            b"",
-            now,
-        )
+        new = replace(new, message=claim.message, refusable=False, may_merge=False)
+        return Arrival(claim.task, new, message, now)
 
     def unreturned(self) -> list[str]:
         """Return the task ids of jobs that should run again, and that only this worker knows of."""
@@ -118,5 +85,10 @@ class Leases:
         return [
             job.claim.task_id
             for each in ends
-            if (job := self.jobs.get(each.token)) and self._is_only_here(job, each.outcome)
+            if (job := self.jobs.get(each.token)) and _is_only_here(job, each.outcome)
         ]
+
+
+def _is_only_here(job: GrantedJob, outcome: str) -> bool:
+    """Whether a job must run again, although the store would not bring it back by itself."""
+    return outcome in GOES_BACK and not job.is_covered

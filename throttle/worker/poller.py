@@ -71,7 +71,6 @@ class Poller:
         self._retry_delay = self._heartbeat if self.partition else min(RETRY_DELAY, self._heartbeat)
         self._notifier = Notifier(session, self.connection, outbox.bell, self._retry_delay)
         self._calls: Queue[Call | None] | None = None
-        self._rest_at = inf  # When to send the arrivals that are not in the batch.
         self._audit_at = 0.0
 
     def start(self) -> None:
@@ -113,24 +112,18 @@ class Poller:
             return inf if self.call else self.next_at
         return min(self.next_at, max(self._notifier.due_at, self._outbox.quiet_until))
 
-    def gather(self, now: float, slots: int, slot_is_near: bool) -> list[Arrival]:
+    def gather(self) -> list[Arrival]:
         """Return the arrivals for the next poll. After a failure, the same are sent again."""
         if self.is_up:
-            self.batch, self._rest_at = (
-                self.arrivals.batch(
-                    now, MOST_JOBS, slots, slot_is_near, WAY_TURN * self._other_ways
-                )
-                if self.connection.may_hold
-                else ([], inf)
-            )
+            self.batch = self.arrivals.batch(MOST_JOBS) if self.connection.may_hold else []
         return self.batch if self.arrivals.still_has(self.batch) else []
 
-    def write_report(self, now: float, is_closing: bool) -> None:
+    def write_report(self, now: float) -> None:
         self._notifier.before_poll()
         if is_audit := now >= self._audit_at:
             self._audit_at = now + self._heartbeat
         if self.is_up:
-            self.leases.write_report(is_audit, is_closing)
+            self.leases.write_report(is_audit)
 
     def send(self, call: Call, patience: float | None) -> bool:
         """Return whether the call has ended. With `patience`, it goes on in the background."""
@@ -176,8 +169,7 @@ class Poller:
 
     def plan_arrivals(self) -> None:
         if self.arrivals and self.connection.may_hold:
-            rest_at = self._rest_at if self._rest_at < inf else 0
-            self._outbox.wake_at(max(self._outbox.quiet_until, rest_at))
+            self._outbox.wake()
 
     def revoke(self, polled_at: float) -> None:
         """Carry out each revoke once the store has the jobs that came before it."""

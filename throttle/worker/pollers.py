@@ -8,7 +8,6 @@ from throttle.settings import Settings
 from throttle.store.partitions import MAIN
 from throttle.store.script import Store
 from throttle.store.session import Session
-from throttle.worker.acks import Acks
 from throttle.worker.coordinator import Coordinator
 from throttle.worker.inbox import Inbox
 from throttle.worker.leases import Leases
@@ -30,12 +29,11 @@ class Pollers:
         coordinator: Coordinator,
         specs: Specs,
         inbox: Inbox,
-        acks: Acks,
         outbox: Outbox,
     ) -> None:
         self.rotation = Rotation()
         self._main, self._settings, self._coordinator = main, settings, coordinator
-        self._specs, self._inbox, self._acks, self._outbox = specs, inbox, acks, outbox
+        self._specs, self._inbox, self._outbox = specs, inbox, outbox
         self._all = {MAIN: self._make(main)}  # Sorted, and replaced rather than changed.
         self._followed = coordinator.wanted
 
@@ -50,7 +48,7 @@ class Pollers:
 
     def _make(self, session: Session) -> Poller:
         partition, inbox, outbox = session.store.partition, self._inbox, self._outbox
-        leases = Leases(self._specs, inbox, self._acks, outbox.news(partition))
+        leases = Leases(self._specs, inbox, outbox.news(partition))
         return Poller(session, self._settings.lease, inbox.of(partition), leases, outbox)
 
     def follow_map(self) -> None:

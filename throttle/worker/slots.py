@@ -21,7 +21,6 @@ from throttle.worker.policy.turns import Turns
 class Offer(NamedTuple):
     slots: int  # For how many jobs to ask.
     may_look_ahead: bool  # Whether a slot may stand empty for a start that is yet to come.
-    slot_is_near: bool  # Whether a job that finds none free will soon find one.
 
 
 class Slots:
@@ -90,13 +89,13 @@ class Slots:
         with self._lock:
             self._busy -= 1
             if length is not None and is_job:
-                self._prefetch.observe_job(now, length)
+                self._prefetch.observe_job(length)
             elif length is not None:
                 self._turns.observe_task(length)
             keeps = self._turns.keeps_freed_slot(now, self._free(), self._busy)
             return keeps or not (self._offered or self._tasks)
 
-    def offer(self, now: float, is_open: bool) -> Offer:
+    def offer(self, is_open: bool) -> Offer:
         """An ordinary task may yet take a slot before the store has answered."""
         with self._lock:
             self._would_overtake = False
@@ -104,7 +103,7 @@ class Slots:
             self._extra = self._capacity() * self._prefetch.per_slot if only_jobs else 0
             free = self._free() + self._extra if is_open else 0
             self._offered = self._turns.offer(free, bool(self._tasks))
-            return Offer(self._offered, only_jobs, only_jobs and self._prefetch.slot_is_near(now))
+            return Offer(self._offered, only_jobs)
 
     def fill(
         self, now: float, jobs: list[GrantedJob], asked_for: int, passed: bool, due: float

@@ -45,7 +45,6 @@ class Specs:
         return unpack(stored, self._accept)
 
     def new_job(self, task: str, queue: str, message: Any, call: Call) -> NewJob:
-        """Return the job without its message, which is packed only if it must be stored."""
         return new_job(self._app, self.by_task[task], queue, message, call, self._lowest_first)
 
     def place_again(self, job: Outdated) -> Placement | str:

@@ -7,7 +7,6 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from celery.concurrency.solo import TaskPool as SoloPool
 from celery.exceptions import TaskRevokedError
 
 from throttle.worker.celery_compat.prefork import flush_pool
@@ -26,7 +25,6 @@ class Pool:
         self._on_apply, pool.on_apply = pool.on_apply, self._apply
         self._can_flush = bool(pool.uses_semaphore and consumer.hub and pool.flush)
         self.calls_back_on_loop = bool(consumer.hub) and not self._in_process
-        self.blocks_loop = isinstance(pool, SoloPool)
 
     def keep_through_flush(self, runs: set[Run]) -> None:
         if self._can_flush:

@@ -7,13 +7,12 @@ little that a permit is used no later than a slow hand-over might use it.
 
 from __future__ import annotations
 
-from math import ceil, inf
+from math import ceil
 
 WORK = 0.01  # How much work may be prefetched for each slot.
 SLOT_PATIENCE = 0.02  # A job that has found no slot by then goes back, for another worker to take.
 SHORTEST_JOB = 1e-4
 LONGEST_JOB = 0.1  # One that takes longer counts as this, which alone ends the prefetch.
-STILL_MOVING = 0.05  # Slots are still coming free if a job has ended this lately.
 RESTART_AFTER = 4  # Jobs that must end before a prefetch that was cut short begins again.
 SHORTEST_AHEAD, LONGEST_AHEAD = 0.015, 0.25
 
@@ -26,14 +25,10 @@ def look_ahead(round_trip: float) -> float:
 class Prefetch:
     def __init__(self) -> None:
         self._job_length = 2 * WORK
-        self._ended_at = -inf
         self._jobs_to_wait = 0
         self._is_wanted = False
         self._paced_for = 0.0
         self.in_batches = False  # If so, fewer polls would start just as many jobs.
-
-    def slot_is_near(self, now: float) -> bool:
-        return self._job_length <= WORK and now - self._ended_at <= STILL_MOVING
 
     @property
     def per_slot(self) -> int:
@@ -41,8 +36,8 @@ class Prefetch:
             return 0
         return ceil((WORK + self._paced_for) / max(self._job_length, SHORTEST_JOB))
 
-    def observe_job(self, now: float, length: float) -> None:
-        self._ended_at, self._jobs_to_wait = now, max(0, self._jobs_to_wait - 1)
+    def observe_job(self, length: float) -> None:
+        self._jobs_to_wait = max(0, self._jobs_to_wait - 1)
         self._job_length += (min(length, LONGEST_JOB) - self._job_length) / 8
 
     def observe_answer(self, claims: int, offered: int, passed: bool, last_delay: float) -> None:

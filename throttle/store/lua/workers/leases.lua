@@ -4,7 +4,7 @@
 --
 -- grant          its permits, if it has any
 -- waited, id     for a job
--- job, lane      that job's record and its lane's text, unless the store never had its message
+-- job, lane      that job's record and its lane's text
 -- most_returns   how often the job may come back
 -- discarded      a discarded job, in place of all the above
 --

@@ -42,7 +42,7 @@ local function bring_back(job, how, most_returns)
   backlog.insert(job, not how.wait)
 end
 
-local function count(lease, outcome, how, job)
+local function count(lease, outcome, how)
   if not lease.grant then
     if lease.job and not how.goes_back then
       counters.count(jobs.unpack(lease.id, lease.job, lease.lane).demands, outcome)
@@ -51,20 +51,13 @@ local function count(lease, outcome, how, job)
     local charges = lease.grant.charges
     counters.count(charges, outcome)
     if lease.mark and how.is_unstarted then counters.started(charges, lease.waited, -1) end
-    -- The broker still has it, and it will arrive again.
-    if how.goes_back and not job then counters.count(charges, 'arrived', -1, 'extra_units_arrived') end
   end
 end
 
-local function close(owner, token, lease, outcome, pause, job)
+local function close(owner, token, lease, outcome, pause)
   local how, grant = EFFECTS[outcome], lease.grant
-  if how.goes_back and lease.job then
-    job = jobs.unpack(lease.id, lease.job, lease.lane)
-  elseif job then
-    job.id, job.since =
-      lease.id or job.id, grant and lease.waited and math.min(call.now, grant.time - lease.waited) or job.since
-  end
-  count(lease, outcome, how, job)
+  local job = how.goes_back and lease.job and jobs.unpack(lease.id, lease.job, lease.lane)
+  count(lease, outcome, how)
   if grant and how.is_unstarted then refunds.refund(grant) end
   leases.close(owner, token, lease)
   if grant and pause then
@@ -78,19 +71,15 @@ local function close(owner, token, lease, outcome, pause, job)
   if how.goes_back and lease.discarded then discards.push(lease.discarded) end
 end
 
--- `pause` is a RetryAfter, see feedback.refused. `job` is given if the store never had its message.
--- Return false if the lease had been lost.
-function returns.release(owner, token, outcome, pause, job, strained)
+-- `pause` is a RetryAfter, see feedback.refused. Return false if the lease had been lost.
+function returns.release(owner, token, outcome, pause, strained)
   local lease, how = leases.read(owner, token), EFFECTS[outcome]
-  if not lease then
-    if job and how.goes_back then bring_back(job, { wait = pause and pause.duration }) end
-    return false
-  end
+  if not lease then return false end
   if lease.waited and lease.grant and not lease.mark and not how.is_unstarted then
     counters.started(lease.grant.charges, lease.waited, 1)
   end
   if strained and lease.grant and not pause then feedback.ended(lease.grant, false, strained) end
-  close(owner, token, lease, outcome, pause, job)
+  close(owner, token, lease, outcome, pause)
   return true
 end
 

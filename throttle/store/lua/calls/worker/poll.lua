@@ -2,9 +2,10 @@
 --
 -- In:  worker, ttl, most_returns, queues, slots, and perhaps host, in_order, ahead and may_discard
 --      number    grows with each new poll. A repeat gets the first answer as `repeated`, and does nothing.
+--      last_answered   the number of the last poll whose answer the worker has had
 --      started   {token, mark}
 --      finished  {token, outcome, strained}, for jobs that have run and are done
---      returned  {token, outcome, pause, job}, for all others, see workers/returns.lua
+--      returned  {token, outcome, pause, strained}, for all others, see workers/returns.lua
 --      arrivals, lanes, limits   see dispatch/intake.lua
 --      dropped, moved            see dispatch/extras.lua and migration.lua
 --      has       now and then, the tokens of all leases that the worker knows of
@@ -32,14 +33,18 @@ local REAP_EVERY, RENEW_EVERY, VERIFY_EVERY = 100000, 80000, 2000000
 
 local record = prefix .. 'holder:' .. worker
 local stored = redis.call('HMGET', record, 'number', 'answer', 'manifest', 'renewed_at', 'verified_at', 'must_join')
-local manifest = stored[3]
-if manifest and input.number <= (tonumber(stored[1]) or 0) then return '{"repeated":' .. stored[2] .. '}' end
+local last_known, manifest = tonumber(stored[1]) or 0, stored[3]
+if manifest and input.number <= last_known then
+  owners.renew(worker, input.ttl) -- It may repeat this for longer than its lease, while a replica is silent.
+  return '{"repeated":' .. stored[2] .. '}'
+end
 if not manifest or stored[6] or now - stored[5] >= VERIFY_EVERY and extras.verify(manifest) then
   return { unknown = true }
 end
 if now - stored[4] >= math.max(RENEW_EVERY, math.min(input.ttl / 60, 500000)) then owners.renew(worker, input.ttl) end
 
 local answer, tokens, again = { seen = input.arrivals and #input.arrivals }, 0, call.FOREVER
+if last_known < input.last_answered then answer.forgotten = { last_known + 1, input.number } end
 
 local function note(list, item)
   local items = answer[list]
@@ -67,14 +72,13 @@ local function start(job, grant)
     end
   end
   local waited = grant.time - job.since
-  local packed = job.message and (not job.is_changed and job.packed or jobs.pack(job))
   note('claims', {
     token = lease({
       grant = grant,
       waited = waited,
       id = job.id,
-      job = packed,
-      lane = packed and lane.text,
+      job = not job.is_changed and job.packed or jobs.pack(job),
+      lane = lane.text,
       most_returns = input.most_returns,
     }),
     task = lane.task,
@@ -104,23 +108,14 @@ local function exists_for_queues(...)
 end
 
 local function take_arrivals(round)
-  local stopped = {} -- Lanes in which an arrival must be sent again, and so all that follow it.
   round.is_behind = exists_for_queues('outdated:') and migration.find(manifest, queues)
   for index, arrival in ipairs(input.arrivals) do
-    local is_taken, discard = false, nil
-    if not stopped[arrival.lane] then
-      if limiters.woken[1] or not (round.is_finished or arrival.message) and round.slots > 0 then
-        scheduler.run(round)
-      end
-      local job = intake.new_job(arrival)
-      job.arrival = index - 1
-      is_taken, discard = intake.take(job, arrival, round)
-    end
+    if limiters.woken[1] then scheduler.run(round) end
+    local job = intake.new_job(arrival)
+    job.arrival = index - 1
+    local first, second = intake.take(job, arrival, round)
+    local discard = second or first ~= true and first
     if discard then note('discards', { index - 1, discard }) end
-    if not is_taken then
-      stopped[arrival.lane] = true
-      note('unstored', index - 1)
-    end
   end
   if limiters.woken[1] or not round.is_finished then scheduler.run(round) end
 end
@@ -139,18 +134,7 @@ for _, each in ipairs(input.finished or none) do
   if not leases.finish(worker, each[1], each[2], each[3]) then note('lost', each[1]) end
 end
 for _, each in ipairs(input.returned or none) do
-  if
-    not returns.release(
-      worker,
-      each.token,
-      each.outcome,
-      each.pause,
-      each.job and intake.new_job(each.job),
-      each.strained
-    )
-  then
-    note('lost', each.token)
-  end
+  if not returns.release(worker, each.token, each.outcome, each.pause, each.strained) then note('lost', each.token) end
 end
 if input.has then extras.lose_unknown(input.has) end
 if meta.timers_at <= now then upkeep.run_timers() end
