@@ -1,23 +1,45 @@
 -- Whether `max_waiting` lets another job wait, and the places that producers hold under it.
 --
--- A job that is `kept` is never refused or dropped. A delayed one is `refusable` until it is judged.
+-- kept       a retry, which is never refused or dropped
+-- accepted   its producer was told that it is in. It is never refused, but it may be dropped.
+-- refusable  it is delayed, and has yet to be judged as a job that is due
 local admission = require('limits.admission')
 local backlog = require('queue.backlog')
 local call = require('base.call')
 local db = require('base.db')
 local depth = require('queue.depth')
+local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local lines = require('queue.lines')
 local timers = require('base.timers')
+local upcoming = require('queue.upcoming')
 local max_waiting = { places_key = call.prefix .. 'reservations' }
 local LONGEST_PLACE = 3600 * call.SECOND
+local NEAR_WITHOUT_RATE = 60 * call.SECOND
 local MOST_LINES, MOST_READ = 100, 100
+
+-- A job waits for no machine in particular.
+local function key_of(need)
+  return need.per_host and call.ALL or need.limiter.key
+end
+
+-- How many delayed jobs would wait together with one that is not yet due: those that are due within
+-- the time that the rule takes to start a full backlog of such jobs.
+local function count_upcoming(job, need)
+  local limit, rule = need.limiter.ceiling, need.limiter.rule
+  if job.since <= call.now or not rule.declared.max_waiting or rule.declared.overflow then return 0 end
+  local units = math.max(rule.declared.max_waiting, 1) * need.cost
+  local within = limit.period > 0 and limit.period * units / limit.count or NEAR_WITHOUT_RATE
+  return upcoming.near(rule.name, key_of(need), job.since, math.min(within, job.since))
+end
 
 local function full_needs(job)
   local full = {}
   for _, need in ipairs(job.needs) do
     local most = need.limiter.is_enforced and need.limiter.rule.declared.max_waiting
-    if most and depth.read('waiting', need) + depth.read('reserved', need) >= most then full[#full + 1] = need end
+    if most and depth.read('waiting', need) + depth.read('reserved', need) + count_upcoming(job, need) >= most then
+      full[#full + 1] = need
+    end
   end
   return full
 end
@@ -27,7 +49,7 @@ local function refused_by(need)
   return {
     reason = 'refused',
     rule = rule.name,
-    key = need.per_host and call.ALL or need.limiter.key,
+    key = key_of(need),
     most = rule.declared.max_waiting,
   }
 end
@@ -39,7 +61,7 @@ function max_waiting.refusal(job)
 
   -- It does not count as waiting if its rules have room now, for it and for all that are ahead.
   for _, need in ipairs(job.needs) do
-    need.ahead = depth.read('owed', need)
+    need.ahead = depth.read('owed', need) + count_upcoming(job, need) * need.cost
   end
   local blocker = admission.blocker(job)
   for _, need in ipairs(job.needs) do
@@ -64,7 +86,7 @@ end
 
 -- Return the oldest job of the lowest priority that waits for this need and may be dropped for `job`.
 local function oldest_waiting(job, need)
-  local rule, key = need.limiter.rule.name, need.per_host and call.ALL or need.limiter.key
+  local rule, key = need.limiter.rule.name, key_of(need)
   local candidates, search, oldest = lanes.members('lanes:' .. rule), { reads = 0 }, nil
   table.sort(candidates, function(one, other)
     return one.priority > other.priority
@@ -111,6 +133,46 @@ function max_waiting.make_room(job)
   return can_drop and true or false
 end
 
+-- Return the discard of a producer's job that will wait only later, if there is no room for it. A rule
+-- that drops its oldest makes room when the job comes to wait, and not before.
+function max_waiting.refusal_ahead(job)
+  local discard = max_waiting.refusal(job)
+  for _, need in ipairs(discard and full_needs(job) or {}) do
+    local declared = need.limiter.rule.declared
+    local has_droppable = declared.overflow
+      and declared.max_waiting > 0
+      and (depth.read('waiting', need) == 0 or oldest_waiting(job, need))
+    if not has_droppable then return discard end
+  end
+end
+
+-- Judge a new job that repeats no held one. Return its discard, or nil if it may be held.
+-- `start_others`, if given, starts the jobs that came with it, since those may not have to wait.
+function max_waiting.admit(job, is_refusable, start_others)
+  local extra = job.extra
+  if not job.lane.bounded then return nil end
+  if not is_refusable then
+    extra.kept = true
+    return nil
+  end
+  if job.since > call.now then
+    extra.refusable = true
+    return extra.accepted and not job.had_place and max_waiting.refusal_ahead(jobs.weigh(job)) or nil
+  end
+  local discard = max_waiting.refusal(jobs.weigh(job))
+  if discard and start_others then
+    start_others()
+    discard = max_waiting.refusal(job)
+  end
+  if not discard or max_waiting.make_room(job) or job.had_place then return nil end
+  return discard
+end
+
+-- Only a job that could be refused needs the mark.
+function max_waiting.mark_accepted(job)
+  job.extra.accepted = job.lane.bounded or nil
+end
+
 function max_waiting.has_place(id)
   return redis.call('HEXISTS', max_waiting.places_key, id) == 1
 end
@@ -135,6 +197,13 @@ function max_waiting.free_place(id)
   db.hset(max_waiting.places_key, id, false, packed)
   depth.count('reserved:', demands, true, -1)
   timers.clear('reservation', id)
+end
+
+-- A job has come for the place that its producer reserved. It is accepted even if that has lapsed.
+function max_waiting.take_place(job, id)
+  max_waiting.free_place(id)
+  max_waiting.mark_accepted(job)
+  job.had_place = true
 end
 
 return max_waiting

@@ -24,6 +24,7 @@ local job = {
   needs = limiters.needs(input.demands),
   scope = 'task|' .. input.task,
   priority = input.priority,
+  since = call.now,
   ticket = call.meta.ticket + 1,
 }
 local sizes_before = callers.try_sizes(job)
