@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from throttle.client.acquire import Acquisition, Callers
 from throttle.client.acquire_demands import Costs, caller_demands
-from throttle.client.enqueue import demands_of, send_reserved, task_of
-from throttle.client.enqueue_many import reporting, send_burst
+from throttle.client.enqueue.sender import reporting, send_burst
+from throttle.client.enqueue.signatures import demands_of, send_reserved, task_of
 from throttle.client.operations import Operations
 from throttle.client.routing import Router
 from throttle.errors import InvalidJob, InvalidRule

@@ -7,7 +7,7 @@ from datetime import datetime
 from math import inf
 from typing import Any
 
-from throttle.client.enqueue import task_of
+from throttle.client.enqueue.signatures import task_of
 from throttle.jobs.messages import Call, pack, read_call, unpack
 from throttle.jobs.new_jobs import new_job
 from throttle.rules.declarations import throttled_task, throttled_tasks

@@ -7,7 +7,7 @@ from typing import Any
 
 from celery import current_app
 
-from throttle.client.enqueue import task_of
+from throttle.client.enqueue.signatures import task_of
 from throttle.rules.declarations import throttled_task
 from throttle.rules.demands import Demand
 from throttle.rules.keys import Key

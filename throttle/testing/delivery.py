@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from kombu import Message
 
-from throttle.client.enqueue_capture import Capture, find_queue
+from throttle.client.enqueue.capture import Capture, find_queue
 from throttle.errors import InvalidJob
 from throttle.jobs.messages import Call, read_call
 

@@ -10,7 +10,7 @@ from typing import Any
 from celery.backends.base import DisabledBackend
 
 from throttle.client.acquire import Callers
-from throttle.client.enqueue_many import reporting
+from throttle.client.enqueue.sender import reporting
 from throttle.client.routing import Router
 from throttle.client.throttler import Throttler, read_timeout
 from throttle.errors import BacklogFull, InvalidRule

@@ -8,9 +8,9 @@ from typing import Any
 
 from celery.backends.redis import RedisBackend
 
-from throttle.client.enqueue import task_of
-from throttle.client.enqueue_batches import Batches, Entry, Holder, Progress
-from throttle.client.enqueue_capture import Capture, Publication, find_queue, publish
+from throttle.client.enqueue.batches import Batches, Entry, Holder, Progress
+from throttle.client.enqueue.capture import Capture, Publication, find_queue, publish
+from throttle.client.enqueue.signatures import task_of
 from throttle.client.routing import Router
 from throttle.jobs.messages import Call, pack, read_call
 from throttle.jobs.new_jobs import new_job

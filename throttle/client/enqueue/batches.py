@@ -9,8 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from throttle.client.enqueue import poll_interval
-from throttle.client.enqueue_capture import Publication, publish
+from throttle.client.enqueue.capture import Publication, publish
+from throttle.client.enqueue.signatures import poll_interval
 from throttle.client.routing import Router
 from throttle.errors import BacklogFull, StoreUnavailable
 from throttle.jobs.results import announce, request_of

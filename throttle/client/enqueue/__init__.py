@@ -1,0 +1,1 @@
+"""`Throttler.enqueue` and `enqueue_many`."""
