@@ -7,6 +7,7 @@ import re
 
 from throttle.rules.keys import Key
 from throttle.rules.quantities import SPAN_UNITS, format_number, split_span
+from throttle.rules.texts import printable as printable
 
 UNKNOWN = "-"
 
@@ -40,11 +41,6 @@ LIMIT_SOURCES = {
 
 _BARE_KEY = re.compile(r"[\w.@:/+=-]+")
 _CREDENTIALS = re.compile(r"(?<=://)([^:/@\s]*):\S*@")
-
-
-def printable(value: object) -> str:
-    """Spell out escape codes, line breaks and all else that is invisible, as JSON does."""
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in str(value))
 
 
 def key_text(key: Key) -> str:

@@ -78,8 +78,6 @@ def test_settings(project, cli):
 
 
 def test_declarations(project, cli, monkeypatch):
-    project.define(SEND.replace("@task", "@task(rate_limit='1/s')"))
-    assert "its rate_limit is ignored" in cli("check")
     (project.folder / "bad_rate.py").write_text("import throttle\nthrottle.LeakyBucket('1,5/s')")
     monkeypatch.syspath_prepend(project.folder)
     project.define(SEND, include=["bad_rate"])

@@ -32,7 +32,7 @@ def examine(app: Any, deep: bool = False, repair: bool = False) -> Iterator[Find
         fix = "Correct that: no worker starts until then."
         yield Finding("declarations", "fault", f"The tasks do not load. {cause(error)}.", fix)
         return
-    yield from _declarations(app, throttled)
+    yield from _declarations(throttled)
     for message in misspelt_settings(app):
         yield Finding("settings", "warning", message, "Rename it: as it is, it has no effect.")
     operator, needs_store = Operator(app), True
@@ -49,16 +49,12 @@ def examine(app: Any, deep: bool = False, repair: bool = False) -> Iterator[Find
         yield Finding(name, level, f"{message}.", fix) if message else Finding(name, level, fix)
 
 
-def _declarations(app: Any, tasks: Mapping[str, ThrottledTask]) -> Iterator[Finding]:
+def _declarations(tasks: Mapping[str, ThrottledTask]) -> Iterator[Finding]:
     if tasks:
         yield Finding("declarations", "ok", f"The app has {counted(len(tasks), 'throttled task')}.")
     else:
         fix = "Check -A, and that the app's `include` or `imports` names the tasks' modules."
         yield Finding("declarations", "warning", "No task of this app is @throttled.", fix)
-    for name in tasks:
-        if app.tasks[name].rate_limit:
-            message = f"{name} is @throttled, so its rate_limit is ignored."
-            yield Finding("declarations", "warning", message, "Remove the rate_limit.")
 
 
 def _store(app: Any, operator: Operator, deep: bool, repair: bool) -> Iterator[Finding]:

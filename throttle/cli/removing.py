@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from throttle.cli import celery_purge
 from throttle.cli.options import (
     current_app,
     key_options,
@@ -149,3 +150,4 @@ def _in_batches(label: str, service: str, work: Callable[[Progress], int]) -> in
 
 
 COMMANDS = (cancel, purge, requeue)
+celery_purge.install()

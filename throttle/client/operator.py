@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import copy
+from typing import Any
 
-from throttle.client import listings, warnings
+from throttle.client import listings, removal, warnings
 from throttle.client.operations import Operations, Progress
 from throttle.client.targets import ALL, Directory, Target, key_token
-from throttle.errors import InvalidRule
+from throttle.errors import InvalidRule, StoreUnavailable
+from throttle.rules.declarations import throttled_tasks
 from throttle.rules.keys import shorten, to_key
 from throttle.rules.quantities import Duration, parse_duration
+from throttle.settings import is_enabled, read_settings
 from throttle.store import controls
+from throttle.store.controls import Part
 from throttle.store.keys import scan
+from throttle.store.reports import throttles_any
 from throttle.store.script import Store
 from throttle.store.snapshots import History, KeyStatus, PauseStatus, RuleStatus
 from throttle.store.tokens import to_token
@@ -144,7 +149,39 @@ class Operator(Operations):
         """Purge, telling `progress` after each batch, for as long as `goes_on` says so."""
         return self._purge(target, key, progress, goes_on)
 
+    def purge_queues(self, queues: Collection[str]) -> int:
+        """Revoke the app's held jobs on these queues. Another app may share the store."""
+        known, done = self._directory(), 0
+        lanes = [x for x in known.lanes if x.queue in queues and x.task in self._app.tasks]
+        tasks = sorted({lane.task for lane in lanes})
+        for task in tasks:
+            parts = [Part(x.id, partition=x.partition) for x in lanes if x.task == task]
+            batches = removal.purge_parts(self._app, self._stores, parts, lambda: True)
+            done += self._count(batches, None, lambda *_: None, "purge", task, None, "revoked {}")
+        self._clear_up(known, tasks)
+        known.layout.require()
+        return done
+
     def requeue_gradually(
         self, target: Target, *, queue: str | None = None, progress: Progress
     ) -> int:
         return self._requeue(target, self._queue_name(queue), progress)
+
+
+def purge_held_jobs(app: Any, queues: Collection[str]) -> int:
+    """Do to held jobs what Celery's own purge does to messages. Return how many."""
+    return Operator(app).purge_queues(queues) if _may_have_held_jobs(app) else 0
+
+
+def _may_have_held_jobs(app: Any) -> bool:
+    if app.conf.task_always_eager or not is_enabled(app):
+        return False
+    try:
+        store = read_settings(app).store()
+    except InvalidRule:  # No worker of this app can have used a store.
+        return False
+    app.loader.import_default_modules()
+    try:  # A deploy may just have removed the last decorator.
+        return bool(throttled_tasks(app.tasks)) or throttles_any(store, app.tasks)
+    except StoreUnavailable:  # An app with no throttled task needs no store.
+        return False

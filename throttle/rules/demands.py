@@ -5,17 +5,21 @@ from __future__ import annotations
 from asyncio import CancelledError
 from collections.abc import Callable
 from functools import lru_cache, partial
+from traceback import extract_tb
 from typing import Literal, NamedTuple, TypeVar
 
 from throttle.errors import InvalidJob
+from throttle.rules.hiding import hides_arguments, with_hidden_arguments
 from throttle.rules.keys import Key, to_key
 from throttle.rules.kinds import Rule, to_cost
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import finite, show
 from throttle.rules.selectors import Picker, Values
+from throttle.rules.texts import printable
 
 T = TypeVar("T")
 LIGHTEST, HEAVIEST = 0.001, 1000
+_NOTHING = object()
 
 
 class Demand(NamedTuple):
@@ -24,20 +28,32 @@ class Demand(NamedTuple):
     key: Key  # Meaningless if the rule has no key.
     cost: float
     limit: Limit | Literal["unlimited"] | None = None  # From `sized_by`. None is the declared one.
+    hides: bool = False  # Its key comes from arguments that the producer has hidden.
 
 
-def find_demands(rules: list[tuple[str, Rule]], arguments: Values, headers: Values) -> list[Demand]:
-    """Run the selectors of these named rules. A rule that costs 0 is left out."""
-    demands = []
+def find_demands(
+    rules: list[tuple[str, Rule]], arguments: Values, headers: Values, cost: float | None = None
+) -> list[Demand]:
+    """Run the selectors of these named rules. A rule that costs 0 is left out.
+
+    `cost` replaces the rules' own.
+    """
+    demands, is_hidden = [], hides_arguments(headers)
+    for _, rule in rules:
+        if rule._limit.show_keys is False:  # Any selector's error may quote that rule's key.
+            headers = with_hidden_arguments(headers)
     for name, rule in rules:
-        if rule._cost:
-            cost = select(rule._cost, to_cost, arguments, headers, f"cost for {name}")
+        if cost is not None:
+            units = cost
+        elif rule._cost:
+            units = select(rule._cost, to_cost, arguments, headers, f"cost for {name}")
         else:
-            cost = float(rule.cost)  # type: ignore[arg-type]
-        if cost:
+            units = float(rule.cost)  # type: ignore[arg-type]
+        if units:
             key = select_key(rule._key, arguments, headers, f"key for {name}")
             limit = select_limit(name, rule, arguments, headers) if rule._sized_by else None
-            demands.append(Demand(name, rule, key, cost, limit))
+            hides = is_hidden and rule._key is not None and rule._key.reads_arguments
+            demands.append(Demand(name, rule, key, units, limit, hides))
     return demands
 
 
@@ -77,14 +93,35 @@ def select_key(picker: Picker | None, arguments: Values, headers: Values, what: 
 def select(
     picker: Picker, check: Callable[[object], T], arguments: Values, headers: Values, what: str
 ) -> T:
+    picked: object = _NOTHING
     try:
-        return check(picker.pick(arguments, headers))
-    except (
-        Exception,
-        SystemExit,
-        CancelledError,
-    ) as error:  # It runs in the worker's main process.
-        raise InvalidJob(
-            f"This job has no {what}. The selector {picker.label} gave {type(error).__name__}: "
-            f"{str(error)[:500].rstrip('.')}. Correct it, or the arguments."
-        ) from error
+        picked = picker.pick(arguments, headers)
+        return check(picked)
+    except (Exception, SystemExit, CancelledError) as error:  # It runs in a worker's main process.
+        if not hides_arguments(headers):
+            problem = f"gave {type(error).__name__}: {str(error)[:500].rstrip('.')}"
+            raise _invalid(picker, what, problem) from error
+        problem = _without_values(picker, arguments, picked, error)
+        # A worker must be able to tell the exit of its own signal handler.
+        leaving = _bare_exit(error) if isinstance(error, SystemExit) else None
+    raise _invalid(picker, what, problem) from leaving  # Out here, the error is not its context.
+
+
+def _invalid(picker: Picker, what: str, problem: str) -> InvalidJob:
+    return InvalidJob(
+        f"This job has no {printable(what)}. The selector {picker.label} {problem}. "
+        "Correct it, or the arguments."
+    )
+
+
+def _without_values(picker: Picker, arguments: Values, picked: object, error: BaseException) -> str:
+    if missing := sorted(picker.needs - arguments.keys()):
+        return f"lacks the argument {missing[0]!r}"
+    if picked is not _NOTHING:
+        return f"gave a {type(picked).__name__} that will not do, and whose value is hidden"
+    place = extract_tb(error.__traceback__)[-1]
+    return f"gave {type(error).__name__} at {place.filename}:{place.lineno}, whose text is hidden"
+
+
+def _bare_exit(error: SystemExit) -> SystemExit:
+    return type(error)(error.code if isinstance(error.code, int) else 1)

@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     tz: str | tzinfo | None
     enforce: bool
     shard: Shard | None
+    show_keys: bool | None
 
 
 class RateOptions(Options, total=False):
@@ -111,6 +112,7 @@ def make_limit(
         during=during,
         during_tz=zone if during else None,
         shard=to_shard(options.get("shard"), not isinstance(options.get("key"), Host | None)),
+        show_keys=_show_keys(options.get("show_keys")),
     )
     return replace(
         limit,
@@ -169,6 +171,12 @@ def _is_unenforced(enforce: object) -> bool:
     if not isinstance(enforce, bool):
         raise InvalidRule(f"enforce={show(enforce)} must be True or False.")
     return not enforce
+
+
+def _show_keys(show_keys: object) -> bool | None:
+    if not isinstance(show_keys, bool | None):
+        raise InvalidRule(f"show_keys={show(show_keys)} must be True, False or None.")
+    return show_keys
 
 
 def _floor(limit: Limit, floor: object) -> float:

@@ -42,6 +42,7 @@ class Picker:
     label: str  # Readable, and stable from one deploy to the next.
     version: str  # Changes when the selector's code does, or a value that it uses.
     needs: frozenset[str] = frozenset()
+    reads_arguments: bool = True
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -76,7 +77,9 @@ def compile_selector(selector: object, what: str, depth: int = 0) -> Picker:
         )
     if isinstance(selector, Header):
         label = f"header({selector.name})"
-        return Picker(lambda _, headers: headers.get(selector.name), label, label)
+        return Picker(
+            lambda _, headers: headers.get(selector.name), label, label, reads_arguments=False
+        )
     if isinstance(selector, tuple) and selector:
         return _compile_tuple(selector, what, depth)
     if callable(selector):
@@ -105,6 +108,7 @@ def _compile_tuple(selectors: tuple[object, ...], what: str, depth: int) -> Pick
         "+".join(part.label for part in parts),
         repr([part.version for part in parts]),
         frozenset().union(*(part.needs for part in parts)),
+        any(part.reads_arguments for part in parts),
     )
 
 
