@@ -36,7 +36,8 @@ for _, key in ipairs(redis.call('KEYS', '*')) do
   end
   if kind == 'hash' or kind == 'set' then table.sort(found) end
   if not (key:find(':idle:') or key:find(':watches$')) then
-    all[#all + 1] = key .. ' ' .. redis.sha1hex(cmsgpack.pack(found))
+    local packed = cmsgpack.pack(found, redis.call('PEXPIRETIME', key))
+    all[#all + 1] = key .. ' ' .. redis.sha1hex(packed)
   end
 end
 return all
@@ -94,6 +95,7 @@ def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):
             story.step()
         assert story.faults() == []
         assert integrity.repair(story.store) == 0
+        assert story.store.call("migrate", {})[0]["state"] == "current"
         story.end()
         assert story.unfinished() == []
     fresh_redis.client.flushall()

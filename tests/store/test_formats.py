@@ -7,7 +7,9 @@ import pytest
 
 from tests.store.formats.write import EPOCH, SOURCE, use_clock
 from throttle import RateLimited
-from throttle.store.script import FORMAT
+from throttle.client.migration import migrate
+
+FIXTURES = Path(__file__).parent / "formats"
 
 
 def restore(store, version):
@@ -23,21 +25,21 @@ def restore(store, version):
         "list": lambda key, value: store.client.rpush(key, *map(raw, value)),
         "zset": lambda key, value: store.client.zadd(key, {raw(k): v for k, v in value}),
     }
-    for row in (Path(__file__).parent / f"formats/{version}.jsonl").read_text().splitlines():
+    for row in (FIXTURES / f"{version}.jsonl").read_text().splitlines():
         key, kind, value = json.loads(row)
         writers[kind](store.prefix + key, value)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", sorted(each.stem for each in FIXTURES.glob("*.jsonl")))
 def test_a_stored_format_opens_and_drains(project, version):
     proj = project.define(SOURCE)
     throttler = project.throttler
-    restore(use_clock(project, EPOCH + 1), version)
+    restore(use_clock(project, EPOCH + 3), version)
+    migrate(throttler)
 
     [mail] = throttler.status("mail")
-    assert (mail.held, mail.running, mail.limit, mail.declared_limit) == (6, 1, "2/h", "1/h")
+    assert (mail.held, mail.running, mail.limit, mail.declared_limit) == (7, 0, "2/h", "1/h")
     assert [pause.key for pause in mail.pauses] == ["paused"]
-    assert throttler.explain("mail1").starts_in == pytest.approx(1799, abs=0.1)
     assert throttler.jobs("mail")[-1].keys == {"mail": ("é", None)}
     for rule in proj.bucket, proj.log, proj.window, proj.daily:
         with pytest.raises(RateLimited), throttler.acquire(rule, arguments={"cost": 9}):

@@ -31,7 +31,7 @@ MAY_IMPORT = {
     "worker": BELOW_WORKER,
     "testing": BELOW_WORKER | {"client"},
     "flower": FOR_SHOWING,
-    "cli": FOR_SHOWING | {"flower", "store"},  # `check` looks at the server itself.
+    "cli": FOR_SHOWING | {"flower", "store", "client.migration"},  # `check` looks at the server.
 }
 TOP_LEVEL = BELOW_WORKER | {"client", "decorator", "masking"}
 NAMES = """

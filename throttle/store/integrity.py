@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from contextlib import suppress
 
+from throttle.formatting import printable
 from throttle.rules.quantities import format_number
 from throttle.store.script import Store, StoreRepairing, compact
 from throttle.store.tokens import to_text
@@ -58,7 +59,7 @@ def _check_once(store: Store) -> tuple[Counter[str], set[str]]:
 def _describe(name: str, stored: float, found: float) -> str:
     kind, _, subject = name.partition(" ")
     return _COUNTS[kind].format(
-        subject=to_text(subject.removesuffix("|*")),
+        subject=printable(to_text(subject.partition("|")[0])),
         stored=format_number(stored),
         found=format_number(found),
     )

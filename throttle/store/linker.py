@@ -25,7 +25,7 @@ CHOSEN_LATER = re.compile(
     r"calls\.|limits\.algorithms\."
 )  # What is required by a name in a variable.
 
-FORMAT = 1
+FORMAT = 2
 CATCH_UP = 0.01  # The most of its margin that a bucket uses to make up for a late timer.
 LONGEST_AHEAD = 0.25  # How long before its time a start may be granted.
 _CONSTANTS = (  # The module `base.constants`, in which times are microseconds.

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import redis
 from redis.exceptions import NoScriptError, OutOfMemoryError, RedisClusterException
@@ -23,6 +23,9 @@ from throttle.store.clients import ClusterClient, NotReplicated, ServerClient
 from throttle.store.partitions import MAIN, home_at, shard_of
 from throttle.store.tokens import to_text
 
+if TYPE_CHECKING:
+    from throttle.store.stores import Stores
+
 logger = logging.getLogger("throttle")
 
 FAULTS = (redis.RedisError, RedisClusterException, OSError)
@@ -31,7 +34,12 @@ MOST_LOADS = 8
 REPLICATED = frozenset(
     ["poll", "hold", "acquire", "regrant", "move", "gate", "import", "take_outdated", "adopt"]
 )
-REPAIR_PATIENCE = 2.0  # A call helps with a repair for this long before it gives up.
+# A store in an earlier format refuses these calls. Any other migrates it first.
+READING = frozenset(
+    {"catalogue", "changes", "check", "costs", "explain", "jobs", "keys", "limiters", "lines"}
+    | {"queues", "read_jobs", "scan", "status", "survey", "workers"}
+)
+REBUILD_PATIENCE = 2.0  # A call helps with a repair or a migration for this long.
 
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _LINE = re.compile(r"user_script:(\d+):")
@@ -49,6 +57,10 @@ class StoreBug(StoreUnavailable):
 
 class StoreRepairing(StoreUnavailable):
     """The store was found damaged, and is being rebuilt."""
+
+
+class StoreOutdated(StoreUnavailable):
+    """The store is in an earlier format, or on its way from one."""
 
 
 class Relocated(StoreUnavailable):
@@ -115,11 +127,13 @@ class Store:
         self._replicas = replicas
         self.server = Server(address)
         self.partition = MAIN
+        self.stores: Stores | None = None  # All partitions, which a migration must look at.
 
     def beside(self, server: Server, prefix: str, partition: str) -> Store:
         """Return another partition of the same store."""
         other = Store(server.address, prefix, self._clock, self._replicas)
         other.server, other.partition = server, partition
+        other.stores = self.stores
         return other
 
     @property
@@ -174,9 +188,11 @@ class Store:
                     if refusal in _LOOK_UPS:
                         text = _look_up(refusal, details, fields, given)
                     elif refusal == "REPAIRING":
-                        ends = ends or time.monotonic() + REPAIR_PATIENCE
+                        ends = ends or time.monotonic() + REBUILD_PATIENCE
                         if time.monotonic() > ends or not waits:
                             raise self._repairing() from None
+                    elif refusal == "OUTDATED":
+                        self._migrate_for(name)
                     elif refusal == "RELOCATED":
                         raise relocated(details) from None
                     else:
@@ -184,6 +200,17 @@ class Store:
         except FAULTS as error:
             raise self.unavailable(error) from None  # Its text may quote a password.
         raise self.unavailable("it keeps losing the script")
+
+    def _migrate_for(self, name: str) -> None:
+        from throttle.store import migration  # It makes its own calls through this class.
+
+        if name in READING:
+            raise StoreOutdated(
+                f"{self} was written by an earlier release of celery-throttler, and has not been "
+                "migrated yet. Stop that release's workers. Then start a new one, or run "
+                "`celery throttle migrate`."
+            ) from None
+        migration.help_along(self, REBUILD_PATIENCE)
 
     def _repairing(self) -> StoreRepairing:
         return StoreRepairing(

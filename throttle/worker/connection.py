@@ -27,6 +27,7 @@ class Connection:
         self._round_trips: deque[float] = deque(maxlen=8)
         self._refused_at = -inf
         self._said_full = False
+        self._fault = StoreUnavailable  # The kind that was last logged.
 
     @property
     def is_stuck(self) -> bool:
@@ -63,7 +64,7 @@ class Connection:
         return answer
 
     def _fail(self, error: StoreUnavailable) -> None:
-        if not self.is_down:
+        if not self.is_down or type(error) is not self._fault:
             whose = "Its" if self._session.store.partition else "Throttled"
             logger.error("%s %s tasks wait meanwhile.", error, whose)
-        self.is_down = True
+        self.is_down, self._fault = True, type(error)

@@ -1,6 +1,6 @@
 """Write the fixture of the current format: `python -m tests.store.formats.write`.
 
-Run it once for each new format. A fixture that has been released is never written again.
+Run it when a new format is released. A fixture that has been released is never written again.
 """
 
 import json

@@ -10,12 +10,13 @@
 local call = require('base.call')
 local db = require('base.db')
 local limiters = require('limits.limiters')
-local repair = require('dispatch.repair')
+local rebuild = require('dispatch.rebuild')
 local wakes = require('queue.wakes')
 
 local function main()
-  if call.meta.repair then
-    repair.step()
+  if (call.is_old_format or call.meta.rebuild) and ARGV[1] ~= 'calls.admin.migrate' then
+    if call.is_old_format or rebuild.is_migration() then call.refuse('OUTDATED ') end
+    rebuild.step()
     call.finish()
     return redis.error_reply('REPAIRING ')
   end
@@ -38,5 +39,5 @@ end
 local succeeded, outcome = xpcall(main, describe)
 if succeeded then return outcome end
 db.roll_back()
-if outcome.damage then repair.begin(outcome.damage) end
+if outcome.damage then rebuild.after_damage(outcome.damage) end
 return redis.error_reply(outcome.refusal)

@@ -8,6 +8,16 @@ local db = require('base.db')
 local FOREVER = 9e15
 local MOST_BYTES = 2 ^ 20
 local format = string.format
+
+-- Format 1 writes `2` while it repairs itself, so the mark is not that.
+local MARK = constants.FORMAT .. '.0'
+local stored =
+  redis.call('HMGET', KEYS[1], 'format', 'clock', 'ticket', 'heard', 'timers_at', 'epoch', 'sweep', 'rebuild')
+local mark = stored[1]
+if mark ~= MARK and mark and (tonumber(mark) or math.huge) > constants.FORMAT then
+  error({ refusal = 'FORMAT ' .. mark })
+end
+
 local input = cjson.decode(ARGV[2])
 local prefix = string.sub(KEYS[1], 1, -5)
 
@@ -15,12 +25,6 @@ local prefix = string.sub(KEYS[1], 1, -5)
 local function integer(number)
   return number == 1 and '1' or number == -1 and '-1' or number == 0 and '0' or format('%d', number)
 end
-
--- The first release writes its format as `1`, and keeps none of what later ones added up to date.
--- They write `1.0`, and so can tell that it has been here.
-local MARK = constants.FORMAT .. '.0'
-local stored =
-  redis.call('HMGET', KEYS[1], 'format', 'clock', 'ticket', 'heard', 'timers_at', 'epoch', 'sweep', 'repair')
 
 local clock = input.now
 if not clock then
@@ -37,17 +41,20 @@ local meta = {
   timers_at = tonumber(stored[5]) or 0, -- No timer is due before this.
   epoch = stored[6] or '', -- It changes whenever a task spec in force may have.
   sweep = stored[7] or '', -- See queue/sweeps.lua.
-  repair = stored[8], -- See dispatch/repair.lua.
+  rebuild = stored[8], -- See dispatch/rebuild.lua.
 }
 local timers_at = meta.timers_at
 
 local call = {
   SECOND = 1e6,
   FOREVER = FOREVER,
+  MARK = MARK,
   ALL = '*', -- Stands for every key of a rule, and for the one limiter of a rule without keys.
   input = input,
   prefix = prefix,
   is_shard = string.sub(prefix, -8) == '}:shard:', -- If not, this is the main partition.
+  is_old_format = mark and mark ~= MARK,
+  is_read_only = false, -- If so, not even its time is stored.
   now = now,
   clock = clock,
   meta = meta,
@@ -108,14 +115,14 @@ function call.at_exit(action, subject)
 end
 
 function call.finish()
+  if call.is_read_only then return end
   while exits.following do
     exits = exits.following
     exits.action(exits.subject)
   end
   local changes, olds = { 'clock', integer(now), 'ticket', integer(meta.ticket) }, { stored[2], stored[3] }
   if
-    stored[1] ~= MARK
-    or meta.repair
+    mark ~= MARK
     or meta.heard ~= heard
     or meta.timers_at ~= timers_at
     or meta.epoch ~= stored[6]
@@ -123,7 +130,7 @@ function call.finish()
   then
     changes = {
       'format',
-      meta.repair and constants.FORMAT + 1 or MARK,
+      MARK,
       'clock',
       changes[2],
       'ticket',
@@ -143,13 +150,11 @@ function call.finish()
   db.commit()
 end
 
-if stored[1] ~= MARK and not meta.repair then
-  if (tonumber(stored[1]) or 0) > constants.FORMAT then call.refuse('FORMAT ' .. stored[1]) end
-  if not stored[1] and redis.call('EXISTS', prefix .. 'jobs', prefix .. 'holders', prefix .. 'lanes') > 0 then
-    meta.repair = cmsgpack.pack({ cause = 'the meta key was missing' })
+if not mark then
+  if redis.call('EXISTS', prefix .. 'jobs', prefix .. 'holders', prefix .. 'lanes') > 0 then
+    meta.rebuild = cmsgpack.pack({ cause = 'the meta key was missing' })
   end
-  meta.timers_at, meta.epoch = 0, integer(call.new_ticket())
-  meta.sweep = '+' .. string.gsub(meta.sweep, '^%+', '')
+  meta.epoch, meta.sweep = integer(call.new_ticket()), '+'
 end
 
 return call

@@ -38,7 +38,7 @@ local function save(name)
       if LETTERS[field] then
         local history, second = counters.history(name, LETTERS[field])
         if increment(history, second, change) == change then
-          run('EXPIRE', history, (counters.HISTORY_MINUTES + 2) * 60)
+          db.expire(history, (counters.HISTORY_MINUTES + 2) * 60000)
         end
       end
     end

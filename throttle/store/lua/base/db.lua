@@ -45,30 +45,52 @@ function db.zset(key, member, score, old)
   end
 end
 
+local function remember_ttl(key)
+  local ends = run('PEXPIRETIME', key)
+  if ends >= 0 then
+    remember('PEXPIREAT', key, string.format('%d', ends))
+  elseif ends == -1 then
+    remember('PERSIST', key)
+  end
+end
+
+-- Set a key's `ttl` in milliseconds, or with false, take it away.
+function db.expire(key, ttl)
+  remember_ttl(key)
+  if ttl then
+    run('PEXPIRE', key, ttl)
+  else
+    run('PERSIST', key)
+  end
+end
+
 -- A string's `ttl` is in milliseconds, and may be nil.
 function db.set(key, value, ttl, old)
+  if old == nil then old = run('GET', key) end
+  if old then remember_ttl(key) end
   if ttl then
     run('SET', key, value, 'PX', ttl)
   else
     run('SET', key, value)
   end
-  if old then
-    remember('SET', key, old, 'KEEPTTL')
-  else
-    remember('DEL', key)
-  end
+  remember(old and 'SET' or 'DEL', key, old)
 end
 
 -- Make any other write, given the command on the same key that undoes it.
 db.undo_with = remember
+
+-- There must be a key `from`, and none `to`.
+function db.rename(from, to)
+  run('RENAME', from, to)
+  remember('RENAME', to, from)
+end
 
 -- Delete a key of any size. Until the call has succeeded, it is only renamed.
 function db.delete(key)
   if run('EXISTS', key) == 0 then return false end
   deleted = deleted or {}
   local aside = KEYS[1] .. ':deleted:' .. #deleted
-  run('RENAME', key, aside)
-  remember('RENAME', aside, key)
+  db.rename(key, aside)
   deleted[#deleted + 1] = aside
   return true
 end

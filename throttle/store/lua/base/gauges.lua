@@ -9,7 +9,7 @@ local function record(name, letter, value, keeps_highest)
   local old = redis.call('HGET', key, field)
   if keeps_highest and old and tonumber(old) >= value then return end
   db.hset(key, field, call.integer(math.min(value, call.FOREVER)), old)
-  if not old then redis.call('EXPIRE', key, (counters.HISTORY_MINUTES + 2) * 60) end
+  if not old then db.expire(key, (counters.HISTORY_MINUTES + 2) * 60000) end
 end
 
 -- `l` is a limit that moves: millionths of units a second after the margin, or of a count.

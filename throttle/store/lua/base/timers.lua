@@ -1,5 +1,5 @@
 -- Everything that happens at a set time. A member of `timers` is a kind, a space and a subject.
--- dispatch/upkeep.lua carries them out. The first release fails on a kind that it does not know.
+-- dispatch/upkeep.lua carries them out.
 local call = require('base.call')
 local db = require('base.db')
 local timers = { key = call.prefix .. 'timers' }
