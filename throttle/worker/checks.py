@@ -38,8 +38,9 @@ def _unused_rules(tasks: Mapping[str, Any]) -> list[str]:
     """Return a warning for each. It may be on another app's task, or on a base class."""
     used = {getattr(task.run, ATTRIBUTE, None) for task in tasks.values()}
     return sorted(
-        f"{each.owner} is @throttled but is no task of this app, so its rules limit nothing here. "
-        "Put @throttled right below @app.task, or use Throttler.acquire."
+        f"{each.owner} is @throttled but is no task of this app, so each call of it waits for its "
+        "permits in its caller's pool slot. Put @throttled right below @app.task, so that its jobs "
+        "wait in the store."
         for each in set(declarations) - used
     )
 
