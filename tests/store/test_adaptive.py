@@ -1,4 +1,4 @@
-"""Limits that move by themselves: `adapt`, `follow`, RetryAfter's forms, `warm_up` and `during`."""
+"""Limits that move by themselves: `adapt`, RetryAfter's forms, `warm_up` and `during`."""
 
 import random
 from collections import Counter
@@ -19,8 +19,6 @@ from throttle import (
     TokenBucket,
     TooManyDeliveries,
 )
-from throttle.rules.quotas import Quota
-from throttle.store.permits import follow_job
 from throttle.store.session import Pause
 
 WINDOWS = [FixedWindow, SlidingWindow, SlidingLog]
@@ -28,11 +26,6 @@ WINDOWS = [FixedWindow, SlidingWindow, SlidingLog]
 
 def leaky(rate, **options):
     return LeakyBucket(rate, margin=0, **options)
-
-
-def follow(world, job, rule, remaining, resets_in=None):
-    follow_job(world.store, job.worker.session.id, job.token, rule, [Quota(remaining, resets_in)])
-    world.wake()
 
 
 def answer_with(world, reply, latency=0.02):
@@ -179,46 +172,6 @@ def test_a_jobs_own_max_deliveries_outlasts_its_worker(make_world):
     world.add(Worker(lease=6))
     world.run(20)
     assert (len(job.starts), job.discard) == (6, None)
-
-
-def test_a_bucket_drops_to_what_remains(world):
-    world.task("call", TokenBucket("1/s", burst=40, margin=0, name="api"))
-    follow(world, world.send("call", duration=inf), "api", 2)
-    jobs = world.send_each("call", [{}] * 4)
-    world.run(5)
-    assert [job.started_at for job in jobs] == pytest.approx([0, 0, 1, 2])
-
-
-@pytest.mark.parametrize("kind", [*WINDOWS, LeakyBucket])
-@pytest.mark.parametrize(("resets_in", "start"), [(20, 20), (None, 60)])
-def test_nothing_starts_until_a_spent_quota_resets(world, kind, resets_in, start):
-    world.task("call", kind("100/min", margin=0, name="api"))
-    follow(world, world.send("call", duration=inf), "api", 0, resets_in)
-    job = world.send("call")
-    world.run(100)
-    assert job.starts == [start]
-
-
-def test_later_starts_are_taken_off_and_older_replies_ignored(world):
-    world.task("call", SlidingLog("100/min", margin=0, name="api"))
-    first, second, _, _ = world.send_each("call", [{"duration": inf}] * 4)
-    follow(world, second, "api", 5, 20)
-    follow(world, first, "api", 0, 50)
-    follow(world, second, "api", 90, 20)  # It only ever lowers.
-    world.send("call", 10)
-    world.run(30)
-    assert world.times()[4:] == [0] * 3 + [20] * 7
-
-
-@pytest.mark.parametrize("settles_first", [True, False])
-def test_a_refund_does_not_lift_what_the_provider_said(world, settles_first):
-    world.task("call", TokenBucket("1/h", burst=100, cost="cost", name="api"))
-    job = world.send("call", cost=50, duration=inf)
-    steps = [lambda: world.settle(job, "api", 10), lambda: follow(world, job, "api", 3)]
-    for step in steps if settles_first else reversed(steps):
-        step()
-    world.send("call", 20)
-    assert len(world.started) == 1 + 3
 
 
 def test_a_limit_warms_up_when_new_after_a_pause_and_after_idling(world):

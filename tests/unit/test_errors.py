@@ -36,11 +36,11 @@ def test_errors_survive_the_result_backend(shared_redis, serializer, error):
     [
         *[(value, 120) for value in (120, "120", " 120 ", b"120", "2m", timedelta(minutes=2))],
         ("0.25", 0.25),
-        (-3, 0),
-        ("Sun, 06 Nov 1994 08:49:37 GMT", 0),
+        (-3, None),
+        ("Sun, 06 Nov 1994 08:49:37 GMT", None),
         *[
             (value, None)
-            for value in (None, "", "soon", "nan", 1e15, "9" * 500, "Sun, 99 Nov 1994")
+            for value in (None, "", "soon", "nan", 1e30, "9" * 500, "Sun, 99 Nov 1994")
         ],
     ],
     ids=lambda value: str(value)[:20],

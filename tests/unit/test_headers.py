@@ -1,12 +1,16 @@
 """What `follow` and `RetryAfter` read in a reply, in the forms that providers document."""
 
 import pickle
+from datetime import datetime, timedelta, timezone
 from email import message_from_string
+from email.utils import formatdate
 
 import pytest
 
 from throttle import InvalidRule, LeakyBucket, RetryAfter
 from throttle.rules.permits import current_permits
+from throttle.rules.quotas import Quota
+from throttle.testing import recorded
 
 NOW = 1_893_456_000  # 2030-01-01 00:00:00 UTC, a Tuesday.
 OPENAI = {
@@ -24,6 +28,24 @@ ANTHROPIC = {
 }
 POLICIES = {"RateLimit": '"burst";r=50;t=30, "daily;a,b";r=7;pk=:dHJpYWw=:;t=3600'}
 
+BRAVE = {"X-RateLimit-Remaining": "0, 1985", "X-RateLimit-Reset": "1, 1400000"}
+X = {
+    f"x-{family}-{field}": str(value)
+    for family, left, reset in [
+        ("rate-limit", 99, 900),
+        ("user-limit-24hour", 0, 40_000),
+        ("app-limit-24hour", 12, 50_000),
+    ]
+    for field, value in [("limit", 100), ("remaining", left), ("reset", NOW + reset)]
+}
+MISTRAL = {
+    "x-ratelimit-remaining-req-minute": "717",
+    "x-ratelimit-remaining-req-10-second": "2",
+    "x-ratelimit-remaining-tokens-minute": "4999911",
+    "x-ratelimit-remaining-tokens-month": "12",
+    "x-ratelimit-tokens-query-cost": "52",
+}
+
 
 def github(remaining, reset):
     return {"X-RateLimit-Remaining": remaining, "X-RateLimit-Reset": reset}
@@ -38,8 +60,8 @@ def clock(monkeypatch):
 def followed():
     class Permit(list):
         def follow(self, rule, quotas):
-            [(remaining, resets_in)] = quotas
-            self.append((remaining, resets_in))
+            self.quotas = quotas
+            self.append(quotas[0][:2])  # The one with the least left.
             return True
 
     outer, inner = Permit(), Permit()
@@ -65,7 +87,8 @@ def followed():
         (github(3, 90), None, (3, 90)),
         (github("299.0", str(NOW - 5)), None, (299, 0)),
         (github("5, 4", "30, 31"), None, (4, 31)),
-        (github("120,120", "soon"), None, (120, None)),
+        (github("5, 4", "30"), None, (4, 30)),
+        (github("120,120", "9"), None, (120, 9)),
         (github("4,999", ""), None, (4999, None)),
         ({"X-Rate-Limit-Remaining": "5", "X-Rate-Limit-Reset": "9"}, None, (5, 9)),
         ({**github("4", f"{NOW + 9}.123"), "X-RateLimit-Reset-After": "1.250"}, None, (4, 1.25)),
@@ -140,11 +163,15 @@ def test_what_cannot_be_followed_changes_nothing_and_logs_one_line(followed, cap
         ],
         ("10,000", 10_000),
         ({"Retry-After": "60,120"}, 120),
-        ("0, 0", 0),
+        *[(text, 120) for text in ("60,120", b"60,120", "120,60", "1,120,100", '"120"')],
+        *[(text, 1.5) for text in ("1.500", "1.500s", "1,500 ms")],
         *[(tiny, 0.001) for tiny in ("500µs", "1.5µs".encode(), "20ns")],
         ({"Retry-After": "2", "retry-after-ms": "1500"}, 2),
         ({"Retry-After": "soon", "Retry-After-Ms": "1500"}, 1.5),
-        ({"retry-after": "0", **github("0", "30")}, 0),
+        ({"retry-after": "0", **github("0", "30")}, 30),
+        ({"retry-after": "0", "retry-after-ms": "400"}, 0.4),
+        (BRAVE, 1),
+        (X, 40_000),
         (message_from_string("Retry-After: 5\nRetry-After: 7\n"), 7),  # As from urllib.
         (github("0", str(NOW + 90)), 90),
         ({**OPENAI, "x-ratelimit-remaining-requests": "0"}, 0.02),
@@ -185,6 +212,119 @@ def test_retry_after_checks_and_keeps_its_options():
             RetryAfter(**bad)
 
 
-def test_retry_after_warns_of_what_may_be_one_number_or_two_headers(caplog):
-    assert RetryAfter("60,120").delay == 60_120
-    assert "came twice" in caplog.text
+@pytest.mark.parametrize(
+    ("headers", "quota", "expected"),
+    [
+        (POLICIES, None, [Quota(7, 3600, "daily;a,b"), Quota(50, 30, "burst")]),
+        (
+            {"RateLimit": '"requests";r=5;t=1, "day";r=6;t=99, "tokens";r=1;t=1'},
+            None,
+            [Quota(5, 1), Quota(6, 99, "day")],
+        ),
+        ({**github(9, 30), "X-RateLimit-Resource": "search"}, None, [Quota(9, 30, "search")]),
+        ({**github(9, 30), "X-RateLimit-Resource": "core"}, "core", [Quota(9, 30, "core")]),
+        (BRAVE, None, [Quota(0, 1), Quota(1985, 1_400_000, "requests-2")]),
+        (github("1,985", "1,1400000"), None, [Quota(1, 1), Quota(985, 1_400_000, "requests-2")]),
+        (github("-1, 5", "1, 60"), None, [Quota(5, 60, "requests-2")]),
+        ({**github("49, 0", "1, 1400000"), "X-RateLimit-Limit": "50, 0"}, None, [Quota(49, 1)]),
+        (
+            github("1, 2", "Tue, 01 Jan 2030 00:01:00 GMT, Tue, 01 Jan 2030 00:02:00 GMT"),
+            None,
+            [Quota(1, 60), Quota(2, 120, "requests-2")],
+        ),
+        (
+            X,
+            None,
+            [
+                Quota(0, 40_000, "user-24hour", 86_400),
+                Quota(12, 50_000, "app-24hour", 86_400),
+                Quota(99, 900),
+            ],
+        ),
+        (MISTRAL, None, [Quota(2, None, "req-10-second", 10), Quota(717, None, "req-minute", 60)]),
+        (MISTRAL, "req-minute", [Quota(717, None, "req-minute", 60)]),
+        (
+            MISTRAL,
+            "tokens",
+            [
+                Quota(12, None, "tokens-month", 31 * 86_400),
+                Quota(4999911, None, "tokens-minute", 60),
+            ],
+        ),
+        ({"X-RateLimit-Remaining-Hour": "4"}, None, [Quota(4, None, "hour", 3600)]),
+        (OPENAI, "tokens", [Quota(149984, 360, "tokens", refills=True)]),
+    ],
+)
+def test_follow_passes_on_each_quota(followed, caplog, headers, quota, expected):
+    LeakyBucket("1/s").follow(headers, quota=quota)
+    assert (followed.quotas, caplog.messages) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2030-01-01T00:02Z", "2030-01-01T01:02+01", "2030-01-01 00:02", "20300101T000200Z"),
+        *("2030-01-01T05:32:00+05:30[Asia/Kolkata]", "2030-01-01 01:02:00 +0100 CET"),
+        *("2030-01-01 00:02:00 GMT", "2030/01/01 00:02:00", "Jan 1, 2030 00:02:00 UTC"),
+        "Tue Jan 01 2030 01:02:00 GMT+0100 (Central European Standard Time)",
+        *(f"{NOW + 120}000000", f"{NOW + 120}000000000", "PT2M"),
+    ],
+)
+def test_a_reset_is_read_in_many_spellings(followed, text):
+    LeakyBucket("1/s").follow(github("0", text))
+    assert followed == [(0, pytest.approx(120))]
+    assert RetryAfter(text).delay == pytest.approx(120)
+
+
+@pytest.mark.parametrize(
+    "given", [{"headers": github(5, "soon")}, {"remaining": 5, "resets_in": "soon"}]
+)
+def test_a_reset_that_cannot_be_read_is_logged(followed, caplog, given):
+    LeakyBucket("1/s").follow(**given)
+    assert followed == [(5, None)]
+    assert "cannot read the reset 'soon'" in caplog.text
+
+
+@pytest.mark.parametrize("skew", [-3600, -5, 5, 3600])
+def test_moments_are_read_against_the_date_of_the_reply(followed, skew):
+    date, then = {"Date": formatdate(NOW + skew, usegmt=True)}, NOW + skew + 30
+    LeakyBucket("1/s").follow(date | github(0, then))
+    assert followed == [(0, 30)]
+    assert RetryAfter(date | github(0, then)).delay == 30
+    assert RetryAfter(date | {"Retry-After": formatdate(then, usegmt=True)}).delay == 30
+
+
+@pytest.mark.parametrize("date", [formatdate(NOW, usegmt=True), "today", "0", ""])
+def test_our_own_clock_holds_if_the_date_agrees_or_is_unreadable(monkeypatch, date):
+    monkeypatch.setattr("time.time", lambda: NOW + 0.75)
+    assert RetryAfter({"Date": date} | github(0, NOW + 1)).delay == 0.25
+
+
+@pytest.mark.parametrize(
+    "delay",
+    [
+        *(0, -3, "0", "0, 0", "0s", b"0", timedelta(0), NOW - 1, formatdate(NOW, usegmt=True)),
+        datetime.fromtimestamp(NOW - 1, timezone.utc),
+        *({"Retry-After": "0"}, {"retry-after-ms": "0"}, {"RateLimit": '"a";r=0;t=0'}),
+        github(0, NOW - 1),
+    ],
+    ids=str,
+)
+def test_a_wait_that_is_over_backs_off(caplog, delay):
+    request = RetryAfter(delay)
+    assert (request.delay, caplog.messages) == (None, [])
+    assert [request._seconds(earlier) for earlier in range(4)] == [1, 2, 4, 8]
+
+
+def test_a_tiny_wait_that_never_helps_backs_off():
+    waits = [RetryAfter("20ms")._seconds(earlier) for earlier in range(25)]
+    assert waits[:13] == [0.02] * 10 + [1, 2, 4]
+    assert sum(waits) > 1800
+    assert RetryAfter(1)._seconds(24) == 1
+
+
+@pytest.mark.parametrize(("text", "cost"), [("1.500", 1.5), ("1,500", 1500), (" 52 ", 52)])
+def test_settle_reads_a_header(text, cost):
+    with recorded() as calls:
+        LeakyBucket("1/s").settle(text)
+    assert calls[0].cost == cost

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from throttle.rules.limits import Limit
+from throttle.rules.quotas import Quota
 
 
 class Spend(NamedTuple):
@@ -28,7 +29,7 @@ class Limiter:
     is_enforced: bool = True
     adapted: float | None = None  # In units a second, or at once.
     warm_since: float | None = None
-    allowance: tuple[float, float] | None = None  # From `follow`: so many units until this time.
+    quotas: list[Quota] = field(default_factory=list)  # From `follow`.
     is_followed: bool = False
     level: float = 0  # What a bucket holds, or the permits that are taken.
     spends: list[Spend] = field(default_factory=list)  # A window's.

@@ -13,6 +13,7 @@ from throttle.forecast.backlog import Limiter
 from throttle.forecast.ceilings import possible, stretch_at
 from throttle.rules.calendars import windows_at
 from throttle.rules.limits import Limit
+from throttle.rules.quotas import Quota
 
 INSTANT = 1e-6  # The store's own resolution.
 MANY_JOBS = 100  # What is left unused of a window that holds more does not matter.
@@ -191,12 +192,15 @@ class Smoothed(Window):
 class Allowance(Meter):
     """What a provider said is left until its reset."""
 
+    def __init__(self, limiter: Limiter, traffic: Traffic, quota: Quota) -> None:
+        super().__init__(limiter, traffic)
+        self.quota = quota
+
     def _resize(self, limit: Limit) -> None:
         pass
 
     def _expire(self, time: float) -> float:
-        assert self.limiter.allowance
-        units, ends = self.limiter.allowance
+        units, ends = self.quota.remaining, self.quota.resets_in or 0.0
         is_over = ends <= time + INSTANT or not self._limit
         self.size = inf if is_over else floor(units / self.cost + 1e-9) * self.cost
         return inf if is_over else ends
@@ -204,8 +208,8 @@ class Allowance(Meter):
 
 def meters_of(limiter: Limiter, traffic: Traffic, finest: float) -> Iterator[Meter]:
     """Yield a limiter's meters. Windows that are shorter than `finest` are smoothed."""
-    if limiter.allowance:
-        yield Allowance(limiter, traffic)
+    for quota in limiter.quotas:
+        yield Allowance(limiter, traffic, quota)
     if limiter.declared.kind.endswith("bucket"):
         yield Bucket(limiter, traffic)
         return

@@ -23,7 +23,6 @@ from throttle.rules.options import (
 )
 from throttle.rules.permits import innermost_first
 from throttle.rules.quantities import LARGEST_COUNT, finite, format_period, parse_count, show
-from throttle.rules.quotas import Quota
 from throttle.rules.selectors import (
     Header,
     Host,
@@ -42,6 +41,14 @@ def to_cost(value: object) -> float:
     if cost is None or not 0 <= cost <= LARGEST_COUNT:
         raise ValueError(f"a cost is a number from 0 to {LARGEST_COUNT:,}, not {show(value)}")
     return cost
+
+
+def _read_cost(text: str) -> float:
+    """Read a cost from a reply's header. A machine's "1.500" has no thousands in it."""
+    try:
+        return float(text)
+    except ValueError:
+        return parse_count(text, "cost", zero=True)
 
 
 @dataclass(init=False, repr=False, unsafe_hash=True)
@@ -118,8 +125,7 @@ class Rule:
         does nothing. The last call wins.
         """
         try:
-            is_text = isinstance(actual_cost, str)  # As in a response's header.
-            cost = to_cost(parse_count(actual_cost, "cost", zero=True) if is_text else actual_cost)
+            cost = to_cost(_read_cost(actual_cost) if isinstance(actual_cost, str) else actual_cost)
         except ValueError as error:
             raise InvalidJob(f"Cannot settle {self!r}: {error}.") from None
         for permit in innermost_first():
@@ -136,18 +142,21 @@ class Rule:
     ) -> None:
         """Lower the limiter to what the provider says is left, since others spend its quota too.
 
-        `quota` picks one family of the reply's headers, such as "tokens". It finds its limiter as
-        `settle` does. What is absent or unreadable is logged, and changes nothing.
+        `quota` picks among the reply's quotas by unit or by name, such as "tokens". It finds its
+        limiter as `settle` does. What is absent or unreadable is logged, and changes nothing.
         """
         if not self._limit.period:
             raise InvalidRule(f"{self!r} has no quota to follow. Call follow() on a rate rule.")
         try:
-            left, reset = read_report(headers, quota, remaining, resets_in)
+            quotas, unreadable = read_report(headers, quota, remaining, resets_in)
         except ValueError as error:
-            self._complaints.log(self, str(error))
+            self._complaints.log(self, f"has nothing to follow, and stays as it is: {error}")
             return
+        if unreadable:
+            problem = f"cannot read the reset {show(unreadable[0])}, and follows the count alone"
+            self._complaints.log(self, problem)
         for permit in innermost_first():
-            if permit.follow(self, [Quota(left, reset)]):
+            if permit.follow(self, quotas):
                 return
 
     def __setattr__(self, name: str, value: object) -> None:

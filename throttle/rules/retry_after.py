@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-import re
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from throttle.errors import InvalidRule, ThrottleError
 from throttle.rules.delays import Delay, read_delay
-from throttle.rules.headers import Headers, find_delay
+from throttle.rules.headers import Headers, find_delay, provider_time
 from throttle.rules.keys import shorten
 from throttle.rules.kinds import Rule
 from throttle.rules.quantities import parse_count, show
@@ -18,16 +17,17 @@ from throttle.rules.quantities import parse_count, show
 logger = logging.getLogger("throttle")
 FIRST_BACKOFF = 1.0
 LONGEST_BACKOFF = 300.0
-_NUMBER_OR_TWO = re.compile(r"\s*\d{1,3},[1-9]\d\d\s*")
+TRUSTED_SHORT_WAITS = 10  # How often in a row a wait under FIRST_BACKOFF is taken at its word.
 
 
 class RetryAfter(ThrottleError):
     """Pause this job's limiters on every worker, and put the job back in its place.
 
     `delay` is a duration, a moment, a `Retry-After` header's value, or all of a reply's headers.
-    None, or what cannot be read, backs off exponentially. `rule` narrows the pause to one or
-    several rules, or their names. With `keep_place=False` only this job waits, and the rest of its
-    line goes on. `max_deliveries` replaces `throttle_max_deliveries` for this job.
+    None, zero, a moment that has passed, or what cannot be read, backs off exponentially. `rule`
+    narrows the pause to one or several rules, or their names. With `keep_place=False` only this job
+    waits, and the rest of its line goes on. `max_deliveries` replaces `throttle_max_deliveries` for
+    this job.
     """
 
     def __init__(
@@ -65,9 +65,16 @@ class RetryAfter(ThrottleError):
         return [name for name in names if name]
 
     def _seconds(self, earlier_refusals: int) -> float:
-        if self.delay is not None:
-            return self.delay
-        return min(FIRST_BACKOFF * 2.0 ** min(earlier_refusals, 32), LONGEST_BACKOFF)
+        if self.delay is None:
+            return _backoff(earlier_refusals)
+        # Tiny waits that never help would otherwise spend all of a job's deliveries in a moment.
+        if self.delay < FIRST_BACKOFF and earlier_refusals >= TRUSTED_SHORT_WAITS:
+            return _backoff(earlier_refusals - TRUSTED_SHORT_WAITS)
+        return self.delay
+
+
+def _backoff(step: int) -> float:
+    return min(FIRST_BACKOFF * 2.0 ** min(step, 32), LONGEST_BACKOFF)
 
 
 def _read_rules(rule: object) -> list[Rule | str]:
@@ -79,20 +86,14 @@ def _read_rules(rule: object) -> list[Rule | str]:
 
 
 def _read_delay(delay: object) -> float | None:
+    """A wait that is already over cannot be why the call was refused, so it counts as unknown."""
     try:
         if hasattr(delay, "items"):
-            return find_delay(delay, time.time())
+            return find_delay(delay, provider_time(delay, time.time()))
         seconds = read_delay(delay, time.time())
         if seconds is None and delay is not None:
             raise ValueError(show(delay))
-        if isinstance(delay, str) and _NUMBER_OR_TWO.fullmatch(delay) and (seconds or 0) >= 1000:
-            logger.warning(
-                "RetryAfter reads %s as %g seconds. If that is a header which came twice, pass "
-                "all of the reply's headers instead.",
-                show(delay),
-                seconds,
-            )
     except ValueError as error:
         logger.warning("RetryAfter cannot read %s as a time, so it backs off instead.", error)
         return None
-    return seconds
+    return seconds or None

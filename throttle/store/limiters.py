@@ -10,9 +10,10 @@ from typing import Any
 from throttle.forecast.backlog import Limiter, Spend
 from throttle.rules.calendars import windows_at
 from throttle.rules.limits import Limit
+from throttle.rules.quotas import Quota
 from throttle.store.placement import decode_limit
 from throttle.store.script import Store
-from throttle.store.tokens import ALL, to_token
+from throttle.store.tokens import ALL, to_text, to_token
 
 ITEMS_A_CALL = 200
 
@@ -67,12 +68,20 @@ def to_limiter(rule: str, key: str, declared: Limit, found: dict[str, Any]) -> L
         limiter.adapted = found.get("adapted", 0.1) * ceiling.count / (ceiling.period or 1)
     if declared.warm_up:
         limiter.warm_since = found.get("warm_since", 0) / 1e6
-    if "allowance" in found:
-        limiter.allowance = max(0, found["allowance"][0]), found["allowance"][1] / 1e6
+    limiter.quotas = [_quota(each) for each in found.get("quotas", ())]
     limiter.spends = _spends(found.get("spends", ()))
     for period, spends in dict(found.get("other_spends", ())).items():
         limiter.other_spends[int(period) / 1e6] = _spends(spends)
     return limiter
+
+
+def binding_quota(found: dict[str, Any]) -> Quota | None:
+    """Return the followed quota that allows less until its reset than the limiter would."""
+    return _quota(found["binding_quota"]) if "binding_quota" in found else None
+
+
+def _quota(found: dict[str, Any]) -> Quota:
+    return Quota(max(0, found["left"]), found["resets_in"] / 1e6, to_text(found["name"]))
 
 
 def _spends(found: Iterable[tuple[float, float]]) -> list[Spend]:

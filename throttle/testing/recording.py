@@ -17,7 +17,7 @@ from throttle.rules.quotas import Quota
 
 @dataclass(frozen=True)
 class Feedback:
-    """One call. A `settle` has a `cost`, and a `follow` has what it read from the headers."""
+    """One call. A `settle` has a `cost`, and a `follow` gives one for each quota that it read."""
 
     call: Literal["settle", "follow"]
     rule: str  # Its name.
@@ -37,7 +37,8 @@ class _Recorder:
         return False
 
     def follow(self, rule: Rule, quotas: Sequence[Quota]) -> bool:
-        self.calls += [Feedback("follow", _name_of(rule), None, *each) for each in quotas]
+        name = _name_of(rule)
+        self.calls += [Feedback("follow", name, None, x.remaining, x.resets_in) for x in quotas]
         return False
 
 

@@ -4,7 +4,7 @@
 --   good, strained   the job succeeded; or it was slow, or met an error that its rule lists
 --   refused          a RetryAfter, with its `pause`, which `is_guess` if no delay was given, and
 --                    which `stops_limiter` unless only the job is to wait
---   quota            the provider says how much is `remaining`, and perhaps when it `resets_in`
+--   quota            the provider says what is left of its `quotas`, see quotas.lua
 --
 -- The sorted set `backoffs:<rule>` has the ends of those pauses that RetryAfter set.
 local adapt = require('limits.adapt')
@@ -12,6 +12,7 @@ local call = require('base.call')
 local db = require('base.db')
 local limiters = require('limits.limiters')
 local pauses = require('limits.pauses')
+local quotas = require('limits.quotas')
 local rules = require('limits.rules')
 local warm_up = require('limits.warm_up')
 local feedback = {}
@@ -31,21 +32,12 @@ local function pause(limiter, outcome)
   if limiter.rule.declared.warm_up and ends > now then warm_up.note_key_pause(limiter, ends) end
 end
 
--- `state.followed` is the last reply that was followed. `state.quota` is what is `left` until it `ends`.
 local function follow(limiter, outcome)
-  local state, last = limiter.state, limiter.state.followed
-  local spent = state.born <= outcome.started_at and outcome.spent or 0
   if limiter.algorithm.holds_permits then return end
-  if last and (outcome.started_at < last.time or outcome.started_at == last.time and spent < last.spent) then return end
-  local left = outcome.remaining - math.max(0, (state.spent or 0) - spent)
-  local has_lowered
-  if limiter.algorithm.lower_to and not limiter.limit.is_unlimited then
-    has_lowered = limiter.algorithm.lower_to(limiter, left)
-  elseif not state.quota or state.quota.ends <= now or left <= state.quota.left then
-    state.quota, has_lowered = { left = left, ends = now + (outcome.resets_in or limiter.limit.period) }, true
-    limiters.wake(limiter) -- It may reset sooner than the last reply said.
+  for _, report in ipairs(outcome.quotas) do
+    -- It may reset sooner than the last reply said.
+    if quotas.follow(limiter, report, outcome) then limiters.wake(limiter) end
   end
-  state.followed = { time = outcome.started_at, spent = spent, has_lowered = has_lowered or nil }
 end
 
 -- Return true if the limiter answered a refusal by slowing down, and can slow further.
@@ -127,17 +119,11 @@ function feedback.refused(grant, request)
   return must_wait, is_counted
 end
 
-function feedback.follow(grant, name, remaining, resets_in)
+function feedback.follow(grant, name, reports)
   for _, charge in ipairs(grant.charges) do
     local limiter = charge.rule == name and limiters.get(name, charge.key)
     if limiter then
-      feedback.observe(limiter, {
-        kind = 'quota',
-        started_at = grant.time,
-        spent = charge.spent,
-        remaining = remaining,
-        resets_in = resets_in,
-      })
+      feedback.observe(limiter, { kind = 'quota', started_at = grant.time, spent = charge.spent, quotas = reports })
     end
   end
 end

@@ -10,6 +10,7 @@ local leaky_bucket = require('limits.algorithms.leaky_bucket')
 local limiters = require('limits.limiters')
 local overrides = require('limits.overrides')
 local pauses = require('limits.pauses')
+local quotas = require('limits.quotas')
 local run, now, ALL = redis.call, call.now, call.ALL
 local STEPS_A_CALL, STEPS_A_LIMITER, LOG_ENTRIES = 400, 8, 64
 local steps = 0
@@ -44,6 +45,10 @@ local function logged(limiter)
   return spends
 end
 
+local function describe_quota(quota)
+  return quota and { name = quota.name, left = quota.left, resets_in = quota.ends - now }
+end
+
 local function describe_state(limiter, found)
   local state, limit = limiter.state, limiter.limit
   found.spends = {}
@@ -67,8 +72,10 @@ local function describe_state(limiter, found)
   found.sized = declared.sized and state.size and state.size.limit and size_of(state.size.limit) or nil
   found.adapted = declared.floor and not limit.is_unlimited and adapt.share(limiter) or nil
   found.warm_since = declared.warm_up and state.warm_from and state.warm_from - now
-  found.allowance = state.quota and state.quota.ends > now and { state.quota.left, state.quota.ends - now } or nil
-  found.is_followed = state.followed and true
+  found.is_followed, found.quotas = state.followed and true, {}
+  for i, quota in ipairs(quotas.in_force(limiter)) do
+    found.quotas[i] = describe_quota(quota)
+  end
 end
 
 local function describe(name, key, tasks)
@@ -94,6 +101,7 @@ local function describe(name, key, tasks)
   found.ceiling, found.ceiling_source = size_of(limiter.ceiling), limiter.ceiling.source
   found.paused_by_schedule = limiter.paused_until and from_now(limiter.paused_until) or nil
   found.would_wait = not limiter.is_enforced and limiter.state.shadow and from_now(limiter.state.shadow.at) or nil
+  found.binding_quota = describe_quota(quotas.binding(limiter))
   if call.input.with_state then describe_state(limiter, found) end
   return found
 end
