@@ -28,7 +28,7 @@ MAY_IMPORT = {
     "jobs": BELOW_STORE | {"store", "settings"},
     "formatting": BELOW_STORE,
     "client": BELOW_WORKER | {"forecast", "formatting"},
-    "worker": BELOW_WORKER,
+    "worker": BELOW_WORKER | {"client.direct_calls", "client.maps"},
     "testing": BELOW_WORKER | {"client"},
     "flower": FOR_SHOWING,
     "cli": FOR_SHOWING | {"flower", "store", "client.migration"},  # `check` looks at the server.
