@@ -47,10 +47,13 @@ EVERY_POOL = {
     ],
     "commands": [
         "'x' not in state.revoked and state.revoked_stamps == {}",
-        "'task_name' in parameters(Panel.data['rate_limit'])",
         "'task_id' in parameters(Panel.data['revoke'])",
         "'task_id' in parameters(Panel.data['terminate'])",
         "'headers' in parameters(Panel.data['revoke_by_stamped_headers'])",
+    ],
+    "rate_limits": [
+        "takes(consumer.reset_rate_limits) and consumer.task_buckets['probe'].fill_rate == 5",
+        "'reset_rate_limits' in inspect.getsource(Panel.data['rate_limit'])",
     ],
     "run": [
         "{'timeout', 'soft_timeout'} <= set(options)",
@@ -129,7 +132,7 @@ PROBE = """
 
         return [each for each in expressions if not holds(each)]
 
-    @task(autoretry_for=(OSError,))
+    @task(autoretry_for=(OSError,), rate_limit="5/s")
     def probe():
         wait_for_file("never")
 """

@@ -52,7 +52,7 @@ def test_what_has_no_effect_is_warned_of(project):
         def helper():
             pass
 
-        @task(rate_limit="1/h")
+        @task
         @throttled("100/s")
         def send(n):
             if n == 0 and not os.path.exists("told"):
@@ -63,7 +63,6 @@ def test_what_has_no_effect_is_warned_of(project):
     for result in [proj.send.delay(n) for n in range(3)]:
         result.get(timeout=60)
     assert "helper is @throttled but is no task" in worker.output
-    assert "send is @throttled, so its rate_limit is ignored" in worker.output
     assert "names no rule of send" in worker.output
 
 
@@ -195,20 +194,6 @@ def test_a_throttled_function_that_runs_with_no_permit_is_warned_of_once(project
             result.get(timeout=60)
     warned = re.findall(r"ran inside the task (\S+) with no permit", worker.output)
     assert sorted(warned) == ["celery.starmap", "child", "direct"]
-
-
-def test_the_rate_limit_command_points_to_override(project):
-    project.define(BATCHES.format(decorator=""))
-    worker = project.worker(pool="threads")
-    project.wait_listening(worker)
-
-    def ask(task):
-        options = {"destination": [worker.name], "reply": True, "timeout": 60}
-        return project.app.control.rate_limit(task, "1/m", **options)[0][worker.name]
-
-    assert "celery throttle override" in ask("send")["error"]
-    assert "ok" in ask("index")
-    assert ask("missing") == {"error": "unknown task"}
 
 
 def test_a_selector_that_exits_fails_only_its_job(project):

@@ -105,6 +105,7 @@ class Answer:
     due: float  # Until a job may start.
     wake: float  # Until the store has anything to do.
     place: int | None  # Among the idle workers. Only the first is notified.
+    passed_over: list[str]  # Tasks that had a ready lane, and no allowance left.
     closed: list[str]  # Rules whose gate has held a job back.
     has_leaving_jobs: bool  # Outdated ones, which may belong in another partition.
     has_shards: bool  # Only the main partition says so, and only to a report with `has`.
@@ -113,7 +114,8 @@ class Answer:
 class Session:
     """One run of one worker, in one partition. A session in a shard has the worker's `main` one.
 
-    `capacity` is its slots, for forecasts, and is sent when it joins.
+    `capacity` is its slots, for forecasts, and is sent when it joins. `allowances` says how many
+    jobs the next poll may claim, for each task that has Celery's `rate_limit`.
     """
 
     def __init__(
@@ -129,6 +131,7 @@ class Session:
         self._main = main
         self._dates: tuple[Manifest | None, str] | None = None  # See lua/workers/manifests.lua.
         self.capacity = 0
+        self.allowances: dict[str, int] = {}
         self._host = to_token(shorten(host))
         self._identity = {"worker": self.id, "ttl": micros(lease), "most_returns": max_deliveries}
         self._fields: dict[str, Any] = {**self._identity, "queues": []}
@@ -200,6 +203,8 @@ class Session:
             fields["lanes"] = encoder.lanes
             if self._last_manifest and not self._manifest:  # Its rules may have left with it.
                 fields |= offer(self._last_manifest.limits)
+        if self.allowances:
+            fields["allowances"] = {to_token(task): n for task, n in self.allowances.items()}
         if ahead:
             fields["ahead"] = micros(min(ahead, LONGEST_AHEAD))
         while True:
@@ -276,6 +281,7 @@ def _decode(found: dict[str, Any], blobs: list[bytes], arrivals: list[NewJob]) -
         due=found.get("due", inf) / 1e6,
         wake=found.get("wake", inf) / 1e6,
         place=found.get("place"),
+        passed_over=[to_text(task) for task in found.get("passed_over", ())],
         closed=[to_text(name) for name in found.get("closed", ())],
         has_leaving_jobs="leaving" in found,
         has_shards="has_shards" in found,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import inf
+from math import ceil, inf
 
+from throttle.jobs.rate_limits import RateLimits
 from throttle.store.jobs import Job, NewJob
 from throttle.store.manifests import Manifest
 from throttle.store.placement import Placement
@@ -27,6 +28,7 @@ class Worker:
     dies_at: float = inf
     next_poll: float = inf
     report: Report = field(default_factory=Report)
+    rate_limits: RateLimits = field(default_factory=RateLimits)
     session: Session = field(init=False)
 
 
@@ -72,16 +74,21 @@ class Fleet:
         most, now = BATCH if self.is_alive(worker) else 0, self.clock.now
         report, worker.report = worker.report, Report()
         slots = min(worker.slots, most)
+        worker.session.allowances = worker.rate_limits.allowances(now)
         answer = worker.session.poll(report, list(arrivals), slots, most, worker.ahead)
         worker.next_poll = inf
         for job in answer.claims:
             worker.slots -= 1
+            worker.rate_limits.take(job.task, job.token, now + job.delay)
             self.on_claim(worker, job)
         for job in answer.discarded:
             self.on_discard(job)
             worker.report.released.append(Release(job.token, "ended"))
         worker.report.refiled += [(job, self.place_again(worker, job)) for job in answer.outdated]
         wait = 0 if answer.discarded or answer.outdated else answer.wake if worker.slots else inf
+        if answer.passed_over and worker.slots:
+            allowed_at = worker.rate_limits.next_at(answer.passed_over, now)
+            wait = min(wait, ceil(round((allowed_at - now) * 1e6, 3)) / 1e6)  # The clock's steps.
         if wait < inf or worker.lease < LONG_LEASE:
             self.plan_poll(worker, now + min(wait, worker.lease / 6))
         return answer

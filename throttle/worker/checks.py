@@ -26,12 +26,7 @@ def check(app: Any) -> list[str]:
                 "tell when it starts. Remove @throttled, and call Throttler.acquire inside the "
                 "task or the batch."
             )
-    ignored = [
-        f"{name} is @throttled, so its rate_limit is ignored. Remove that."
-        for name in throttled
-        if app.tasks[name].rate_limit
-    ]
-    return misspelt_settings(app) + _unused_rules(app.tasks) + ignored
+    return misspelt_settings(app) + _unused_rules(app.tasks)
 
 
 def _unused_rules(tasks: Mapping[str, Any]) -> list[str]:

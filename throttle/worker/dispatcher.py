@@ -10,6 +10,7 @@ from math import inf
 
 from throttle.errors import StoreUnavailable
 from throttle.jobs.outcomes import Outcome
+from throttle.jobs.rate_limits import RateLimits
 from throttle.store.manifests import Manifest
 from throttle.store.session import Answer
 from throttle.worker.coordinator import Coordinator
@@ -29,6 +30,7 @@ logger = logging.getLogger("throttle")
 GATHER = 0.005  # While quick jobs stream, news gathers for this long between polls.
 # Among several partitions, one that is this slow to answer is left behind until it has.
 PATIENCE, PATIENCE_AT_THE_END = 0.2, 2.0
+UNSTARTED = (Outcome.UNUSED, Outcome.REVOKED, Outcome.INVALID)
 
 
 class Dispatcher:
@@ -51,6 +53,8 @@ class Dispatcher:
         self._executor = executor
         self._outbox = outbox
         self._watchdog = Watchdog(executor.runs, outbox, lease / 2)
+        self._rate_limits = RateLimits()
+        self._rates = self._rate_limits.rates  # As Celery last gave them, on its loop.
         self._heartbeat = heartbeat_for(lease)
         self._thread = threading.Thread(target=self._run, name="throttle-dispatcher", daemon=True)
         self._polled = threading.Condition()
@@ -65,6 +69,10 @@ class Dispatcher:
         for poller in self._pollers:
             poller.start()
         self._thread.start()
+
+    def set_rate_limits(self, rates: dict[str, float]) -> None:
+        self._rates = rates
+        self._outbox.wake()
 
     def retire(self, patience: float) -> None:
         """Wait until the store has all that came in, if it is taking any. Then declare no more."""
@@ -161,8 +169,10 @@ class Dispatcher:
         if manifest is not self._manifest:
             self._manifest = manifest
             self._coordinator.declare(manifest)
-            for poller in self._pollers:
-                poller.next_at = 0
+            self._pollers.poll_all_now()
+        if self._rates is not self._rate_limits.rates:
+            self._rate_limits.rates = self._rates
+            self._pollers.poll_all_now()
 
     def _poll(self, poller: Poller, is_due: bool, only_to_claim: bool = False) -> bool:
         """Report, send new jobs and claim, in one round trip. Return whether slots may be left."""
@@ -181,13 +191,19 @@ class Dispatcher:
         may_discard = MOST_JOBS - len(poller.leases.discarded) if executor.is_open else 0
         ahead = look_ahead(connection.round_trip) if offer.may_look_ahead else 0.0
 
-        call = Call(now, batch, slots, may_discard, ahead)
+        self._refund_unstarted(poller)
+        call = Call(now, batch, slots, may_discard, ahead, self._rate_limits.allowances(now))
         self._outbox.quiet_until = call.asked_at + GATHER if executor.is_streaming else 0.0
         if poller.send(call, self._patience(poller)):
             self._conclude(poller, call)
         else:
             self._do_without()
         return offer.slots > (len(call.answer.claims) if call.answer else 0)
+
+    def _refund_unstarted(self, poller: Poller) -> None:
+        for release in poller.leases.report.released:
+            if release.outcome in UNSTARTED and (job := poller.leases.jobs.get(release.token)):
+                self._rate_limits.refund(job.claim.task, (job.partition, release.token))
 
     def _patience(self, poller: Poller) -> float | None:
         if len(self._pollers) == 1:
@@ -231,8 +247,13 @@ class Dispatcher:
             lifetime = staleness.lifetime(claim.margin, poller.connection.round_trip)
             timing = staleness.timing(call.asked_at, now, claim.delay, lifetime, claim.misses)
             decoded = None if claim.arrival is None else call.batch[claim.arrival].message
-            jobs.append(GrantedJob(claim, timing, decoded, store.partition, store.server.url))
-            poller.leases.jobs[claim.token] = jobs[-1]
+            job = GrantedJob(claim, timing, decoded, store.partition, store.server.url)
+            poller.leases.jobs[claim.token] = job
+            if self._rate_limits.take(claim.task, (job.partition, claim.token), timing.start_at):
+                jobs.append(job)
+            else:  # The limit has changed during the call, or another partition has used it.
+                self._outbox.release(job, Outcome.UNUSED)
+        poller.expect_job_at(self._rate_limits.next_at(answer.passed_over, now))
         if jobs:
             self._pollers.rotation.observe_claims(now, store.partition)
         job_at = min(poller.job_at, elsewhere := self._job_at(now, poller))

@@ -13,6 +13,7 @@ from throttle.worker.acks import Acks
 from throttle.worker.arrivals import Arrivals
 from throttle.worker.celery_compat.commands import watch_commands
 from throttle.worker.celery_compat.pool import Pool
+from throttle.worker.celery_compat.rate_limits import watch_rate_limits
 from throttle.worker.celery_compat.shutdown import guard_cold_shutdown
 from throttle.worker.celery_compat.strategies import Requests, take_messages, take_requests
 from throttle.worker.celery_compat.window import Window
@@ -56,6 +57,7 @@ class Engine:
 
         take_requests(consumer, self._executor.submit)
         watch_commands(consumer, outbox.revoke)
+        watch_rate_limits(consumer, self._dispatcher.set_rate_limits)
         guard_cold_shutdown(consumer)
 
     def set_specs(self, specs: dict[str, TaskSpec]) -> None:

@@ -43,6 +43,7 @@ class Call:
     slots: int
     may_discard: int
     ahead: float
+    allowances: dict[str, int]
     asked_at: float = field(default_factory=time.monotonic)
     answer: Answer | None = None
 
@@ -141,6 +142,7 @@ class Poller:
 
     def _ask(self, call: Call) -> None:
         jobs, report = [each.job for each in call.batch], self.leases.report
+        self.session.allowances = call.allowances
         call.answer = self.connection.poll(report, jobs, call.slots, call.may_discard, call.ahead)
 
     def _serve(self) -> None:
@@ -166,6 +168,10 @@ class Poller:
         self.next_at = now + self._heartbeat
         if self.partition and not has_work and answer.wake > self._idle_for:
             self.next_at = (now // self._idle_for + 1) * self._idle_for  # All in one round.
+
+    def expect_job_at(self, moment: float) -> None:
+        """Poll then, for a job that is held back only by this worker's own `rate_limit`."""
+        self.job_at, self.next_at = min(self.job_at, moment), min(self.next_at, moment)
 
     def plan_arrivals(self) -> None:
         if self.arrivals and self.connection.may_hold:

@@ -76,6 +76,10 @@ class Pollers:
         settings = self._settings
         return Session(store, settings.lease, settings.max_deliveries, settings.host, self._main)
 
+    def poll_all_now(self) -> None:
+        for poller in self:
+            poller.next_at = 0
+
     def share_revokes(self) -> None:
         while self._outbox.revokes:
             revoke = self._outbox.revokes.popleft()

@@ -11,7 +11,6 @@ from celery.worker import state as worker_state
 from celery.worker.control import Panel
 
 from throttle.jobs.messages import stamp_tags
-from throttle.rules.declarations import throttled_task
 
 Subjects = tuple[list[str], list[str]]  # Task ids and tags.
 Command = Callable[..., Any]
@@ -31,7 +30,6 @@ def watch_commands(consumer: Any, on_revoke: Callable[[list[str], list[str]], No
     _wrap("revoke", partial(_revoke, _ids))
     _wrap("terminate", partial(_revoke, _ids))
     _wrap("revoke_by_stamped_headers", partial(_revoke, _stamps))
-    _wrap("rate_limit", _rate_limit)
 
 
 def _wrap(name: str, ours: Command) -> None:
@@ -70,13 +68,3 @@ def _stamps(app: Any, arguments: dict[str, Any]) -> Subjects:
     if isinstance(headers, list):  # From the command line.
         headers = dict(header.split("=")[:2] for header in headers)
     return [], stamp_tags(app, headers)
-
-
-def _rate_limit(theirs: Command, state: Any, arguments: dict[str, Any]) -> Any:
-    task = state.app.tasks.get(arguments.get("task_name"))
-    if task is None or not throttled_task(task):
-        return theirs(state, **arguments)
-    return {
-        "error": f"{task.name} is @throttled, so rate_limit does nothing. Change its limit with "
-        "`celery throttle override`, Throttler.override or Flower's Throttles tab."
-    }

@@ -73,7 +73,7 @@ class Requests:
         if task not in self._strategies:
             consumer, app = self._consumer, self._consumer.app
             theirs = consumer.disable_rate_limits, consumer.on_task_request
-            # Celery's `rate_limit` would hold the job after its permit, and so bunch the starts.
+            # The job has passed its `rate_limit` already, before it got its permit.
             consumer.disable_rate_limits, consumer.on_task_request = True, self._made.append
             try:
                 with received_with_eta(consumer.event_dispatcher):

@@ -13,6 +13,7 @@ local lanes = require('queue.lanes')
 local limiters = require('limits.limiters')
 local lines = require('queue.lines')
 local obstacles = require('dispatch.obstacles')
+local rate_limits = require('dispatch.rate_limits')
 local reservations = require('limits.reservations')
 local round_robin = require('queue.round_robin')
 local schedule = require('queue.schedule')
@@ -71,6 +72,7 @@ local function lane_of(round, entry)
     schedule.set(lane.queue, lane.id, false)
     return nil
   end
+  if not rate_limits.allows(lane.task) then return rate_limits.pass_over(lane, entry) end
   if lane.keyed and lane.woken_until ~= round.horizon then
     lane.woken_until = round.horizon
     blocked_lines.wake_due(lane, round.horizon)
@@ -166,6 +168,7 @@ end
 
 local function start(round, job, time)
   round.slots = round.slots - 1
+  rate_limits.take(job.lane.task)
   round.start(job, admission.charge(job, time))
 end
 
@@ -235,6 +238,7 @@ function scheduler.pass_through(round, job)
     round.slots == 0
     or not round.is_finished
     or job.lane.held > 0
+    or not rate_limits.allows(job.lane.task)
     or job.since > now
     or (job.extra.expires or call.FOREVER) <= now
     or admission.too_costly(job)

@@ -21,6 +21,16 @@ local function last_told(manifest)
   if packed then return cmsgpack.unpack(packed) end
 end
 
+-- Return whether the worker is listening.
+local function publish(worker, time)
+  return redis.pcall(PUBLISH, prefix .. 'alarm:' .. worker, call.delay(time) or 'inf') ~= 0
+end
+
+-- Call a worker out of turn. Return whether it is listening.
+function notifier.call_now(worker)
+  return publish(worker, call.now)
+end
+
 -- Tell the first idle worker that hears us to come at `time`. The `caller` needs no message.
 local function tell(manifest, time, caller, told, told_time)
   local idle = notifier.idle_key(manifest)
@@ -31,11 +41,7 @@ local function tell(manifest, time, caller, told, told_time)
       return
     end
     if first == told and time == told_time then return first end
-    if
-      first == caller
-      or (time >= call.FOREVER and first ~= told)
-      or redis.pcall(PUBLISH, prefix .. 'alarm:' .. first, call.delay(time) or 'inf') ~= 0
-    then
+    if first == caller or (time >= call.FOREVER and first ~= told) or publish(first, time) then
       run('HSET', told_key, manifest, cmsgpack.pack(first, time))
       return first
     end

@@ -8,6 +8,7 @@
 --      returned  {token, outcome, pause, strained}, for all others, see workers/returns.lua
 --      arrivals, lanes, limits   see dispatch/intake.lua
 --      dropped, moved            see dispatch/extras.lua and migration.lua
+--      allowances                see dispatch/rate_limits.lua
 --      has       now and then, the tokens of all leases that the worker knows of
 -- Out: see `Answer` in session.py. With `unknown`, nothing was done, and the worker must join first.
 local audit = require('dispatch.audit')
@@ -22,6 +23,7 @@ local limiters = require('limits.limiters')
 local migration = require('dispatch.migration')
 local notifier = require('queue.notifier')
 local owners = require('workers.owners')
+local rate_limits = require('dispatch.rate_limits')
 local returns = require('workers.returns')
 local scheduler = require('dispatch.scheduler')
 local sweeps = require('queue.sweeps')
@@ -32,7 +34,8 @@ local worker, queues, none = input.worker, input.queues, {}
 local REAP_EVERY, RENEW_EVERY, VERIFY_EVERY = 100000, 80000, 2000000
 
 local record = prefix .. 'holder:' .. worker
-local stored = redis.call('HMGET', record, 'number', 'answer', 'manifest', 'renewed_at', 'verified_at', 'must_join')
+local stored =
+  redis.call('HMGET', record, 'number', 'answer', 'manifest', 'renewed_at', 'verified_at', 'must_join', 'passed_over')
 local last_known, manifest = tonumber(stored[1]) or 0, stored[3]
 if manifest and input.number <= last_known then
   owners.renew(worker, input.ttl) -- It may repeat this for longer than its lease, while a replica is silent.
@@ -167,6 +170,8 @@ local due = scheduler.due(round)
 local wake = math.min(due, again, meta.timers_at)
 answer.due, answer.wake = call.delay(due), call.delay(wake)
 if manifest ~= '' then answer.place = notifier.after_poll(manifest, worker, wake, round.slots > 0, answer.claims) end
+rate_limits.after_poll(manifest, worker, stored[7])
+answer.passed_over = rate_limits.passed_over()
 local json = cjson.encode(answer)
 db.hset_all(record, { 'number', call.integer(input.number), 'answer', json }, stored)
 return json

@@ -1,0 +1,103 @@
+"""Celery's `rate_limit` on a throttled task: each worker has its own."""
+
+import pytest
+
+from tests.support.world import Worker
+from throttle import Concurrency, LeakyBucket
+from throttle.jobs.rate_limits import RateLimits
+from throttle.store.session import Report
+
+
+def limited(rate, **options):
+    worker = Worker(**options)
+    worker.rate_limits.rates = {"send": rate}
+    return worker
+
+
+@pytest.mark.parametrize("key", [None, "user"])
+def test_a_job_waits_for_it_with_no_permit(make_world, key):
+    world = make_world(limited(2))
+    world.task("send", Concurrency(5, key=key))
+    world.send_each("send", [{"user": n % 2} for n in range(4)])
+    world.run(0.1)
+    status = world.status("send")
+    assert (status.held, status.running) == (3, 0)
+    world.run(5)
+    assert (world.times(), world.faults()) == ([0, 0.5, 1, 1.5], [])
+
+
+def test_each_worker_has_its_own(make_world):
+    world = make_world(limited(1), limited(2))
+    world.task("send", Concurrency(5))
+    jobs = world.send_each("send", [{}] * 9)
+    world.run(5)
+    starts = [[job.started_at for job in jobs if job.worker is each] for each in world.workers]
+    assert starts == [[0, 1, 2], [0, 0.5, 1, 1.5, 2, 2.5]]
+
+
+@pytest.mark.parametrize("key", [None, "user"])
+def test_it_holds_up_no_other_task_of_a_shared_rule(make_world, key):
+    world, rule = make_world(limited(1)), LeakyBucket("10/s", key=key, name="api", margin=0)
+    world.task("send", rule)
+    world.task("other", rule)
+    world.send("send", 20)
+    world.send("other", 100)
+    world.run(4.95)
+    assert world.times("send") == pytest.approx([0, 1, 2, 3, 4], abs=0.11)
+    assert (len(world.times()), world.faults()) == (50, [])
+
+
+def test_the_rules_hold_too(make_world):
+    world = make_world(limited(10), limited(10))
+    world.task("send", LeakyBucket("1/s", margin=0))
+    world.send("send", 3)
+    world.run(5)
+    assert world.times() == [0, 1, 2]
+
+
+def test_a_worker_that_passes_a_job_over_calls_one_that_has_not(make_world):
+    world = make_world(Worker(), Worker(), Worker())
+    world.task("send", "100/s")
+    first, second, third = (worker.session for worker in world.workers)
+    channels = {f"{world.store.prefix}alarm:{each.id}": each for each in (first, second, third)}
+    with world.store.client.pubsub() as listener:
+        listener.subscribe(*channels)
+        for _ in channels:
+            assert listener.get_message(timeout=30)
+
+        def called_by(session, arrivals=()):
+            session.allowances = {"send": 0}
+            assert session.poll(Report(), list(arrivals), 1).passed_over == ["send"]
+            listener.ping()
+            called = []
+            while (message := listener.get_message(timeout=30))["type"] != "pong":
+                if message["data"] == b"0":
+                    called.append(channels[message["channel"].decode()])
+            return called
+
+        for session in first, second, third:
+            session.poll(Report(), [], 1)
+        assert called_by(first, [world._make("send", None)[1]]) == [second]
+        assert called_by(second) == [third]
+        assert called_by(third) == []
+
+
+def test_only_the_latest_start_is_refunded():
+    limits = RateLimits()
+    limits.rates = {"send": 1}
+    assert limits.take("send", "a", 10)
+    assert not limits.take("send", "b", 10.9)
+    assert limits.take("send", "c", 11)
+    limits.refund("send", "a")
+    assert limits.allowances(11.1) == {"send": 0}
+    limits.refund("send", "c")
+    assert limits.allowances(11.1) == {"send": 1}
+
+
+def test_a_high_rate_is_taken_several_at_a_time_and_a_new_rate_counts_from_the_last_start():
+    limits = RateLimits()
+    limits.rates = {"send": 1000}
+    assert sum(limits.take("send", n, 10) for n in range(20)) == 10
+    assert limits.allowances(10.005) == {"send": 5}
+    limits.rates = {"send": 0.5}
+    assert limits.next_at(["send"], 11) == 12
