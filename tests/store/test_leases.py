@@ -176,6 +176,6 @@ def test_a_caller_that_dies_frees_its_permit(make_world):
 
 def test_a_newer_format_is_refused(make_world):
     world = make_world()
-    world.store.client.hset(f"{world.store.prefix}meta", "format", 2)
-    with pytest.raises(StoreUnavailable, match=r"format version 2.*Upgrade"):
+    world.store.client.hset(f"{world.store.prefix}meta", "format", 99)
+    with pytest.raises(StoreUnavailable, match=r"format.* 99.*Upgrade"):
         world.poll(world.worker)
