@@ -18,11 +18,10 @@ from throttle import (
     UnknownRule,
 )
 from throttle.rules import names
-from throttle.rules.demands import find_demands
 from throttle.rules.quotas import Quota
 from throttle.store import controls
 from throttle.store.permits import follow_job, regrant_job, renew
-from throttle.store.producers import Reservation, hold_jobs
+from throttle.store.producers import hold_jobs
 from throttle.store.reports import catalogue, workers
 from throttle.store.session import Pause
 
@@ -210,9 +209,6 @@ class Story(World):
                 caller.settle(rule.name, 1)
                 caller.follow(rule.name, [Quota(5, 1)])
                 caller.finish(dice.choice([None, Pause(0.5)]))
-        place = Reservation(self.store, f"place{dice.random()}")
-        place.ask("a", 0, find_demands([(rule.name, rule)], arguments, {}), True)
-        place.cancel()
         self.wake()
 
     def _versions_live(self):

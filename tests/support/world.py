@@ -180,7 +180,7 @@ class World(Fleet):
             self.at(self.now + delay + job.duration, lambda: self.finish(job))
 
     def finish(self, job, outcome="succeeded", pause=None, strained=()):
-        self.release(job.worker, Release(job.token, outcome, pause, None, strained))
+        self.release(job.worker, Release(job.token, outcome, pause, strained=strained))
         job.ended_at = self.now
         if self.now < job.worker.dies_at:
             self.poll(job.worker)

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from throttle.jobs.messages import RESERVATION_HEADER, Call, rank_priority, read_time, stamp_tags
+from throttle.jobs.chords import chord_tags
+from throttle.jobs.messages import (
+    RESERVATION_HEADER,
+    Call,
+    pack,
+    rank_priority,
+    read_time,
+    stamp_tags,
+)
 from throttle.jobs.stamps import read_stamp
 from throttle.store.jobs import NewJob
 from throttle.store.placement import TaskSpec
@@ -13,7 +21,7 @@ from throttle.store.placement import TaskSpec
 def new_job(
     app: Any, spec: TaskSpec, queue: str, message: Any, call: Call, lowest_first: bool
 ) -> NewJob:
-    """Return the job with no `message`: whoever needs the store to have that packs it."""
+    """Run the selectors and pack the message, or raise InvalidJob."""
     fields = call.fields
     priority = rank_priority(message.properties.get("priority"), lowest_first)
     reservation, stamps = fields.get(RESERVATION_HEADER), fields.get("stamps")
@@ -21,13 +29,13 @@ def new_job(
     stamp = read_stamp(fields)
     return NewJob(
         fields["id"],
-        None,
+        pack(message),
         spec.place(queue, priority, call.args, call.kwargs, fields),
         read_time(app, fields.get("eta")),
         read_time(app, fields.get("expires")),
-        stamp_tags(app, stamps) if stamps else None,
+        [*(stamp_tags(app, stamps) if stamps else ()), *chord_tags(call)] or None,
         reservation,
-        refusable=not (reservation or is_repeat),
+        refusable=not is_repeat,
         may_merge=not (is_repeat or fields.get("eta") or _has_dependents(call)),
         sent=stamp.sent if stamp else None,
         machine=stamp.machine if stamp else None,

@@ -19,24 +19,25 @@ class Encoder:
     def placement(self, placement: Placement) -> dict[str, Any]:
         self.lanes[placement.lane] = placement.lane_text
         fields = {"lane": placement.lane, "line": placement.line, "costs": placement.costs}
-        if placement.sizes or placement.weight:
-            return fields | compact(sizes=placement.sizes, weight=placement.weight)
+        if placement.sizes or placement.weight or placement.unique:
+            fields |= compact(
+                sizes=placement.sizes, weight=placement.weight, unique=placement.unique
+            )
         return fields
 
     def arrival(self, job: NewJob) -> dict[str, Any]:
         fields = self.placement(job.placement)
         fields["task_id"], fields["refusable"] = id_token(job.task_id), job.refusable
-        if job.message is not None:
-            self.messages.append(job.message)
-            fields["message"] = len(self.messages)
+        self.messages.append(job.message)
+        fields["message"] = len(self.messages)
         if job.sent is not None:
             fields["sent"] = job.sent
         if job.hides_arguments:
             fields["hides_arguments"] = True
         if job.is_retry:
             fields["is_retry"] = True
-        if job.placement.unique and job.may_merge and not job.eta:
-            fields["unique"] = job.placement.unique
+        if (unique := fields.pop("unique", None)) and job.may_merge and not job.eta:
+            fields["unique"] = unique | compact(machine=job.machine, stamp=job.sent)
         if job.eta or job.expires or job.tags or job.reservation:
             fields |= compact(
                 eta=job.eta and micros(job.eta),

@@ -25,7 +25,7 @@ def name_limiter(rule: str, key: str) -> str:
 @dataclass(slots=True)
 class NewJob:
     task_id: str
-    message: bytes | None  # None asks for the permit alone.
+    message: bytes
     placement: Placement
     eta: float | None = None
     expires: float | None = None

@@ -14,6 +14,7 @@ from throttle.rules.demands import Demand
 from throttle.rules.keys import Key
 from throttle.rules.kinds import Rule
 from throttle.rules.limits import Limit
+from throttle.rules.unique import Unique
 from throttle.store.partitions import MAIN, home_of, shard_of, shared_partition
 from throttle.store.script import compact, micros
 from throttle.store.tokens import ALL, to_token
@@ -109,11 +110,6 @@ class Placement(NamedTuple):
     unique: dict[str, Any] | None = None  # The job's `value`, with the task's options.
     partition: str = MAIN
 
-    @property
-    def is_only_line(self) -> bool:
-        """Whether its lane's jobs simply start in order: with no keys, turns or merging."""
-        return self.line == "|" and not self.unique
-
     def parked(self, partition: str) -> Placement:
         """Return a placement in another partition, for while the job's own is down.
 
@@ -141,7 +137,7 @@ class TaskSpec:
         declaration = throttled.declaration if throttled else None
         self._fair_by = declaration.fair_by if declaration else None
         self._weight = declaration.weight if declaration else None
-        self._unique = declaration.unique if declaration else None
+        self._unique = declaration and declaration.unique and _describe_unique(declaration.unique)
         self.home = home_of(self.rules[0][1]._limit.shard) if self.rules else MAIN
         version = [
             [_describe_rule(name, rule) for name, rule in self.rules],
@@ -167,10 +163,8 @@ class TaskSpec:
         placement = self.file(queue, priority, *task.examine(*call))
         if self._weight:
             placement = placement._replace(weight=task.weight(*call))
-        if unique := self._unique:
-            within = None if unique.within is None else micros(unique.within)
-            options = compact(keep=unique.keep, quiet=micros(unique.quiet), within=within)
-            placement = placement._replace(unique={"value": task.unique_value(*call), **options})
+        if self._unique and (value := task.unique_value(*call)):
+            placement = placement._replace(unique={"value": value, **self._unique})
         return placement
 
     def file(self, queue: str, priority: int, demands: list[Demand], group: Key) -> Placement:
@@ -207,6 +201,15 @@ class TaskSpec:
         )
         text = canonical(lane)
         return digest(text), text
+
+
+def _describe_unique(unique: Unique) -> dict[str, Any]:
+    return compact(
+        selector=digest(ascii(unique._picker.version))[:6],
+        keep=unique.keep,
+        quiet=micros(unique.quiet),
+        within=None if unique.within is None else micros(unique.within),
+    )
 
 
 def _describe_rule(name: str, rule: Rule) -> list[object]:

@@ -28,12 +28,15 @@ function intake.new_job(arrival)
   local since, extra = math.max(now, arrival.eta or 0), { expires = arrival.expires, tags = arrival.tags }
   local message = arrival.message and ARGV[arrival.message + 2]
   local sent = math.min(arrival.sent or now, now)
-  return intake.place(jobs.new(jobs.new_id(), arrival.task_id, since, extra, message, sent), arrival)
+  local position = arrival.eta and math.max(arrival.eta, sent) or arrival.is_retry and now or sent
+  local job = jobs.new(jobs.new_id(), arrival.task_id, since, extra, message, sent, position)
+  if arrival.unique then unique.mark(job, arrival.unique) end
+  return intake.place(job, arrival)
 end
 
 -- Return the discard of a job that can never fit. One that brings its own size must fit that, and if
 -- it does not, its key keeps the size that it had.
-local function never_fits(job)
+function intake.never_fits(job)
   local before = job.extra.sizes and sizes.try(jobs.weigh(job))
   local need, is_for_now = admission.too_costly(jobs.weigh(job))
   if not need or is_for_now then return nil end
@@ -41,48 +44,51 @@ local function never_fits(job)
   return discards.too_costly(need)
 end
 
-local function refusal(job, round)
-  if not max_waiting.refusal(jobs.weigh(job)) then return nil end
-  if round then scheduler.run(round) end -- Jobs that came in this same batch may not have to wait.
-  local discard = max_waiting.refusal(job)
-  return discard and not max_waiting.make_room(job) and discard or nil
+-- Return the held job that a new one would merge with, or nil.
+function intake.repeats(job, arrival)
+  return arrival.unique and unique.find(job, arrival.unique) or nil
 end
 
 local function hold(job, arrival, round)
-  local options = arrival.unique
-  if options then
-    job.extra.unique, job.extra.first_at = options.value, now
-    local held = unique.find(job)
-    if held then return unique.merge(held, job, options) end
+  if arrival.unique then
+    local has_merged, discard = unique.merge(job, arrival.unique)
+    if has_merged then return discard end
   end
-  if job.lane.bounded and not arrival.refusable then
-    job.extra.kept = true
-  elseif job.lane.bounded and job.since > now then
-    job.extra.refusable = true -- It is judged when it is due.
-  elseif job.lane.bounded then
-    local discard = refusal(job, round)
-    if discard then return discard end
-  end
+  local discard = max_waiting.admit(job, arrival.refusable, round and function()
+    scheduler.run(round)
+  end)
+  if discard then return discard end
   backlog.insert(job)
-  if round then round.is_finished = false end
 end
 
--- Start a new job in this `round`, if there is one, or hold it. Return false if it must wait and came
--- without its message, and then nothing is counted. Otherwise return true, and its discard if it ends at once.
+-- Start a new job in this `round`, if there is one, or hold it. Return its discard if it ends at once.
 function intake.take(job, arrival, round)
   local lane, discard, has_started = job.lane, nil, false
-  if arrival.unique then job.since = unique.due(now, arrival.unique) end
   if lane.plan == task_specs.in_force(lane) or not round then
-    discard = never_fits(job)
+    discard = intake.never_fits(job)
     if not job.has_all_rules and round then call.damaged('a rule is missing') end
     has_started = not discard and round and not round.is_behind and scheduler.pass_through(round, job)
   end
-  if not (has_started or discard or job.message) then return false end
-  if arrival.reservation then max_waiting.free_place(arrival.reservation) end
+  if arrival.reservation then max_waiting.take_place(job, arrival.reservation) end
   counters.count(job.demands, 'arrived', 1, 'extra_units_arrived')
-  if not (has_started or discard) then discard = hold(job, arrival, round) end
+  if not (has_started or discard) then
+    discard = hold(job, arrival, round)
+    if round and not (discard and discard.reason == 'refused') then round.is_finished = false end
+  end
   if discard then counters.count(job.demands, discard.reason) end
   return true, discard
+end
+
+-- Hold a job that has been taken out of its lane in a new placement, where it may have repeats.
+function intake.file_again(job, placement)
+  intake.place(job, placement)
+  unique.mark_again(job, placement.unique)
+  local has_merged, discard = false, nil
+  if job.extra.unique then
+    has_merged, discard = unique.merge(job, placement.unique)
+  end
+  if discard then discards.add(job, discard) end
+  if not has_merged then backlog.insert(job) end
 end
 
 return intake

@@ -23,7 +23,7 @@ function actions.delay(id)
   if refusal and has_promoted then -- Those ahead of it may not have to wait: let them start first.
     timers.set('delay', id, job.since)
     return true
-  elseif refusal and not max_waiting.make_room(job) then
+  elseif refusal and not max_waiting.make_room(job) and not job.extra.accepted then
     backlog.discard(job, refusal)
   else
     has_promoted = true

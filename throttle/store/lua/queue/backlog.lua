@@ -12,20 +12,18 @@ local lanes = require('queue.lanes')
 local lines = require('queue.lines')
 local lookup = require('queue.lookup')
 local notifier = require('queue.notifier')
+local repeats = require('queue.repeats')
 local reservations = require('limits.reservations')
 local round_robin = require('queue.round_robin')
 local signals = require('queue.signals')
 local sizes = require('limits.sizes')
+local standbys = require('queue.standbys')
 local timers = require('base.timers')
+local upcoming = require('queue.upcoming')
 local wakes = require('queue.wakes')
 local weights = require('queue.weights')
 local backlog = { aside_key = call.prefix .. 'shelf' }
 local now = call.now
-
--- The field of its lane's hash that names a job which repeats may merge with.
-function backlog.unique_field(job)
-  return 'unique|' .. job.line .. job.extra.unique
-end
 
 -- What a job adds to the counts, timers and indexes, apart from its line.
 local function index(job, sign)
@@ -42,17 +40,20 @@ local function index(job, sign)
   if not next(extra) then return end
   local set_timer = is_added and timers.set or timers.clear
   if extra.expires then set_timer('expiry', job.id, extra.expires) end
-  if extra.delayed then set_timer('delay', job.id, job.since) end
+  if extra.delayed then
+    set_timer('delay', job.id, job.since)
+    upcoming.index(job, sign)
+  end
   if extra.shelved then db.zset(backlog.aside_key, job.id, is_added and call.integer(now)) end
-  if extra.unique then db.hset(lane.key, backlog.unique_field(job), is_added and job.id) end
+  if extra.unique then repeats.index(job, sign) end
   if extra.sizes and is_added then sizes.apply(job, not extra.delayed) end
 end
 
 -- Have a line that has a due job looked at. If it is blocked, wake its set only if it `has_new_front`.
-local function make_ready(lane, line, ticket, has_new_front)
+local function make_ready(lane, line, ticket, has_new_front, group_ticket)
   local blocked_on = lane.keyed and blocked_lines.blocked_on(lane, line)
   if not blocked_on then
-    round_robin.add(lane.turns, line, ticket)
+    round_robin.add(lane.turns, line, ticket, group_ticket)
   elseif has_new_front then
     blocked_lines.wake(lane, blocked_on)
   end
@@ -62,10 +63,12 @@ end
 -- Hold a job. One that comes back `early` puts its line where it stood when the job first came.
 function backlog.insert(job, early)
   local lane, extra = job.lane, job.extra
-  local due = extra.shelved and call.FOREVER or job.since
+  extra.delayed = job.since > now or nil
+  -- A job that waits for quiet keeps its position. Any other takes its own when it is due.
+  if extra.delayed and not extra.unique then job.position = job.since end
+  local due = extra.shelved and call.FOREVER or extra.delayed and job.since or job.position
   local head, is_new_lane = lines.head(lane, job.line), lane.held == 0
   local is_due = head and head <= now
-  extra.delayed = job.since > now or nil
   -- What was saved for the line's first job would block this one, which may go ahead of it.
   local goes_ahead = is_due and (due < head or early)
   if goes_ahead then reservations.cancel(jobs.weigh(lines.first(lane, job.line))) end
@@ -84,8 +87,8 @@ end
 local function take(job)
   jobs.delete(job)
   index(job, -1)
-  if job.extra.shelved then
-    job.extra.shelved, job.is_changed = nil, true
+  if job.extra.shelved or job.turn then
+    job.extra.shelved, job.turn, job.is_changed = nil, nil, true
   end
   local head = lines.remove(job)
   if head and head <= now then return true end
@@ -117,32 +120,95 @@ function backlog.remove(job)
   reservations.cancel(jobs.weigh(job))
 end
 
-function backlog.discard(job, discard)
-  backlog.remove(job)
-  discards.add(job, discard)
+-- Move a due job forward to its position. Return whether it is its line's first.
+local function move_up(job)
+  local head = lines.head(job.lane, job.line)
+  if head <= now and job.position < head then reservations.cancel(jobs.weigh(lines.first(job.lane, job.line))) end
+  lines.add(job, job.position, head, true)
+  return job.position <= head
 end
 
--- Let `new` stand for a held job, with its id, its time and its place.
-function backlog.replace(old, new)
-  new.id, new.since, new.extra.delayed, new.extra.shelved = old.id, old.since, old.extra.delayed, old.extra.shelved
+-- Return the tickets with which a job's line waits.
+local function turn_of(job)
+  local line, group
+  if job.lane.keyed then
+    line, group = blocked_lines.tickets(job.lane, job.line)
+  end
+  if not line then
+    line, group = round_robin.tickets(job.lane.turns, job.line)
+  end
+  return line and { line = line, group = group }
+end
+
+-- If this leaves the line with nothing due, the new job keeps its turn for it. Otherwise a record that
+-- changes more often than its turn comes would never run.
+local function hold_instead(old, new)
+  local turn = old.extra.delayed and old.turn or turn_of(old)
+  backlog.remove(old)
+  new.turn = (lines.head(old.lane, old.line) or call.FOREVER) > now and turn or nil
+  backlog.insert(new)
+end
+
+local function overwrite(old, new)
+  new.extra.delayed, new.turn = old.extra.delayed, old.turn
   index(old, -1)
   index(new, 1)
   jobs.save(new, old.packed)
   if new.extra.expires then notifier.notify(new.lane.queue, new.extra.expires) end
-  if cmsgpack.pack(new.costs) ~= cmsgpack.pack(old.costs) and not (new.extra.delayed or new.extra.shelved) then
+  if new.extra.delayed then return end
+  local is_new_front = new.position < old.position and move_up(new)
+  if is_new_front or cmsgpack.pack(new.costs) ~= cmsgpack.pack(old.costs) then
     make_ready(new.lane, new.line, call.new_ticket(), true)
   end
 end
 
+-- Let `new` stand for a held job of its line, with that one's id. It may be due later, and its position
+-- may be earlier.
+function backlog.replace(old, new)
+  local group = old.lane.weighted and round_robin.group_of(old.line)
+  if group then weights.count(new, group, 1) end -- A value with no job left would lose its share.
+  new.id, new.extra.shelved = old.id, nil
+  if new.since ~= old.since or old.extra.shelved then
+    hold_instead(old, new)
+  else
+    overwrite(old, new)
+  end
+  if group then weights.count(new, group, -1) end
+end
+
+local function successor_of(job, reason)
+  local successor = standbys.successor(job, reason)
+  if successor then counters.count(successor.demands, 'arrived', 1, 'extra_units_arrived') end
+  return successor
+end
+
+function backlog.discard(job, discard)
+  local successor = successor_of(job, discard.reason)
+  if successor then
+    backlog.replace(job, successor)
+  else
+    backlog.remove(job)
+  end
+  discards.add(job, discard)
+end
+
+-- A job that was claimed has ended for this reason, without starting. Hold its standby, if it has one.
+function backlog.insert_standby(job, reason)
+  local successor = successor_of(job, reason)
+  if successor then backlog.insert(successor, true) end
+end
+
 -- A delayed job is due. Its line may have had nothing else that was.
 function backlog.promote(job)
+  local turn = job.turn or {}
+  upcoming.index(job, -1)
   job.extra.delayed, job.extra.refusable = nil, nil
   jobs.save(job, job.packed)
   depth.count('waiting:', job.demands, job.lane.bounded, 1)
   if job.extra.sizes then sizes.apply(job, true) end
-  if not job.extra.shelved then
-    make_ready(job.lane, job.line, call.new_ticket(), job.since <= lines.head(job.lane, job.line))
-  end
+  if job.extra.shelved then return end
+  local is_first = move_up(job)
+  make_ready(job.lane, job.line, turn.line or call.new_ticket(), is_first, turn.group)
 end
 
 -- Set aside a job that is too costly for now, until a limit changes, or until `time`.

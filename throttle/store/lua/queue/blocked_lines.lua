@@ -44,6 +44,12 @@ function blocked_lines.blocked_on(lane, line)
   return place and place.siding
 end
 
+-- As `round_robin.tickets`, for a line that is blocked.
+function blocked_lines.tickets(lane, line)
+  local name = blocked_lines.blocked_on(lane, line)
+  if name then return round_robin.tickets(set_of(lane, name), line) end
+end
+
 -- Return whether a lane has a blocked set that waits for this limiter.
 function blocked_lines.waits_for(lane_id, name)
   return run('ZSCORE', prefix .. 'recalls:' .. lane_id, name) and true
@@ -111,7 +117,7 @@ local function move(lane, job, ticket, place, blocker)
     blocked_lines.wake(lane, place.siding)
   end
   place.siding, place.first_ticket = name, nil
-  round_robin.add(set_of(lane, name), job.line, ticket, place.ticket)
+  round_robin.add(set_of(lane, name), job.line, ticket, place.ticket or job.turn and job.turn.group)
   local before, packed = read(lane, ' ' .. name)
   local after = {}
   for _, need in ipairs(job.needs) do

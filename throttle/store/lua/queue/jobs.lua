@@ -4,11 +4,13 @@
 -- id        a ticket, in hex of a fixed width, so that jobs of one age keep their order
 -- since     when it was due
 -- sent      when it was first sent, which is never later than its arrival
+-- position  where it stands in its line: when it was sent, or for a countdown or a retry, when it was due
+-- turn      the tickets that its line had when a repeat postponed it, see backlog.lua
 -- message   the Celery message, which only Python reads
 -- extra     what few jobs have: `expires`, `tags`, `returns`, `misses` (permits that went stale),
---           `most_returns`, `redelivered`, `delayed`, `shelved` (see backlog.set_aside), `refusable`
---           and `kept` (see max_waiting.lua), `twin` (see lookup.lua), `sizes`, `weight`, `unique` and
---           `first_at`
+--           `most_returns`, `redelivered`, `delayed`, `shelved` (see backlog.set_aside), `refusable`,
+--           `accepted` and `kept` (see max_waiting.lua), `twin` (see lookup.lua), `sizes`, `weight`,
+--           `unique`, `first_at` and `origin` (see unique.lua), and `standby` (see standbys.lua)
 local call = require('base.call')
 local db = require('base.db')
 local lanes = require('queue.lanes')
@@ -20,12 +22,13 @@ local jobs = { key = call.prefix .. 'jobs' }
 local LARGE = 2 ^ 16
 
 -- The fields that are set later are named too, since a table that has to grow is slow.
-function jobs.new(id, task_id, since, extra, message, sent)
+function jobs.new(id, task_id, since, extra, message, sent, position)
   return {
     id = id,
     task_id = task_id,
     since = since,
     sent = sent or math.min(since, call.now),
+    position = position or since,
     extra = extra,
     message = message,
     packed = nil,
@@ -71,22 +74,43 @@ function jobs.weigh(job)
   return job
 end
 
+-- Whether one job was first sent after another. Ids break a tie.
+function jobs.is_newer(one, other)
+  return one.sent > other.sent or one.sent == other.sent and one.id > other.id
+end
+
 function jobs.new_id()
   return string.format('%012x', call.new_ticket())
 end
 
+-- `sent` and `position` are stored as distances from `since` and `sent`, which takes fewer bytes.
 function jobs.pack(job)
-  local since = job.since -- Other times are stored as their distance from it, which takes fewer bytes.
-  return cmsgpack.pack(job.lane.id, job.line, job.costs, job.task_id, since, job.extra, job.message, since - job.sent)
+  return cmsgpack.pack(
+    job.lane.id,
+    job.line,
+    job.costs,
+    job.task_id,
+    job.since,
+    job.extra,
+    job.message,
+    job.since - job.sent,
+    job.position - job.sent,
+    job.turn
+  )
 end
 
 -- `lane_text` is needed for a job that has left its lane, which may have gone since.
 function jobs.unpack(id, packed, lane_text)
-  local lane_id, line, costs, task_id, since, extra, message, sent_before = cmsgpack.unpack(packed)
+  local lane_id, line, costs, task_id, since, extra, message, to_since, to_position, turn = cmsgpack.unpack(packed)
   local lane = lanes.get(lane_id, lane_text) or call.damaged('a lane is missing')
-  -- Format 1 has no stamps, and does not say when a delayed job arrived. That counts as the oldest.
-  local sent = sent_before and since - sent_before or extra.first_at or extra.delayed and 0 or since
-  local job = jobs.new(id, task_id, since, extra, message, sent)
+  local job = jobs.new(id, task_id, since, extra, message)
+  if to_since then
+    job.sent = since - to_since
+    job.position, job.turn = job.sent + to_position, turn
+  else -- Format 1 has no stamps, and does not say when a job with a countdown arrived. That counts as the oldest.
+    job.sent = extra.first_at or extra.delayed and 0 or since
+    job.position = extra.first_at or since
+  end
   job.packed = packed
   call.bytes = call.bytes + #packed
   return jobs.place(job, lane, line, costs)
@@ -104,9 +128,11 @@ function jobs.need(id)
 end
 
 -- Return enough of a job for admission. Unless it has `extra`, read it with `need` before moving it.
-function jobs.peek(lane, line, id, since)
-  local costs = lane.large and redis.call('HGET', lane.key, 'costs|' .. id)
-  return costs and jobs.place({ id = id, since = since }, lane, line, cmsgpack.unpack(costs)) or jobs.need(id)
+function jobs.peek(lane, line, id, position)
+  local summary = lane.large and redis.call('HGET', lane.key, 'costs|' .. id)
+  if not summary then return jobs.need(id) end
+  local costs, since, turn = cmsgpack.unpack(summary)
+  return jobs.place({ id = id, since = since or position, turn = turn }, lane, line, costs)
 end
 
 -- Write a job's record. `old` is as for db.lua.
@@ -114,7 +140,9 @@ function jobs.save(job, old)
   job.packed = jobs.pack(job)
   db.hset(jobs.key, job.id, job.packed, old)
   if #job.packed > LARGE then lanes.set(job.lane, 'large', '1') end
-  if job.lane.large then db.hset(job.lane.key, 'costs|' .. job.id, #job.packed > LARGE and cmsgpack.pack(job.costs)) end
+  if job.lane.large then
+    db.hset(job.lane.key, 'costs|' .. job.id, #job.packed > LARGE and cmsgpack.pack(job.costs, job.since, job.turn))
+  end
 end
 
 function jobs.delete(job)

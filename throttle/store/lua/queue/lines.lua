@@ -1,8 +1,8 @@
 -- A lane's lines, and the indexes of them.
 --
--- `line:<lane>|<line>` orders a line's jobs by when they are due, so delayed ones stand at its end
--- and those set aside last. `heads:<lane>` has every line by its first job's time, and `keys:<lane>`
--- finds the lines of a key.
+-- `line:<lane>|<line>` orders a line's jobs by their `position`, which is a time in the past. Delayed
+-- ones stand behind them by when they are due, and those set aside last. `heads:<lane>` has every line
+-- by its first job's score, and `keys:<lane>` finds the lines of a key.
 local call = require('base.call')
 local db = require('base.db')
 local jobs = require('queue.jobs')
@@ -34,21 +34,25 @@ function lines.first(lane, line)
   return jobs.peek(lane, line, front[1], tonumber(front[2]))
 end
 
--- Return when a line's first job is due, or nil if it has none.
+-- Return the score of a line's first job, or nil if it has none. The job is due if that has passed.
 function lines.head(lane, line)
   return tonumber(run('ZSCORE', lane.heads, line))
 end
 
--- `head` is what `lines.head` gave before.
-function lines.add(job, due, head)
-  local lane, score = job.lane, integer(due)
-  db.zset(key_of(lane, job.line), job.id, score, false)
-  if not head or due < head then db.zset(lane.heads, job.line, score, head and integer(head) or false) end
+-- Add a job, or if it `is_listed`, move it forward. `head` is what `lines.head` gave before.
+function lines.add(job, time, head, is_listed)
+  local lane, score = job.lane, integer(time)
+  if is_listed then
+    db.zset(key_of(lane, job.line), job.id, score)
+  else
+    db.zset(key_of(lane, job.line), job.id, score, false)
+  end
+  if not head or time < head then db.zset(lane.heads, job.line, score, head and integer(head) or false) end
   if not head then index_keys(job, '0') end
   lane.front = nil
 end
 
--- Return when the line's first job is due now, or nil if it has none left.
+-- Return the score of the line's first job now, or nil if it has none left.
 function lines.remove(job)
   local lane, line, front = job.lane, job.line, job.lane.front
   local key = key_of(lane, line)

@@ -44,6 +44,14 @@ function round_robin.first(turns)
   return line, tonumber(line_ticket)
 end
 
+-- Return a line's ticket, or nil if it is not here, and its group's if that has no other line.
+function round_robin.tickets(turns, line)
+  local group = round_robin.group_of(line)
+  local ticket = run('ZSCORE', turns.key .. '|' .. group, line)
+  local is_alone = ticket and turns.grouped and run('ZCARD', turns.key .. '|' .. group) == 1
+  return tonumber(ticket), is_alone and tonumber(run('ZSCORE', turns.key, group)) or nil
+end
+
 -- Add a line, or move it forward. `lent` is an early ticket for its group.
 function round_robin.add(turns, line, ticket, lent)
   local group = round_robin.group_of(line)

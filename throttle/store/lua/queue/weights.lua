@@ -2,10 +2,11 @@
 --
 -- Each start moves a value's virtual time on by one over its weight, and the value with the lowest
 -- goes next. A value that was idle begins at the lane's own `virtual` time, so it has saved nothing.
--- The lane's hash has `weight|<value>`: its weight, virtual time and number of jobs. Each round robin
--- has a sorted set of virtual times beside its tickets, which the first release goes on using.
+-- The lane's hash has `weight|<value>`: its weight, the `newest` job and when that was `sent`, its virtual
+-- time and its number of jobs. Each round robin has a sorted set of virtual times beside its tickets.
 local call = require('base.call')
 local db = require('base.db')
+local jobs = require('queue.jobs')
 local weights = {}
 
 local function shares_key(turns)
@@ -26,14 +27,25 @@ local function write(lane, group, share, packed)
   db.hset(lane.key, 'weight|' .. group, share.jobs > 0 and cmsgpack.pack(share), packed)
 end
 
+local function take_weight(share, job)
+  if share.sent and not jobs.is_newer(job, { sent = share.sent, id = share.newest }) then return false end
+  share.weight, share.sent, share.newest = job.extra.weight or 1, job.sent, job.id
+  return true
+end
+
 -- Count a job that comes or goes. The newest one's weight holds.
 function weights.count(job, group, change)
   local share, packed = read(job.lane, group)
-  if change > 0 and job.id > (share.newest or '') then
-    share.weight, share.newest = job.extra.weight or 1, job.id
-  end
+  if change > 0 then take_weight(share, job) end
   share.jobs = share.jobs + change
   write(job.lane, group, share, packed)
+end
+
+-- Heed the weight of a repeat, which is not counted. Return the weight that holds now.
+function weights.heed(job, group)
+  local share, packed = read(job.lane, group)
+  if take_weight(share, job) then write(job.lane, group, share, packed) end
+  return share.weight
 end
 
 -- One of this value's jobs is starting.
@@ -57,8 +69,8 @@ function weights.remove(turns, group)
   db.zset(shares_key(turns), group, false)
 end
 
--- Return the value that goes next, and its ticket. `oldest` is the one with the lowest ticket.
--- The first release adds and removes values without their shares.
+-- Return the value that goes next, and its ticket. `oldest` is the one with the lowest ticket, which
+-- is placed again in case the shares are lost.
 function weights.first(turns, oldest)
   weights.place(turns, oldest, true)
   while true do
