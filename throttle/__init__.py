@@ -6,6 +6,7 @@ from celery.signals import worker_init
 
 from throttle import masking as _masking
 from throttle import signals as signals
+from throttle.client import celery_purge as _celery_purge
 from throttle.decorator import throttled
 from throttle.errors import (
     BacklogFull,
@@ -108,3 +109,4 @@ def _install(sender: Any, **_: Any) -> None:
 worker_init.connect(_install, weak=False, dispatch_uid="throttle.install")
 _masking.install()
 _stamps.install()
+_celery_purge.install()

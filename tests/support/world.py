@@ -131,7 +131,6 @@ class World(Fleet):
                 "may_merge",
                 "machine",
                 "is_retry",
-                "hides_arguments",
             )
             if name in arguments
         }

@@ -39,7 +39,6 @@ def new_job(
         may_merge=not (is_repeat or fields.get("eta") or _has_dependents(call)),
         sent=stamp.sent if stamp else None,
         machine=stamp.machine if stamp else None,
-        hides_arguments=bool(stamp and stamp.hides_arguments),
         is_retry=bool(fields.get("retries")),
     )
 

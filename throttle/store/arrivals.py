@@ -19,6 +19,8 @@ class Encoder:
     def placement(self, placement: Placement) -> dict[str, Any]:
         self.lanes[placement.lane] = placement.lane_text
         fields = {"lane": placement.lane, "line": placement.line, "costs": placement.costs}
+        if placement.hidden:
+            fields["hidden"] = placement.hidden
         if placement.sizes or placement.weight or placement.unique:
             fields |= compact(
                 sizes=placement.sizes, weight=placement.weight, unique=placement.unique
@@ -32,8 +34,6 @@ class Encoder:
         fields["message"] = len(self.messages)
         if job.sent is not None:
             fields["sent"] = job.sent
-        if job.hides_arguments:
-            fields["hides_arguments"] = True
         if job.is_retry:
             fields["is_retry"] = True
         if (unique := fields.pop("unique", None)) and job.may_merge and not job.eta:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from throttle.errors import BacklogFull, InvalidJob, ThrottleError, TooManyDeliveries
+from throttle.formatting import printable
 from throttle.rules.keys import Key, shorten
 from throttle.rules.quantities import format_number, show
 from throttle.store.placement import Placement
@@ -19,7 +20,8 @@ def id_token(task_id: object) -> str:
 
 def name_limiter(rule: str, key: str) -> str:
     """Name a limiter in a message, from its tokens."""
-    return to_text(rule) if key == ALL else f"{to_text(rule)} (key {show(from_token(key))})"
+    name = printable(to_text(rule))
+    return name if key == ALL else f"{name} (key {show(from_token(key))})"
 
 
 @dataclass(slots=True)
@@ -35,7 +37,6 @@ class NewJob:
     may_merge: bool = True
     sent: int | None = None  # Its stamp, in microseconds by the clock of its `machine`.
     machine: str | None = None
-    hides_arguments: bool = False
     is_retry: bool = False
 
 
@@ -76,8 +77,9 @@ def _backlog_full(found: dict[str, Any]) -> BacklogFull:
 
 
 def _too_costly(found: dict[str, Any]) -> str:
+    rule = printable(to_text(found["rule"]))
     return (
-        f"A cost of {format_number(found['cost'])} can never pass {to_text(found['rule'])}, which "
+        f"A cost of {format_number(found['cost'])} can never pass {rule}, which "
         f"holds at most {format_number(found['most'])}. Split the work, or raise the limit."
     )
 

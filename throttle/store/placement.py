@@ -109,6 +109,7 @@ class Placement(NamedTuple):
     weight: float | None = None
     unique: dict[str, Any] | None = None  # The job's `value`, with the task's options.
     partition: str = MAIN
+    hidden: list[str] | None = None  # The rules whose keys come from hidden arguments.
 
     def parked(self, partition: str) -> Placement:
         """Return a placement in another partition, for while the job's own is down.
@@ -180,7 +181,9 @@ class TaskSpec:
             if demand.rule._sized_by and sizes is None:
                 sizes = [encode_size(each.limit, each.rule) for each in demands]
         costs = [demand.cost for demand in demands]
-        return Placement(*self._lanes[identity], line, costs, sizes, None, None, partition)
+        hidden = [to_token(demand.name) for demand in demands if demand.hides] or None
+        lane, text = self._lanes[identity]
+        return Placement(lane, text, line, costs, sizes, partition=partition, hidden=hidden)
 
     def _describe_lane(
         self, queue: str, priority: int, demands: list[Demand], partition: str
@@ -213,7 +216,7 @@ def _describe_unique(unique: Unique) -> dict[str, Any]:
 
 
 def _describe_rule(name: str, rule: Rule) -> list[object]:
-    """The last two are left out unless used, so that other task specs keep their released ids."""
+    """The last two are left out unless used, so that stored task specs keep their ids."""
     return [
         name,
         rule._key and rule._key.version,

@@ -1,14 +1,15 @@
 -- Takes in new jobs.
 --
--- A placement is {lane, line, costs}, and perhaps `sizes`, `weight` and `unique`. The lanes'
--- descriptions are in `input.lanes`. An arrival is a placement with `task_id`, and perhaps `message`
--- (a blob), `eta`, `expires`, `tags`, `reservation` (a producer's place), `refusable`, `sent` (its
--- stamp), `is_retry` and `hides_arguments`.
+-- A placement is {lane, line, costs}, and perhaps `sizes`, `weight`, `unique` and `hidden`. The lanes'
+-- descriptions are in `input.lanes`. An arrival is a placement with `task_id` and `message` (a blob),
+-- and perhaps `sent` (its stamp), `is_retry`, `eta`, `expires`, `tags`, `reservation` (a producer's
+-- place) and `refusable`.
 local admission = require('limits.admission')
 local backlog = require('queue.backlog')
 local call = require('base.call')
 local counters = require('base.counters')
 local discards = require('queue.discards')
+local hiding = require('limits.hiding')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local max_waiting = require('queue.max_waiting')
@@ -21,12 +22,14 @@ local now = call.now
 
 function intake.place(job, placement)
   job.extra.sizes, job.extra.weight = placement.sizes, placement.weight
-  return jobs.place(job, lanes.get(placement.lane, call.input.lanes[placement.lane]), placement.line, placement.costs)
+  local lane = lanes.get(placement.lane, call.input.lanes[placement.lane])
+  if placement.hidden then hiding.note_job(lane.task, placement.hidden) end
+  return jobs.place(job, lane, placement.line, placement.costs)
 end
 
 function intake.new_job(arrival)
   local since, extra = math.max(now, arrival.eta or 0), { expires = arrival.expires, tags = arrival.tags }
-  local message = arrival.message and ARGV[arrival.message + 2]
+  local message = ARGV[arrival.message + 2]
   local sent = math.min(arrival.sent or now, now)
   local position = arrival.eta and math.max(arrival.eta, sent) or arrival.is_retry and now or sent
   local job = jobs.new(jobs.new_id(), arrival.task_id, since, extra, message, sent, position)
