@@ -34,7 +34,7 @@ class Setup:
     caller: dict[str, Any] | None = None  # The fields of a `downstream.tasks.Caller`.
     store: str = ""  # Its URL, if that is not the broker's.
     ways: int = 0  # Of the shard of OUR_KEYS, if it has one.
-    replicas: int = 0
+    replicas: int | None = None
 
 
 def _plain(app: Any, setup: Setup, body: Body) -> None:

@@ -53,8 +53,8 @@ def _recorded() -> Iterator[Recording]:
         client: Any = connect(address)
         evalsha, script_load = client.evalsha, client.script_load
 
-        def call(*arguments: Any) -> Any:
-            reply = evalsha(*arguments)
+        def call(*arguments: Any, **options: Any) -> Any:
+            reply = evalsha(*arguments, **options)
             recording.calls.append(("EVALSHA", *arguments))
             recording.reply_bytes += _size(reply)
             return reply

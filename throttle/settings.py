@@ -14,6 +14,8 @@ from celery.utils.serialization import strtobool
 from throttle.errors import InvalidRule
 from throttle.rules.quantities import parse_count, parse_duration, show
 from throttle.store.address import Address, broker_address, parse_address
+from throttle.store.partitions import escape_braces
+from throttle.store.replicas import Replication
 from throttle.store.script import Store
 from throttle.store.stores import Stores
 
@@ -31,11 +33,11 @@ class Settings:
     lease: float
     max_deliveries: int
     host: str = field(default_factory=socket.gethostname)  # This machine, as a key of `Host()`.
-    replicas: int = 0
+    replicas: int | None = None  # None stands for those that are connected.
     shards: Mapping[str, Address] = field(default_factory=dict, repr=False)  # Their own servers.
 
     def store(self) -> Store:
-        return Store(self.address, self.prefix, replicas=self.replicas)
+        return Store(self.address, self.prefix, replication=Replication(self.replicas, self.lease))
 
     def stores(self) -> Stores:
         return Stores(self.store(), self.shards)
@@ -58,13 +60,14 @@ def read_settings(app: Any, address: Address | None = None) -> Settings:
             f"throttle_lease={lease:g} would take a busy worker for dead. Give 1 second or more."
         )
     deliveries = _get(app, "max_deliveries", 25)
+    address = address or _address(app)
     return Settings(
-        address or _address(app),
-        _prefix(app),
+        address,
+        _prefix(app, address),
         lease,
         int(parse_count(deliveries, "throttle_max_deliveries", whole=True)),
         read_host(app),
-        int(parse_count(_get(app, "replicas", 0), "throttle_replicas", whole=True, zero=True)),
+        _replicas(app),
         _shards(app),
     )
 
@@ -129,13 +132,22 @@ def _shards(app: Any) -> dict[str, Address]:
     return found
 
 
-def _prefix(app: Any) -> str:
+def _replicas(app: Any) -> int | None:
+    value = _get(app, "replicas")
+    if value is None:
+        return None
+    return int(parse_count(value, "throttle_replicas", whole=True, zero=True))
+
+
+def _prefix(app: Any, address: Address) -> str:
     prefix = _get(app, "prefix", "throttle")
     if not isinstance(prefix, str) or not 1 <= len(prefix) <= 100 or set(prefix) & set("{}"):
         raise InvalidRule(
             f"throttle_prefix={show(prefix)} must be text of 1 to 100 characters, without braces."
         )
     shared = (app.conf.broker_transport_options or {}).get("global_keyprefix") or ""
+    if address.kind == "cluster" and shared.partition("{")[2].startswith("}"):
+        shared = escape_braces(shared)  # After `{}`, Cluster gives each key a slot of its own.
     return f"{shared}{prefix}:{{{prefix}}}:"
 
 

@@ -11,8 +11,9 @@ from throttle.cli.findings import Finding, Level
 from throttle.errors import StoreUnavailable
 from throttle.formatting import counted, short_span
 from throttle.store import integrity
+from throttle.store.replicas import try_replicas
 from throttle.store.reports import server_info
-from throttle.store.script import Store
+from throttle.store.script import FAULTS, Store
 
 OLDEST_REDIS = 7
 NEARLY_FULL = 0.8
@@ -49,7 +50,10 @@ def eviction(info: Mapping[str, Any]) -> Finding:
         return Finding("eviction", "ok", "The store evicts nothing.")
     if policy is None:
         return Finding("eviction", "warning", "The store does not tell its eviction policy.", fix)
-    loss = "the state of limiters" if policy.startswith("volatile") else "held jobs and limiters"
+    if policy.startswith("volatile"):
+        message = f"maxmemory-policy is {policy}, which drops no held job and no limiter."
+        return Finding("eviction", "ok", message)
+    loss = "held jobs and limiters"
     if info.get("maxmemory") == 0:
         message = f"maxmemory-policy is {policy}, which would drop {loss} if maxmemory were set."
         return Finding("eviction", "warning", message, fix)
@@ -78,7 +82,7 @@ def persistence(info: Mapping[str, Any], place: str = "") -> Finding:
         return Finding("persistence", "ok", "The store is MemoryDB, which logs every write.")
     is_hosted = any(sign in signs for sign in WITHOUT_FILE)
     if is_hosted and info.get("connected_slaves"):
-        message = "The store has a replica. A failover loses only the writes that it had not got."
+        message = "The store has a replica, which can take over."
         return Finding("persistence", "ok", message)
     fix = "Add a replica with automatic failover: this host has no appendonly."
     if not is_hosted:
@@ -90,6 +94,30 @@ def persistence(info: Mapping[str, Any], place: str = "") -> Finding:
         "are lost, or all of them if it takes none."
     )
     return Finding("persistence", "warning", message, fix)
+
+
+def replicas(store: Store, info: Mapping[str, Any]) -> Iterator[Finding]:
+    """Write to the store, and wait for its replicas as a worker would."""
+    required = store.replication.required
+    wanted = info.get("connected_slaves", 0) if required is None else required
+    if not wanted:
+        return
+    level: Level = "fault" if required else "warning"
+    result = "no throttled job starts" if required else "a failover could lose the latest jobs"
+    try:
+        reached = try_replicas(store.node, f"{store.prefix}probe", wanted)
+    except ResponseError:
+        fix = "Allow WAIT, or set throttle_replicas = 0."
+        yield Finding("replicas", level, f"The store refuses WAIT, so {result}.", fix)
+        return
+    except FAULTS as error:
+        raise store.unavailable(error) from None
+    if reached >= wanted:
+        yield Finding("replicas", "ok", f"A write has reached {counted(reached, 'replica')}.")
+        return
+    message = f"A write reached {reached} of {counted(wanted, 'replica')} in time, so {result}."
+    fix = "Bring a replica back, or lower throttle_replicas." if required else "Mend the replica."
+    yield Finding("replicas", level, message, fix)
 
 
 def clock(behind: float) -> Finding:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import redis
@@ -18,25 +19,26 @@ from redis.crc import key_slot
 from redis.exceptions import AskError, ClusterDownError, MovedError
 from redis.sentinel import Sentinel
 
+from throttle.store.logins import Login
+from throttle.store.replicas import NotReplicated, Replicas, Wait
+
 MOST_CONNECTIONS = 100
 UNLIMITED = 2**31
-REPLICA_PATIENCE_MS = 1000
 
 _BROKEN = (redis.ConnectionError, redis.TimeoutError, OSError)
 _FOR_SCRIPT = ("EVALSHA",) if redis.VERSION < (5, 3) else ()  # Required before, refused since.
-
-
-class NotReplicated(redis.RedisError):
-    """The script has run, but too few replicas have its writes. Its text is how many do."""
+_INFO = b"*2\r\n$4\r\nINFO\r\n$11\r\nreplication\r\n"
 
 
 class Connections:
     """Lets at most `size` threads use a connection at once."""
 
-    def __init__(self, size: int, patience: float | None) -> None:
+    def __init__(self, size: int, patience: float | None, login: Login | None = None) -> None:
+        self.login = login
         self._size = size
         self._patience = patience
         self._answers = 0
+        self._replicas: dict[Any, Replicas] = {}  # By pool.
         self._reset()
 
     def _reset(self) -> None:
@@ -60,24 +62,46 @@ class Connections:
         finally:
             free.release()
 
-    def send_script(self, pool: Any, arguments: Sequence[Any], replicas: int) -> Any:
+    def send_script(self, pool: Any, arguments: Sequence[Any], wait: Wait | None) -> Any:
         connection = self._take_kept(pool) or pool.get_connection(*_FOR_SCRIPT)
         try:
-            connection.send_packed_command([_pack_script(arguments)])
-            reply = connection.read_response()
-            if replicas:  # WAIT knows only the writes of its own connection.
-                connection.send_command("WAIT", replicas, REPLICA_PATIENCE_MS)
-                if (reached := connection.read_response()) < replicas:
-                    raise NotReplicated(reached)
+            if self.login:
+                self.login.renew(connection)
+            if wait:
+                reply = self._send_and_wait(pool, connection, _pack_script(arguments), wait)
+            else:
+                connection.send_packed_command([_pack_script(arguments)])
+                reply = connection.read_response()
         except BaseException as error:
-            if not isinstance(error, redis.ResponseError | NotReplicated):
-                connection.disconnect()  # The reply may still be on its way.
+            # The reply may still be on its way, or the master may be another by now.
+            if not isinstance(error, redis.ResponseError):
+                connection.disconnect()
             pool.release(connection)
             raise
         if self._kept:
             pool.release(connection)
         else:
             self._kept.append((pool, connection))
+        return reply
+
+    def _send_and_wait(self, pool: Any, connection: Any, script: bytes, wait: Wait) -> Any:
+        replicas = self._replicas.get(pool) or self._replicas.setdefault(pool, Replicas())
+        counts = replicas.is_count_due(wait)
+        connection.send_packed_command([script + _INFO if counts else script])
+        try:
+            reply = connection.read_response()
+        except redis.ResponseError:
+            if counts:
+                with suppress(redis.ResponseError):
+                    connection.read_response()
+            raise
+        if counts:
+            replicas.count(connection, wait)
+        try:
+            replicas.confirm(connection, wait)
+        except NotReplicated as error:
+            error.reply = reply
+            raise
         return reply
 
     def _take_kept(self, pool: Any) -> Any:
@@ -112,10 +136,13 @@ class ServerClient(redis.Redis):
     def execute_command(self, *arguments: Any, **options: Any) -> Any:
         return self.connections.run(super().execute_command, *arguments, **options)
 
-    def evalsha(self, *arguments: Any, replicas: int = 0) -> Any:
+    def evalsha(self, *arguments: Any, wait: Wait | None = None) -> Any:
         return self.connections.run(
-            self.connections.send_script, self.connection_pool, arguments, replicas
+            self.connections.send_script, self.connection_pool, arguments, wait
         )
+
+    def close_idle(self) -> None:
+        self.connection_pool.disconnect(inuse_connections=False)
 
     def node_for(self, key: bytes) -> redis.Redis:
         return self
@@ -132,20 +159,25 @@ class ClusterClient(RedisCluster):
     def execute_command(self, *arguments: Any, **options: Any) -> Any:
         return self.connections.run(super().execute_command, *arguments, **options)
 
-    def evalsha(self, *arguments: Any, replicas: int = 0) -> Any:
+    def evalsha(self, *arguments: Any, wait: Wait | None = None) -> Any:
         try:
-            return self._send_script(arguments, replicas)
+            return self._send_script(arguments, wait)
         except MovedError:  # It has not run.
-            return self._send_script(arguments, replicas)
+            return self._send_script(arguments, wait)
 
-    def _send_script(self, arguments: Sequence[Any], replicas: int) -> Any:
+    def _send_script(self, arguments: Sequence[Any], wait: Wait | None) -> Any:
         key = arguments[2]
         pool = self._pools.get(key) or self._find_pool(key)
         try:
-            return self.connections.run(self.connections.send_script, pool, arguments, replicas)
+            return self.connections.run(self.connections.send_script, pool, arguments, wait)
         except (*_BROKEN, AskError, ClusterDownError):  # MOVED is a kind of ASK to redis-py.
             self._pools.pop(key, None)
             raise
+
+    def close_idle(self) -> None:
+        for node in list(self.nodes_manager.nodes_cache.values()):
+            if node.redis_connection:
+                node.redis_connection.connection_pool.disconnect(inuse_connections=False)
 
     def _find_pool(self, key: bytes) -> Any:
         pool = self._pools[key] = self.node_for(key).connection_pool
@@ -163,8 +195,18 @@ def connect(
     size = options.get("max_connections") or MOST_CONNECTIONS
     if type(size) is not int or size < 1:
         raise ValueError("max_connections must be a whole number above 0")
-    connections = Connections(size, options["socket_timeout"])
-    options = {**options, "max_connections": UNLIMITED}
+    options, login = {**options, "max_connections": UNLIMITED}, None
+    if hasattr(options.get("credential_provider"), "on_next"):
+        login = options["credential_provider"] = Login(options["credential_provider"])
+    client = _make_client(kind, nodes, options, Connections(size, options["socket_timeout"], login))
+    if login:
+        login.on_renewal = client.close_idle
+    return client
+
+
+def _make_client(
+    kind: str, nodes: Sequence[tuple[str, int]], options: dict[str, Any], connections: Connections
+) -> ServerClient | ClusterClient:
     if kind == "cluster":
         options.pop("db", None)
         options.setdefault("require_full_coverage", False)

@@ -64,6 +64,11 @@ def shared_partition(home: str, keys: Iterable[str]) -> str:
     return found.pop()
 
 
+def escape_braces(text: str) -> str:
+    """Cluster takes a key's first `{` for the start of its hash tag."""
+    return text.replace("{", "%7B").replace("}", "%7D") if "{" in text else text
+
+
 def prefix_of(main_prefix: str, partition: str) -> str:
     """Return what a shard's keys begin with. Its end tells the Lua that it is in a shard.
 
@@ -74,7 +79,14 @@ def prefix_of(main_prefix: str, partition: str) -> str:
     ways, way = map(int, partition.split("/")[-2:])
     tags = (f"{tag}/{partition}/{salt}" for salt in count())
     fit = next(x for x in tags if key_slot(x.encode()) * ways // REDIS_CLUSTER_HASH_SLOTS == way)
-    return f"{outer}{{{fit}}}:shard:"
+    return f"{escape_braces(outer)}{{{fit}}}:shard:"
+
+
+def former_prefix_of(main_prefix: str, partition: str) -> str | None:
+    """Return where format 1 put a way, if that differs: it kept `global_keyprefix`'s braces."""
+    outer = main_prefix.rpartition("{")[0]
+    own = prefix_of(main_prefix, partition).removeprefix(escape_braces(outer))
+    return outer + own if "{" in outer else None
 
 
 def describe_partitions(partitions: Iterable[str]) -> list[str]:

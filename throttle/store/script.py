@@ -19,8 +19,9 @@ from throttle.rules.calendars import windows_at
 from throttle.rules.schedules import phase_at
 from throttle.store import linker
 from throttle.store.address import Address
-from throttle.store.clients import ClusterClient, NotReplicated, ServerClient
+from throttle.store.clients import ClusterClient, ServerClient
 from throttle.store.partitions import MAIN, home_at, shard_of
+from throttle.store.replicas import NotReplicated, Replication
 from throttle.store.tokens import to_text
 
 if TYPE_CHECKING:
@@ -31,9 +32,6 @@ logger = logging.getLogger("throttle")
 FAULTS = (redis.RedisError, RedisClusterException, OSError)
 FORMAT = linker.FORMAT
 MOST_LOADS = 8
-REPLICATED = frozenset(
-    ["poll", "hold", "acquire", "regrant", "move", "gate", "import", "take_outdated", "adopt"]
-)
 # A store in an earlier format refuses these calls. Any other migrates it first.
 READING = frozenset(
     {"catalogue", "changes", "check", "costs", "explain", "jobs", "keys", "limiters", "lines"}
@@ -61,6 +59,14 @@ class StoreRepairing(StoreUnavailable):
 
 class StoreOutdated(StoreUnavailable):
     """The store is in an earlier format, or on its way from one."""
+
+
+class StoreUnconfirmed(StoreUnavailable):
+    """The call has run and given this `reply`, but the replicas have not confirmed it."""
+
+    def __init__(self, message: str, reply: Any = None) -> None:
+        super().__init__(message)
+        self.reply = reply
 
 
 class Relocated(StoreUnavailable):
@@ -109,8 +115,7 @@ class Server:
 class Store:
     """One partition: a server and a prefix. It is safe across threads and forks.
 
-    `clock` stands in for Redis's own, and returns seconds since the epoch. A call that holds jobs
-    or grants permits succeeds only once so many `replicas` have it.
+    `clock` stands in for Redis's own, and returns seconds since the epoch.
     """
 
     def __init__(
@@ -118,20 +123,20 @@ class Store:
         address: Address,
         prefix: str,
         clock: Callable[[], float] | None = None,
-        replicas: int = 0,
+        replication: Replication | None = None,
     ) -> None:
         self.address = address
-        self.prefix = prefix
-        self._keys = f"{prefix}meta".encode(), f"{prefix}absent".encode()  # See lua/main.lua.
+        self._prefix = prefix
+        self.former_prefix: str | None = None  # It stays there, if it has been stored there.
         self._clock = clock
-        self._replicas = replicas
+        self.replication = replication or Replication()
         self.server = Server(address)
         self.partition = MAIN
         self.stores: Stores | None = None  # All partitions, which a migration must look at.
 
     def beside(self, server: Server, prefix: str, partition: str) -> Store:
         """Return another partition of the same store."""
-        other = Store(server.address, prefix, self._clock, self._replicas)
+        other = Store(server.address, prefix, self._clock, self.replication)
         other.server, other.partition = server, partition
         other.stores = self.stores
         return other
@@ -139,6 +144,19 @@ class Store:
     @property
     def client(self) -> ServerClient | ClusterClient:
         return self.server.client
+
+    @property
+    def prefix(self) -> str:
+        if former := self.former_prefix:
+            if self.client.exists(f"{former}meta"):
+                self._prefix = former
+            self.former_prefix = None
+        return self._prefix
+
+    @property
+    def _keys(self) -> tuple[bytes, bytes]:
+        prefix = self.prefix.encode()
+        return prefix + b"meta", prefix + b"absent"  # See lua/main.lua.
 
     @property
     def node(self) -> Any:
@@ -173,7 +191,7 @@ class Store:
             fields = _with(fields, "now", micros(self._clock()))
         script, module = linker.assemble(grows), linker.call_names()[name]
         text, given, loads, ends = fields, dict[str, dict[str, Any]](), 0, None
-        waiting = {"replicas": self._replicas} if self._replicas and name in REPLICATED else {}
+        waiting = {"wait": wait} if (wait := self.replication.wait_for(name, self)) else {}
         try:
             while loads < MOST_LOADS:  # A call that is refused has changed nothing.
                 try:
@@ -223,10 +241,7 @@ class Store:
         if isinstance(error, OutOfMemoryError):
             return StoreFull(f"{place} is at maxmemory. Raise that, or let the backlog drain.")
         if isinstance(error, NotReplicated):
-            return StoreUnavailable(
-                f"{place} has {error} of the {self._replicas} replicas that throttle_replicas asks "
-                "for up to date. Bring a replica back, or lower that setting."
-            )
+            return StoreUnconfirmed(f"{place} {error}", error.reply)
         if version := re.match(r"(?:user_script:\d+: )?FORMAT (\S+)", text):
             return StoreUnavailable(
                 f"{place} has format version {version[1]}, and this release knows only {FORMAT}. "
@@ -257,7 +272,9 @@ class Store:
         ends = time.monotonic() + (240 if is_shard else 60)
         with suppress(*FAULTS), self.node.pubsub() as channel:
             (channel.ssubscribe if is_shard else channel.subscribe)(f"{self.prefix}alarm:{worker}")
-            while goes_on() and time.monotonic() < ends:
+            login = self.client.connections.login
+            token = login and login.renewed  # A subscribed connection cannot log in again.
+            while goes_on() and time.monotonic() < ends and token == (login and login.renewed):
                 if message := channel.get_message(timeout=60 if is_shard else 1):
                     if message["type"] == "sunsubscribe":  # Its slot has moved.
                         return

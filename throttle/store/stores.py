@@ -10,7 +10,7 @@ from typing import TypeVar
 from throttle.errors import StoreUnavailable
 from throttle.rules.limits import Limit
 from throttle.store.address import Address, parse_address
-from throttle.store.partitions import MAIN, home_at, prefix_of, shard_of
+from throttle.store.partitions import MAIN, former_prefix_of, home_at, prefix_of, shard_of
 from throttle.store.placement import offer
 from throttle.store.script import Server, Store, micros
 from throttle.store.shard_map import ShardMap
@@ -25,6 +25,7 @@ class Stores:
 
     def __init__(self, main: Store, addresses: Mapping[str, Address] | None = None) -> None:
         self.main = main
+        main.stores = self
         self.map = ShardMap()
         self._addresses = addresses or {}
         self._stores: dict[tuple[str, str], Store] = {}
@@ -61,6 +62,7 @@ class Stores:
                 self._servers.setdefault(url, Server(address or parse_address(url, {}), url))
             prefix = prefix_of(self.main.prefix, partition)
             made = self.main.beside(self._servers[url], prefix, partition)
+            made.former_prefix = former_prefix_of(self.main.prefix, partition)
             self._stores.setdefault((partition, url), made)
         return self._stores[partition, url]
 
