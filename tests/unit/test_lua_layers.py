@@ -12,7 +12,7 @@ SOURCES = {linker.module_name(path): path.read_text() for path in linker.LUA.rgl
 NEEDS = {name: dict(linker.REQUIRE.findall(source)) for name, source in SOURCES.items()}
 # A limiter loads its own algorithm, and the entry point the call that it was asked for.
 CHOSEN_LATER = {
-    "limits.limiters": ["require('limits.algorithms.' .. declared.kind)"],
+    "limits.limiters": ["require('limits.algorithms.' .. kind)"],
     "main": ["require(ARGV[1])"],
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from throttle.rules.kinds import Rule
 from throttle.store.placement import TaskSpec, canonical, digest, encode_limit
 from throttle.store.script import compact
 from throttle.store.tokens import to_token
@@ -39,9 +40,15 @@ class Manifest:
                 to_token(task): compact(
                     plan=spec.id,
                     rules=[to_token(name) for name, _ in spec.rules],
+                    keys=[_key_version(rule) for _, rule in spec.rules],
                     home=spec.home or None,
                 )
                 for task, spec in self.specs.items()
             },
         }
         self.id = digest(canonical(self.declared))
+
+
+def _key_version(rule: Rule) -> str:
+    """Return a text that changes when the rule's keys may. It is empty if the rule has none."""
+    return "host" if rule._per_host else digest(rule._key.version) if rule._key else ""

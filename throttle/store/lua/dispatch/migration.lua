@@ -7,7 +7,9 @@ local intake = require('dispatch.intake')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local lines = require('queue.lines')
+local pause_transfer = require('limits.pause_transfer')
 local sets = require('base.sets')
+local sizes = require('limits.sizes')
 local task_specs = require('workers.task_specs')
 local migration = {}
 local MOST_LANES, MOST_JOBS = 20, 32
@@ -58,6 +60,21 @@ function migration.oldest(lane)
   return found
 end
 
+-- Return what must be known of a job's old placement when it gets a new one.
+function migration.before(job)
+  task_specs.in_force(job.lane)
+  return { demands = job.demands, sizes = job.extra.sizes, pauses = pause_transfer.of_job(job, job.lane.spec_rules) }
+end
+
+-- Hold a job under a new placement.
+function migration.file(job, placement, before)
+  job.extra.unique, job.extra.first_at = nil, nil
+  intake.place(job, placement)
+  pause_transfer.to_job(job, before.pauses, before.demands)
+  if job.extra.sizes and before.sizes then sizes.revise(job, before) end
+  backlog.insert(job)
+end
+
 -- Move a job, uncharged and at its original age, or discard it if it has an `error`.
 function migration.move(change)
   local job = jobs.get(change.id)
@@ -67,8 +84,7 @@ function migration.move(change)
     backlog.discard(job, { reason = 'invalid', error = change.error })
   else
     backlog.remove(job)
-    job.extra.unique, job.extra.first_at = nil, nil
-    backlog.insert(intake.place(job, change))
+    migration.file(job, change, migration.before(job))
   end
   if old.held == 0 then sets.remove(task_specs.outdated_key(old.queue), old.id) end
 end

@@ -46,18 +46,31 @@ function admission.size(limiter, limit, job)
   return limiter.algorithm.size(limit) - (not job.is_urgent and limit.reserve or 0)
 end
 
+-- Return the largest cost that a need could have under any limit that may come back into force: the one
+-- that the job itself gave its key, an entry of the schedule, or that of a live worker which disagrees.
+local function largest_ever(job, need)
+  local limiter, declared = need.limiter, need.limiter.rule.declared
+  local reserve = not job.is_urgent and declared.reserve or 0
+  local most = math.max(admission.size(limiter, limiter.standing, job), (declared.largest_disputed or 0) - reserve)
+  local is_sized = limiter.standing.source == 'job'
+  if declared.sized and job.extra and job.extra.sizes then
+    local own = job.extra.sizes[need.demand]
+    is_sized = own and own.kind == declared.kind
+    if is_sized and own.unlimited then return math.huge end
+    most = math.max(most, limiter.algorithm.size(is_sized and own or declared) - reserve)
+  end
+  return declared.during and not is_sized and math.max(most, declared.largest - reserve) or most
+end
+
 -- Return the first need that does not fit its ceiling, and whether that is only for now, as under
 -- an override. A need that never fits gets the `most` that would.
 function admission.too_costly(job)
   local for_now
   for i = 1, #job.needs do
     local need = job.needs[i]
-    local limiter, declared = need.limiter, need.limiter.rule.declared
+    local limiter = need.limiter
     if limiter.is_enforced and need.cost > admission.size(limiter, limiter.ceiling, job) then
-      need.most = admission.size(limiter, limiter.standing, job)
-      if declared.during and limiter.standing.source ~= 'job' then
-        need.most = declared.largest - (not job.is_urgent and declared.reserve or 0)
-      end
+      need.most = largest_ever(job, need)
       if need.cost > need.most then return need, false end
       for_now = need
     end
@@ -106,20 +119,20 @@ end
 -- Each need gets its `wait`. Its `ahead` is a cost that must fit first.
 function admission.blocker(job)
   local due, found, why, keyed, is_plain = now, nil, nil, false, true
-  local resumed = job.scope and pauses.ends(job.scope, ALL) or 0
+  local resumed = job.scope and pauses.holding(job.scope, ALL) or 0
   if resumed > due then
     due, why = resumed, 'paused'
   end
   for i = 1, #job.needs do
     local need = job.needs[i]
     local limiter = need.limiter
-    local whole, paused = pauses.ends(limiter.scope, limiter.key)
+    local whole, paused = pauses.holding(limiter.scope, limiter.key)
     whole = max(whole, limiter.paused_until or 0)
     if limiter.rule.is_closed then whole = max(whole, closed_until(limiter.rule)) end
     if whole > due then
       due, found, why, keyed = whole, need, 'paused', false
     end
-    if job.scope then paused = max(paused, (select(2, pauses.ends(job.scope, limiter.key)))) end
+    if job.scope then paused = max(paused, (select(2, pauses.holding(job.scope, limiter.key)))) end
     resumed = max(resumed, whole, paused)
 
     need.wait = wait_for(limiter, job, need.cost, need.ahead or 0)
@@ -180,7 +193,7 @@ function admission.charge_need(job, need, time)
   if is_open(limiter) and algorithm.cancel_debt then algorithm.cancel_debt(limiter, cost) end
   if state.followed then quotas.charge(limiter, cost) end
   if rule.declared.warm_up then state.active_until = algorithm.idle_at(limiter) end
-  if rule.declared.floor and not limiter.limit.is_unlimited then adapt.note_start(limiter) end
+  if rule.declared.floor and not limiter.limit.is_unlimited then adapt.note_start(limiter, cost) end
   if
     limiter.key == ALL
     and (limiter.limit.source or rule.declared.floor or rule.declared.warm_up or rule.declared.during)

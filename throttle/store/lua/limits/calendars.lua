@@ -4,26 +4,16 @@
 -- The hash `calendars` has, for each name, a run of equal windows: {start, end, length}.
 local call = require('base.call')
 local db = require('base.db')
-local hashes = require('base.hashes')
 local calendars = {}
 local key, now = call.prefix .. 'calendars', call.now
 local cache = {}
-
-local function store(name, windows)
-  db.hset(key, name, cmsgpack.pack(windows))
-  local soonest = call.FOREVER -- The first release renews all calendars at this time.
-  for _, other in pairs(hashes.unpack_all(key)) do
-    soonest = math.min(soonest, other[2])
-  end
-  db.hset(KEYS[1], 'calendars_until', call.integer(soonest))
-end
 
 local function read(name)
   local given = call.input.windows and call.input.windows[name]
   local packed = not given and redis.call('HGET', key, name)
   local windows = given or packed and cmsgpack.unpack(packed)
   if not windows or windows[2] <= now then call.refuse(string.format('CALENDAR %d %s', now, name)) end
-  if given then store(name, given) end
+  if given then db.hset(key, name, cmsgpack.pack(given)) end
   return { start = windows[1], length = windows[3] }
 end
 
@@ -32,11 +22,6 @@ function calendars.window(name, time)
   cache[name] = cache[name] or read(name)
   local start = time - math.fmod(time - cache[name].start, cache[name].length)
   return start, start + cache[name].length
-end
-
--- The first release expects the calendar of every stored limit to be there.
-function calendars.prepare(limit)
-  if limit.calendar then calendars.window(limit.calendar, now) end
 end
 
 return calendars

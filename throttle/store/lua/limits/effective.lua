@@ -56,7 +56,9 @@ function effective.limit(limiter)
     standing, changes_at = phase.limit and resized(declared, phase.limit, 'schedule') or declared, phase.ends
     limiter.paused_until = phase.is_paused and phase.ends
   end
-  if declared.sized and size and size.limit then standing = resized(declared, size.limit, 'job') end
+  if declared.sized and size and size.limit and size.limit.kind == declared.kind then
+    standing = resized(declared, size.limit, 'job')
+  end
   local override = rule.overridden and overrides.find(rule, limiter.key)
   local ceiling = override and resized(declared, override, 'override') or standing
   limiter.ceiling, limiter.standing, limiter.changes_at =

@@ -6,7 +6,6 @@
 -- wanted   its cost, while it has been refunded and is to be made again
 local call = require('base.call')
 local limiters = require('limits.limiters')
-local rules = require('limits.rules')
 local shadow = require('limits.shadow')
 local grants = {}
 local PERMIT = -1
@@ -29,11 +28,9 @@ function grants.from_stored(stored)
   return { time = stored[1], charges = charges }
 end
 
--- Whether a charge must be given back. The first release leaves no mark on one that must.
+-- Whether a charge must be given back.
 function grants.is_permit(charge)
-  if charge.mark then return charge.mark == PERMIT end
-  local declared = rules.get(charge.rule).declared
-  return declared and declared.period == 0
+  return charge.mark == PERMIT
 end
 
 -- Return the limiter whose permit a charge holds, or nil.

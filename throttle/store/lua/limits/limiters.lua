@@ -1,41 +1,39 @@
 -- A limiter is one rule's state for one key. `limiter:<rule>|<key>` is read once, and written when
 -- the call ends. Beside what its algorithm keeps, the state has:
 --
--- shape, born     its kind and period, and since when it has had those
--- used, leases    the Concurrency permits that are out. They outlast a change of kind.
--- earmark         its reservation, see admission.lua
--- charged_at      its last start
--- spent           all units ever charged, by which feedback.lua tells what came after a job
--- size            see sizes.lua
--- and the parts of adapt.lua, warm_up.lua, shadow.lua, feedback.lua and queue/signals.lua
+-- born                since when it has existed
+-- shape, reshaped_at  its kind and period, and when they last changed, see carry_over.lua
+-- used, leases        the Concurrency permits that are out. They outlast a change of kind.
+-- earmark             its reservation, see admission.lua
+-- charged_at          its last start
+-- spent               all units ever charged, by which quotas.lua tells what came after a job
+-- and the parts of expiry.lua, sizes.lua, adapt.lua, warm_up.lua, shadow.lua, quotas.lua and queue/signals.lua
 local adapt = require('limits.adapt')
 local call = require('base.call')
+local carry_over = require('limits.carry_over')
 local db = require('base.db')
 local effective = require('limits.effective')
+local expiry = require('limits.expiry')
 local quotas = require('limits.quotas')
 local rules = require('limits.rules')
+
 local limiters = { woken = {} }
 local now, FOREVER = call.now, call.FOREVER
 local cache = {}
 
--- How long a state outlives its use. Redis expires keys on its own clock, not a passed-in one.
-local LINGER_MS = call.input.now and 86400000 or 5000
-local WHILE_JOBS_WAIT = 366 * 86400 * 1e6
-
 local function save(limiter)
   local state, algorithm, declared = limiter.state, limiter.algorithm, limiter.rule.declared
-  local ends = math.max(
-    algorithm.idle_at(limiter) + (declared.warm_up or 0),
+  local needed_until = math.max(
+    state.leases and FOREVER or algorithm.idle_at(limiter) + (declared.warm_up or 0),
     state.earmark and state.earmark.ends or 0,
     state.followed and quotas.kept_until(limiter) or 0,
+    state.adapt and now + adapt.KEPT_FOR or 0,
+    state.size and state.size.kept_until or 0,
     state.kept_until or 0
   )
-  if state.adapt then ends = math.max(ends, now + adapt.KEPT_FOR) end
-  if state.has_jobs or state.is_reached then ends = math.max(ends, now + WHILE_JOBS_WAIT) end
-  local ttl = ends < FOREVER and not state.leases and call.integer((ends - call.clock) / 1000 + LINGER_MS) or nil
+  expiry.set(limiter, needed_until)
   local packed = cmsgpack.pack(state)
-  db.set(limiter.store_key, packed, ttl, limiter.packed)
-  if algorithm.side_key and ttl then redis.call('PEXPIRE', algorithm.side_key(limiter), ttl) end
+  db.set(limiter.store_key, packed, nil, limiter.packed)
   limiter.packed, limiter.is_touched = packed, false
 end
 
@@ -56,6 +54,20 @@ function limiters.update(limiter)
   if limiter.algorithm.resize and limiter.algorithm.resize(limiter) then limiters.touch(limiter) end
 end
 
+local function algorithm_of(kind)
+  return require('limits.algorithms.' .. kind)
+end
+
+-- Go on from a state that was stored under another kind or period, or under another rule's name.
+local function take_over(limiter, id, before)
+  local old = { id = id, state = before, algorithm = algorithm_of(string.match(before.shape, '[^/]*')) }
+  local state, spends = carry_over.convert(limiter, old)
+  db.delete(call.prefix .. 'log:' .. limiter.id)
+  limiter.state = state
+  if spends[1] then limiter.algorithm.inherit(limiter, spends) end
+  limiters.touch(limiter)
+end
+
 -- Return a limiter, or nil if its rule is not declared.
 function limiters.get(name, key)
   local id = name .. '|' .. key
@@ -67,18 +79,6 @@ function limiters.get(name, key)
   local store_key = call.prefix .. 'limiter:' .. id
   local packed = redis.call('GET', store_key)
   local state = packed and cmsgpack.unpack(packed)
-  if not state then
-    state = { shape = declared.shape, born = now }
-  elseif state.shape ~= declared.shape then -- Another kind or period starts fresh.
-    local permits = state.leases and (state.permits or state.used)
-    state = {
-      shape = declared.shape,
-      born = now,
-      leases = state.leases,
-      permits_since = permits and (state.permits_since or state.born),
-    }
-    state[declared.period == 0 and 'used' or 'permits'] = permits
-  end
   limiter = {
     id = id,
     rule = rule,
@@ -86,16 +86,26 @@ function limiters.get(name, key)
     scope = 'rule|' .. name,
     store_key = store_key,
     packed = packed,
-    state = state,
+    state = state or { shape = declared.shape, born = now },
     now = now,
     limit = declared,
     ceiling = declared,
     standing = declared,
     changes_at = FOREVER,
     is_enforced = rules.is_enforced(rule),
-    algorithm = require('limits.algorithms.' .. declared.kind),
+    algorithm = algorithm_of(declared.kind),
   }
   cache[id] = limiter
+  local earlier_id, earlier
+  if rule.replaces then
+    earlier_id, earlier = carry_over.predecessor(limiter, state)
+  end
+  if earlier then
+    take_over(limiter, earlier_id, earlier)
+  elseif state and state.shape ~= declared.shape then
+    take_over(limiter, id, state)
+  end
+  if rule.replaces then limiter.state.replaced_at = rule.replaces.at end
   limiters.update(limiter)
   return limiter
 end
@@ -108,7 +118,7 @@ function limiters.wake(limiter)
   end
 end
 
--- Turn demands ({rule, key, cost}) into needs ({limiter, cost}), one for each limiter.
+-- Turn demands ({rule, key, cost}) into needs ({limiter, cost, the `demand`'s index}), one for each limiter.
 -- A demand that is `per_host` takes the caller's machine as its key, and without one is left out.
 -- The second result is false if a rule is not declared.
 function limiters.needs(demands)
@@ -123,7 +133,7 @@ function limiters.needs(demands)
         place = place + 1
       end
       local cost = demand.cost + (needs[place] and needs[place].cost or 0)
-      needs[place] = { limiter = limiter, cost = cost, wait = 0, per_host = demand.per_host }
+      needs[place] = { limiter = limiter, cost = cost, wait = 0, per_host = demand.per_host, demand = i }
     elseif key then
       is_complete = false
     end

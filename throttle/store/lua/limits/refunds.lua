@@ -14,7 +14,7 @@ local function adjust(limiter, grant, charge, cost)
   if grants.permit_of(grant, charge) then
     local field = algorithm.holds_permits and 'used' or 'permits'
     state[field] = state.leases and math.max(0, state[field] + change) or state[field]
-  elseif algorithm.holds_permits or (change < 0 and state.born > grant.time) then
+  elseif algorithm.holds_permits or (change < 0 and (state.reshaped_at or state.born) > grant.time) then
     return -- The limiter has started afresh since.
   else
     if not state.followed or quotas.adjust(limiter, grant, charge, change) then
@@ -44,7 +44,7 @@ end
 function refunds.refund_charge(grant, charge)
   local limiter = limiters.get(charge.rule, charge.key)
   if not limiter or grants.permit_of(grant, charge) then return end
-  local refundable = limiter.state.born <= grant.time and limiter.algorithm.refundable
+  local refundable = (limiter.state.reshaped_at or limiter.state.born) <= grant.time and limiter.algorithm.refundable
   local most = refundable and refundable(limiter, charge.mark or call.now) or charge.cost
   adjust(limiter, grant, charge, math.max(0, charge.cost - most))
 end

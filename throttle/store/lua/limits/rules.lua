@@ -5,20 +5,30 @@
 -- overridden   set while `overrides:<rule>` exists
 -- enforce      `on` or `off`, a space and the time, while an operator has switched it
 -- gate         see gates.lua. While a rule `is_closed`, it grants nothing in this partition.
--- used_at, previous, on_workers   see declarations.lua
+-- replaces     see carry_over.lua
+-- used_at, previous, on_workers, agreed, sides   see workers/declarations.lua
 -- phase, last_pause               see phases.lua and warm_up.lua
 --
--- The first release puts the whole hash into JSON, so every field must be text.
+-- `status` puts the whole hash into JSON, so every field must be text.
 local call = require('base.call')
 local rules = {}
 local cache = {}
+
+local function read_replaces(text)
+  local at, ends, rest = string.match(text, '(%d+) (%d+) (.*)')
+  local names = {}
+  for name in string.gmatch(rest, '%S+') do
+    names[#names + 1] = name
+  end
+  return { names = names, at = tonumber(at), ends = tonumber(ends) }
+end
 
 -- Return a rule. Its `declared` limit is false if the store does not know it.
 function rules.get(name)
   local rule = cache[name]
   if rule then return rule end
   local key = call.prefix .. 'rule:' .. name
-  local fields = redis.call('HMGET', key, 'limit', 'changed_at', 'overridden', 'used_at', 'enforce', 'gate')
+  local fields = redis.call('HMGET', key, 'limit', 'changed_at', 'overridden', 'used_at', 'enforce', 'gate', 'replaces')
   rule = {
     name = name,
     key = key,
@@ -30,6 +40,7 @@ function rules.get(name)
     enforce = fields[5],
     gate = fields[6],
     is_closed = fields[6] and string.sub(fields[6], 1, 4) ~= 'open' or not fields[6] and call.is_shard,
+    replaces = fields[7] and read_replaces(fields[7]),
   }
   cache[name] = rule
   return rule

@@ -29,7 +29,7 @@ local function count_held(limiter)
     db.zset(key, redis.call('ZRANGE', key, '0', '0')[1], false)
   end
   db.zset(key, limiter.key, (old or 0) + 1, old)
-  redis.call('EXPIRE', key, counters.HISTORY_MINUTES * 60)
+  db.expire(key, counters.HISTORY_MINUTES * 60000)
 end
 
 -- It begins from what has really been spent, and afresh whenever enforcement is switched.

@@ -2,13 +2,15 @@
 -- its limiter, a page of its log, its pauses and its override. The key ALL has the rule's switches too.
 local call = require('base.call')
 local db = require('base.db')
+local expiry = require('limits.expiry')
+local hiding = require('limits.hiding')
 local overrides = require('limits.overrides')
 local pauses = require('limits.pauses')
 local shadow = require('limits.shadow')
 local timers = require('base.timers')
 local transfer = {}
-local run, prefix, integer = redis.call, call.prefix, call.integer
-local SWITCHES, LOG_PAGE, DAY_MS = { 'enforce', 'last_pause' }, 100, 86400000
+local run, prefix = redis.call, call.prefix
+local SWITCHES, LOG_PAGE = { 'enforce', 'last_pause' }, 100
 
 local function keys_of(rule, key)
   local id = rule.name .. '|' .. key
@@ -29,11 +31,11 @@ function transfer.read(rule, tasks, key, cursor)
   local page = run('HSCAN', log, cursor, 'COUNT', LOG_PAGE)
   local record = {
     state = run('GET', limiter),
-    ttl = run('PTTL', limiter),
     log = page[2],
     pauses = {},
     back_off = run('ZSCORE', backoffs, key),
     override = run('HGET', overrides.key(rule.name), key),
+    is_hidden = key == call.ALL and hiding.is_marked('rule|' .. rule.name),
     switches = key == call.ALL and run('HMGET', rule.key, unpack(SWITCHES)),
   }
   for _, scope in ipairs(scopes_of(rule, tasks)) do
@@ -47,19 +49,18 @@ local function write_limiter(rule, key, record, generation)
   local limiter, log = keys_of(rule, key)
   local packed = run('GET', limiter)
   local own, state = packed and cmsgpack.unpack(packed) or {}, cmsgpack.unpack(record.state)
-  local ttl = integer(math.max(record.ttl > 0 and record.ttl or DAY_MS, run('PTTL', limiter)))
   if own.moved ~= generation then
     if state.leases and not state.permits then state.used = nil end
     state.moved, state.earmark, state.leases, state.permits, state.permits_since = generation, nil, nil, nil, nil
-    state.is_reached, state.has_jobs = own.is_reached, own.has_jobs
-    state.size = own.size or state.size and { limit = state.size.limit, job = '' }
-    db.set(limiter, cmsgpack.pack(state), ttl, packed)
+    state.is_reached = own.is_reached
+    if own.size and not (state.size and state.size.sent > own.size.sent) then state.size = own.size end
+    expiry.list_idle(rule.name .. '|' .. key, state)
+    db.set(limiter, cmsgpack.pack(state), nil, packed)
     db.delete(log)
   end
   for i = 1, #record.log, 2 do
     if run('HEXISTS', log, record.log[i]) == 0 then db.hset(log, record.log[i], record.log[i + 1], false) end
   end
-  if record.log[1] then run('PEXPIRE', log, ttl) end
 end
 
 function transfer.write(rule, key, record, generation)
@@ -67,6 +68,7 @@ function transfer.write(rule, key, record, generation)
   for scope, ends in pairs(record.pauses) do
     if ends > select(2, pauses.ends(scope, key)) then pauses.set(scope, key, ends) end
   end
+  if record.is_hidden then hiding.mark('rule|' .. rule.name) end
   if record.back_off then db.zset(select(3, keys_of(rule, key)), key, record.back_off) end
   if record.override then
     local ends = cmsgpack.unpack(record.override).ends
@@ -82,6 +84,7 @@ end
 function transfer.delete(rule, tasks, key)
   local limiter, log, backoffs = keys_of(rule, key)
   db.delete(limiter)
+  db.zset(expiry.key, rule.name .. '|' .. key, false)
   db.delete(log)
   db.zset(backoffs, key, false)
   db.zset(shadow.keys_key(rule.name), key, false)

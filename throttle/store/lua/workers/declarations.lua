@@ -1,11 +1,13 @@
 -- Puts rules' declared limits in force.
 --
 -- A rule's hash also has the `previous` limit, `on_workers` while a live worker declares it, and
--- when a caller last `used_at` it.
-local calendars = require('limits.calendars')
+-- when a caller last `used_at` it. While live workers disagree, it has the limit that was last `agreed`,
+-- and as JSON the `sides`: each live `limit`, and the `manifest` that has it.
 local call = require('base.call')
 local changes = require('base.changes')
 local db = require('base.db')
+local disagreements = require('workers.disagreements')
+local expiry = require('limits.expiry')
 local homes = require('workers.homes')
 local overrides = require('limits.overrides')
 local rules = require('limits.rules')
@@ -23,19 +25,10 @@ local function end_overrides(rule, old, new)
   return packed and true
 end
 
-function declarations.declare(name, text)
-  local rule = rules.get(name)
-  if rule.text == text then return end
-  local old_text, old, new = rule.text, rule.declared, cjson.decode(text)
-  db.hset(rule.key, 'limit', text, old_text)
-  db.hset(rule.key, 'previous', old_text or '')
-  sets.add(call.prefix .. 'rules', name)
-  rule.text, rule.declared, rule.phase = text, new, nil
-  calendars.prepare(new)
-  if new.shard or old and old.shard then homes.aim(rule, new.shard or '') end
-  if not old then return end
+local function record_deploy(rule, before, after)
+  local old, new = cjson.decode(before), cjson.decode(after)
   local ended_override = end_overrides(rule, old, new)
-  if ended_override then table.insert(declarations.ended_overrides, name) end
+  if ended_override then table.insert(declarations.ended_overrides, rule.name) end
   if old.unenforced ~= new.unenforced then -- The code has caught up with the switch, or overrules it.
     db.hset(rule.key, 'enforce', false, rule.enforce)
     rule.enforce = false
@@ -43,12 +36,61 @@ function declarations.declare(name, text)
   changes.add({
     action = 'deploy',
     by = 'deploy',
-    target = name,
-    before = old_text,
-    after = text,
+    target = rule.name,
+    before = before,
+    after = after,
     ended_override = ended_override,
   })
-  sweeps.rule_changed(rule)
+end
+
+local function put_in_force(rule, text)
+  local old = rule.declared
+  if rule.text == text then return end
+  db.hset(rule.key, 'limit', text, rule.text)
+  sets.add(call.prefix .. 'rules', rule.name)
+  rule.text, rule.declared, rule.phase = text, cjson.decode(text), nil
+  if rule.declared.shard or old and old.shard then homes.aim(rule, rule.declared.shard or '') end
+  if old then sweeps.rule_changed(rule) end
+end
+
+local function agreed_text(rule)
+  return rule.declared and rule.declared.largest_disputed and redis.call('HGET', rule.key, 'agreed') or rule.text
+end
+
+-- Declare a rule's limit. With `sides`, the versions of workers that disagree, it is lowered to theirs.
+function declarations.declare(name, text, sides)
+  local rule = rules.get(name)
+  if rule.text == text and not sides then return end
+  local before = agreed_text(rule)
+  if before ~= text then
+    db.hset(rule.key, 'previous', before or '')
+    if before then record_deploy(rule, before, text) end
+  end
+  db.hset(rule.key, 'agreed', sides and text or false)
+  db.hset(rule.key, 'sides', sides and cjson.encode(sides) or false)
+  put_in_force(rule, sides and disagreements.lowest(text, sides) or text)
+end
+
+-- Declare what live workers have for a rule: `versions` of {limit, manifest, since}, the newest first. Those
+-- that are `replaced` are of the rule whose place it has taken, and can only lower it.
+function declarations.elect(name, versions, replaced)
+  local before = agreed_text(rules.get(name))
+  local incumbent = before and disagreements.figures(cjson.decode(before))
+  local chosen, first, is_agreed = nil, nil, not replaced[1]
+  for _, version in ipairs(versions) do
+    local figures = disagreements.figures(cjson.decode(version.limit))
+    first = first or figures
+    is_agreed = is_agreed and figures == first
+    chosen = chosen or figures == incumbent and version
+  end
+  if is_agreed then return declarations.declare(name, versions[1].limit) end
+  local sides = {}
+  for _, some in ipairs({ versions, replaced }) do
+    for _, version in ipairs(some) do
+      sides[#sides + 1] = { limit = version.limit, manifest = version.manifest }
+    end
+  end
+  declarations.declare(name, (chosen or versions[#versions]).limit, sides)
 end
 
 -- Declare the rules that the store has not heard of. `limits` maps names to limits, and may be nil.
@@ -69,6 +111,7 @@ function declarations.offer(rule, text, ttl)
   local used_at = call.integer(call.now)
   db.hset(rule.key, 'used_at', used_at, rule.used_at)
   rule.used_at = used_at
+  expiry.sweep() -- There may be no worker to do that.
 end
 
 return declarations

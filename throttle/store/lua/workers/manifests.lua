@@ -1,8 +1,8 @@
 -- A manifest is all that a worker declares: its `app`, `queues`, `rules` (name to {limit}) and `tasks`
--- (name to {plan, rules}, where `plan` is a task spec's id, and `home` if it has a shard). Each rule and
+-- (name to {plan, rules, keys}, where `plan` is a task spec's id, and `home` if it has a shard). Each rule and
 -- task also has `since`: from when some live worker has held that version. When a manifest comes or goes,
--- the newest version of each is put in force. Shards take these dates from the main partition, so that
--- all agree on which is the newest.
+-- the newest version of each is put in force, unless disagreements.lua says otherwise. Shards take these
+-- dates from the main partition, so that all agree on which is the newest.
 local call = require('base.call')
 local counters = require('base.counters')
 local db = require('base.db')
@@ -13,9 +13,11 @@ local homes = require('workers.homes')
 local lanes = require('queue.lanes')
 local notifier = require('queue.notifier')
 local overrides = require('limits.overrides')
+local pause_transfer = require('limits.pause_transfer')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
 local sets = require('base.sets')
+local successors = require('workers.successors')
 local sweeps = require('queue.sweeps')
 local task_specs = require('workers.task_specs')
 local manifests = { key = call.prefix .. 'manifests' }
@@ -52,10 +54,25 @@ local function is_replaced(spec, live)
   end
 end
 
+-- Return for each rule the set of tasks that have it.
+local function users_of(specs)
+  local users = {}
+  for _, spec in pairs(specs) do
+    for _, name in ipairs(spec.rules) do
+      users[name] = users[name] or {}
+      users[name][spec.task] = true
+    end
+  end
+  return users
+end
+
+-- Return the task specs in force, and the names of the rules that have just taken another's place.
 local function elect_specs(live)
   local specs, throttled, tasks, best = hashes.unpack_all(task_specs.key), {}, {}, {}
+  local latest = {}
   for _, spec in pairs(specs) do
     tasks[spec.task] = true
+    keep_newer(latest, spec.task, spec)
   end
   for _, manifest in pairs(live) do
     for task, version in pairs(manifest.tasks) do
@@ -71,6 +88,7 @@ local function elect_specs(live)
         keep_newer(best, queue .. '|' .. task, {
           id = version.plan,
           rules = version.rules,
+          keys = version.keys,
           home = version.home,
           since = version.since,
           app = manifest.app,
@@ -80,10 +98,19 @@ local function elect_specs(live)
       end
     end
   end
+  local replaced, users = {}, { before = users_of(specs) }
   for subject, spec in pairs(best) do
-    if not specs[subject] or specs[subject].id ~= spec.id then db.hset(task_specs.key, subject, cmsgpack.pack(spec)) end
+    local old = specs[subject] or latest[spec.task] -- The deploy may have given the task another queue too.
+    if old and old.id ~= spec.id and (specs[subject] or old.since < spec.since) then
+      replaced[#replaced + 1] = { old = old, new = spec }
+    end
+    if not specs[subject] or old.id ~= spec.id or not old.keys then
+      db.hset(task_specs.key, subject, cmsgpack.pack(spec))
+    end
     specs[subject] = spec
   end
+  users.now = users_of(specs)
+  local heirs = replaced[1] and successors.hand_over(replaced, users) or {}
   local tasks_by_queue = {}
   for subject, spec in pairs(specs) do
     local is_over = best[subject] and not throttled[spec.task] or not best[subject] and is_replaced(spec, live)
@@ -92,7 +119,7 @@ local function elect_specs(live)
       specs[subject] = nil
     end
   end
-  return specs
+  return specs, heirs
 end
 
 local function is_unused(rule)
@@ -104,31 +131,56 @@ local function is_unused(rule)
       == 0
 end
 
-local function elect()
-  local live, best, needed = hashes.unpack_all(manifests.key), {}, {}
-  for _, manifest in pairs(live) do
+-- Return each rule's live versions, the newest first.
+local function versions_of(live)
+  local found = {}
+  for id, manifest in pairs(live) do
     for name, version in pairs(manifest.rules) do
-      keep_newer(best, name, version)
+      found[name], version.manifest = found[name] or {}, id
+      table.insert(found[name], version)
     end
   end
-  for name, version in pairs(best) do
-    declarations.declare(name, version.limit)
-    sets.add(prefix .. 'rules', name)
-    local rule = rules.get(name)
-    db.hset(rule.key, 'on_workers', '1')
-    if rule.declared.shard or rule.gate then homes.aim(rule, rule.declared.shard or '') end
+  for _, versions in pairs(found) do
+    table.sort(versions, function(one, other)
+      return one.since > other.since or one.since == other.since and one.manifest < other.manifest
+    end)
   end
-  for _, spec in pairs(elect_specs(live)) do
-    for _, name in ipairs(spec.rules) do
-      needed[name] = true
+  return found
+end
+
+-- A rule without a name of its own gets a new one with a new period, and its workers still disagree.
+local function elect_rule(name, versions)
+  local rule, replaced = rules.get(name), {}
+  for _, earlier in ipairs(rule.replaces and rule.replaces.ends > call.now and rule.replaces.names or {}) do
+    local successor = rules.get(earlier).replaces
+    for _, version in ipairs(not (successor and successor.at > rule.replaces.at) and versions[earlier] or {}) do
+      replaced[#replaced + 1] = version
     end
   end
+  declarations.elect(name, versions[name], replaced)
+  sets.add(prefix .. 'rules', name)
+  db.hset(rule.key, 'on_workers', '1')
+  if rule.declared.shard or rule.gate then homes.aim(rule, rule.declared.shard or '') end
+end
+
+local function elect()
+  local live = hashes.unpack_all(manifests.key)
+  local versions = versions_of(live)
+  for name in pairs(versions) do
+    elect_rule(name, versions)
+  end
+  local specs, heirs = elect_specs(live)
+  for name in pairs(heirs) do
+    if versions[name] then elect_rule(name, versions) end
+  end
+  local needed = users_of(specs)
   for _, name in ipairs(run('SMEMBERS', prefix .. 'rules')) do
-    if not best[name] then
+    if not versions[name] then
       local rule = rules.get(name)
       db.hset(rule.key, 'on_workers', false)
       if not needed[name] and is_unused(rule) and homes.forget(rule) then
         db.delete(rule.key)
+        pause_transfer.delete('rule|' .. name)
         sets.remove(prefix .. 'rules', name)
         rule.text, rule.declared, rule.gate = false, false, false
       end

@@ -22,6 +22,7 @@ function task_specs.in_force(lane)
     local packed = redis.call('HGET', task_specs.key, lane.queue .. '|' .. lane.task)
     local spec = packed and cmsgpack.unpack(packed) or { id = '' }
     lane.spec_epoch, lane.spec_in_force, lane.spec_home = call.meta.epoch, spec.id, spec.home
+    lane.spec_rules = spec.rules or {}
   end
   return lane.spec_in_force
 end

@@ -2,7 +2,6 @@
 -- In:  rule, limits, by, and perhaps key; then a limit and perhaps a duration, or to clear,
 --      whether it `ends_keys`
 -- Out: keys: how many single keys' overrides it cleared; from a shard, the change
-local calendars = require('limits.calendars')
 local call = require('base.call')
 local changes = require('base.changes')
 local db = require('base.db')
@@ -30,7 +29,6 @@ timers.clear('override', rule.name .. ' ' .. key)
 if input.limit then
   local limit = cjson.decode(input.limit)
   limit.text, limit.ends = input.limit, input.duration and call.now + input.duration or call.FOREVER
-  calendars.prepare(limit)
   db.hset(hash, key, cmsgpack.pack(limit))
   if input.duration then timers.set('override', rule.name .. ' ' .. key, limit.ends) end
 elseif input.ends_keys and not input.key then

@@ -24,8 +24,7 @@ declarations.introduce(input.limits)
 local before, keys = 0, 0
 for _, scope in ipairs(input.scopes) do
   local _, old = pauses.ends(scope, key)
-  local sets =
-    { pauses.key(scope), string.match(scope, '^rule|') and call.prefix .. 'backoffs:' .. string.sub(scope, 6) or nil }
+  local sets = pauses.sets(scope)
   before = math.max(before, old)
   if input.ends_keys and not input.key then
     keys = keys + redis.call('ZCOUNT', sets[1], '(' .. call.integer(now), '+inf') - (old > now and 1 or 0)

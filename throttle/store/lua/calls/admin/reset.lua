@@ -15,7 +15,7 @@ for _, key in ipairs(call.input.keys) do
   local limiter = limiters.get(rule.name, key)
   local old = limiter.state
   -- Running jobs keep their permits, held jobs their size, and a signal its pair.
-  local state = { shape = old.shape, born = call.now, size = old.size, has_jobs = old.has_jobs }
+  local state = { shape = old.shape, born = call.now, size = old.size, replaced_at = old.replaced_at }
   state.is_reached, state.reached_at = old.is_reached, old.reached_at
   if old.leases then
     state.leases, state.permits, state.permits_since = old.leases, old.permits, old.permits_since or old.born

@@ -4,15 +4,15 @@
 --
 -- A job is brought again if its mover dies, or misses this reply, before it has released the job. It is
 -- then the oldest in its lane, so the list `adopted:<that lane>` need remember only the last few.
-local backlog = require('queue.backlog')
 local call = require('base.call')
 local counters = require('base.counters')
+local db = require('base.db')
 local declarations = require('workers.declarations')
-local intake = require('dispatch.intake')
 local jobs = require('queue.jobs')
 local lists = require('base.lists')
+local migration = require('dispatch.migration')
 local input = call.input
-local REMEMBERED, FOR_SECONDS = 256, 86400
+local REMEMBERED, FOR_MS = 256, 86400000
 
 local key, is_adopted = call.prefix .. 'adopted:' .. input.from, {}
 for _, mark in ipairs(redis.call('LRANGE', key, '0', '-1')) do
@@ -20,14 +20,13 @@ for _, mark in ipairs(redis.call('LRANGE', key, '0', '-1')) do
 end
 declarations.introduce(input.limits)
 for _, each in ipairs(input.jobs) do
-  local task_id, since, extra, was_parked = cmsgpack.unpack(ARGV[each.rest + 2])
+  local task_id, since, sent, extra, before, was_parked = cmsgpack.unpack(ARGV[each.rest + 2])
   local mark = each.id .. ' ' .. call.integer(since)
   if not is_adopted[mark] then
-    extra.unique, extra.first_at = nil, nil
-    local job = intake.place(jobs.new(jobs.new_id(), task_id, since, extra, ARGV[each.message + 2]), each)
+    local job = jobs.new(jobs.new_id(), task_id, since, extra, ARGV[each.message + 2], sent)
+    migration.file(job, each, before)
     if was_parked then counters.count(job.demands, 'arrived', 1, 'extra_units_arrived') end
-    backlog.insert(job)
     lists.push(key, mark, REMEMBERED)
   end
 end
-redis.call('EXPIRE', key, FOR_SECONDS)
+db.expire(key, FOR_MS)

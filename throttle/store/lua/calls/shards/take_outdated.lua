@@ -25,6 +25,8 @@ for _, line in ipairs(run('ZRANGE', lane.heads, '0', MOST - 1)) do
     backlog.remove(job)
     oldest = math.min(oldest, job.since)
     local lease = { id = job.id, job = jobs.pack(job), lane = lane.text, most_returns = input.most_returns }
+    local before = migration.before(job)
+    local rest = cmsgpack.pack(job.task_id, job.since, job.sent, job.extra, before, lane.is_parked or false)
     taken[#taken + 1] = {
       id = leases.open(input.owner, job.id, lease),
       lane = lane.id,
@@ -32,7 +34,7 @@ for _, line in ipairs(run('ZRANGE', lane.heads, '0', MOST - 1)) do
       task = lane.task,
       priority = lane.priority,
       message = call.attach(job.message),
-      rest = call.attach(cmsgpack.pack(job.task_id, job.since, job.extra, lane.is_parked or false)),
+      rest = call.attach(rest),
     }
   end
   if #taken == MOST then break end

@@ -11,6 +11,7 @@ local call = require('base.call')
 local db = require('base.db')
 local declarations = require('workers.declarations')
 local extras = require('dispatch.extras')
+local hiding = require('limits.hiding')
 local manifests = require('workers.manifests')
 local owners = require('workers.owners')
 
@@ -35,5 +36,6 @@ db.hset(record, 'registration', input.manifest and extras.registration(manifest,
 return {
   since = call.integer(since),
   dates = input.manifest and not call.is_shard and manifests.dates(manifest) or nil,
+  salt = hiding.salt(input.salt),
   ended_overrides = declarations.ended_overrides,
 }

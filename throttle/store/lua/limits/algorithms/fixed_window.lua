@@ -63,6 +63,17 @@ function window.charge(limiter, cost)
   return 0
 end
 
+function window.spends(limiter)
+  return { limiter.state.at and { time = limiter.state.at, cost = limiter.state.used } or nil }
+end
+
+function window.inherit(limiter, spends)
+  local start = calendars.window(limiter.limit.calendar, limiter.now)
+  for _, spend in ipairs(spends) do
+    if spend.time >= start then window.charge(limiter, spend.cost) end
+  end
+end
+
 function window.idle_at(limiter)
   local latest = limiter.now
   each_count(limiter, function(count, calendar)

@@ -9,6 +9,10 @@
 --                                        `since`. Return a mark for `adjust`: a number from 0.
 --   adjust(limiter, change, time, mark)  correct the charge that was made for `time`
 --   idle_at(limiter)                     when the state is as good as new
+-- Unless it `holds_permits`, it has two more, for carry_over.lua:
+--   spends(limiter)                      what its state remembers: {time, cost}, the oldest first. The limit
+--                                        may have changed, so it has only the limiter's `id` and `state`.
+--   inherit(limiter, spends)             make a new state as if those had been charged
 -- It may also have:
 --   holds_permits                        a charge lasts until its job ends, see grants.lua
 --   resize(limiter)                      fit the state to the limit in force. Return true if it changed.
@@ -16,7 +20,7 @@
 --   lower_to(limiter, left)              the provider has only so much left
 --   refundable(limiter, mark)            the most that an unused permit gives back
 --   cancel_debt(limiter, cost)           forget what was spent beyond the limit
---   side_key(limiter)                    another key, which expires with the state
+--   side_key(limiter)                    another key, which goes with the state
 --   as_parts(limiter)                    its state as a SlidingWindow's, for shadow.lua
 local constants = require('base.constants')
 local bucket = {}
@@ -94,6 +98,18 @@ end
 function bucket.adjust(limiter, change)
   local state = limiter.state
   state.level, state.at = max(0, level_at(limiter, limiter.now) + change), max(limiter.now, state.at or 0)
+end
+
+function bucket.spends(limiter)
+  return { limiter.state.level and { time = limiter.state.at, cost = limiter.state.level } or nil }
+end
+
+-- Like a window that is full, it holds jobs for no longer than a period or a refill.
+function bucket.inherit(limiter, spends)
+  local state, most = limiter.state, max(limiter.limit.count, limiter.limit.burst or 0)
+  for _, spend in ipairs(spends) do
+    state.level, state.at = math.min(level_at(limiter, spend.time) + spend.cost, most), spend.time
+  end
 end
 
 function bucket.cancel_debt(limiter, cost)

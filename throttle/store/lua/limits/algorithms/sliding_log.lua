@@ -5,9 +5,9 @@ local call = require('base.call')
 local constants = require('base.constants')
 local db = require('base.db')
 local sliding_window = require('limits.algorithms.sliding_window')
-local log = { size = sliding_window.size, can_defer = sliding_window.can_defer }
+local log = { size = sliding_window.size, can_defer = sliding_window.can_defer, inherit = sliding_window.inherit }
 local BLOCK = 256
-local MOST_DROPPED = 8
+local MOST_DROPPED, MOST_READ = 8, 64
 
 local function length(limiter)
   return limiter.limit.period + limiter.limit.margin
@@ -99,6 +99,18 @@ end
 
 function log.idle_at(limiter)
   return is_empty(limiter) and limiter.now or limiter.state.at + sliding_window.memory(limiter)
+end
+
+-- Of a long log, each entry that is read stands for those before it.
+function log.spends(limiter)
+  local state, spends = limiter.state, {}
+  local entries = state.last and state.last - state.first + 1 or 0
+  local count = math.min(entries, MOST_READ)
+  for i = 1, count do
+    local time, cost = entry(limiter, state.first - 1 + math.ceil(i * entries / count))
+    spends[i] = { time = time, cost = count == entries and cost < math.huge and cost or state.total / count }
+  end
+  return spends
 end
 
 -- All that is logged counts as one part.

@@ -88,6 +88,20 @@ function window.adjust(limiter, change, time)
   if change > 0 then window.charge(limiter, change, nil, limiter.now) end
 end
 
+function window.spends(limiter)
+  local spends = {}
+  for i, part in ipairs(limiter.state.parts or {}) do
+    spends[i] = { time = part[LAST], cost = part[COST] }
+  end
+  return spends
+end
+
+function window.inherit(limiter, spends)
+  for _, spend in ipairs(spends) do
+    limiter.algorithm.charge(limiter, spend.cost, nil, spend.time)
+  end
+end
+
 function window.idle_at(limiter)
   local parts = live_parts(limiter)
   return parts[1] and parts[#parts][LAST] + window.memory(limiter) or limiter.now

@@ -1,7 +1,13 @@
 -- A leaky bucket with room for `burst`: its level is the tokens that have been spent.
--- The state also has when it was last `full_at`, and the `interval` and `burst` that it last had.
+-- The state also has when it was last `full_at`, the `interval` and `burst` that it last had, and whether
+-- those were `automatic`: set by a job, a schedule, `warm_up` or `adapt`.
 local leaky_bucket = require('limits.algorithms.leaky_bucket')
-local bucket = { idle_at = leaky_bucket.idle_at, refundable = leaky_bucket.refundable }
+local bucket = {
+  idle_at = leaky_bucket.idle_at,
+  refundable = leaky_bucket.refundable,
+  spends = leaky_bucket.spends,
+  inherit = leaky_bucket.inherit,
+}
 local max = math.max
 
 function bucket.size(limit)
@@ -31,18 +37,22 @@ function bucket.adjust(limiter, change, time)
   if change > 0 or time >= (limiter.state.full_at or 0) then leaky_bucket.adjust(limiter, change) end
 end
 
--- Until the limit changed, it refilled at the old rate. A burst that grows by itself adds no tokens.
+-- Until the limit changed, it refilled at the old rate. If a person has changed the burst, what was spent
+-- stays spent. If that has changed by itself, the tokens that are left stay as many, or a limit that went
+-- to and fro would make new ones each time.
 function bucket.resize(limiter)
   local state, limit = limiter.state, limiter.limit
   local interval, old_interval, old_burst = leaky_bucket.interval(limit), state.interval, state.burst
-  state.interval, state.burst = interval, limit.burst
+  local was_automatic, is_automatic = state.automatic, limit.source and limit.source ~= 'override' or nil
+  state.interval, state.burst, state.automatic = interval, limit.burst, is_automatic
   if not (state.level and old_interval) or (interval == old_interval and limit.burst == old_burst) then return false end
   local changed_at = limiter.rule.changed_at > state.at and math.min(limiter.rule.changed_at, limiter.now)
     or max(limiter.now, state.at)
+  local full_for = max(0, changed_at - state.at - state.level * old_interval)
   state.level, state.at = max(0, state.level - (changed_at - state.at) / old_interval), changed_at
-  if state.level > 0 and limit.source and limit.source ~= 'override' then
-    local left = math.min(old_burst - state.level, limit.burst)
-    state.level = limit.burst - left
+  if is_automatic or was_automatic and limit.source ~= 'override' then
+    local left = old_burst - state.level + full_for / interval
+    state.level = max(0, limit.burst - left)
   end
   return true
 end
