@@ -39,15 +39,10 @@ def test_what_a_deploy_would_change(project, cli):
     said = "\n".join(f"{level} {message}" for level, message in deploy_findings(cli))
     assert "ok A deploy would change log from 9/h to 8/h." in said
     assert "warning That would end the override to 20/h of log." in said
-    assert "would start fresh, and forget the 2 that it has spent of 2/month" in said
-    assert "log would start fresh" not in said
-    project.define(QUOTA.format(rule='FixedWindow("2/month")') + named.replace("9/h", "9/day"))
-    assert ("warning", "log would start fresh, and forget what 1 key had spent of 9/h.") in (
-        deploy_findings(cli)
-    )
+    assert "start fresh" not in said
 
 
-def test_what_a_renamed_rule_would_leave_behind(project, cli):
+def test_what_a_replaced_rule_would_leave_behind(project, cli):
     project.define(QUOTA.format(rule='FixedWindow("2/month", key="user", name="old")'))
     project.worker(pool="threads")
     project.module.send.delay().get(30)
@@ -57,14 +52,29 @@ def test_what_a_renamed_rule_would_leave_behind(project, cli):
     assert deploy_findings(cli) == [
         ("ok", "A deploy would add the rule new, at 2/month."),
         ("ok", "A deploy would replace old with new."),
-        ("warning", "That would end 1 key override of old."),
-        ("warning", "That would end the pause of old."),
-        (
-            "warning",
-            "The quota of old would start fresh, and forget what 1 key had spent of 2/month.",
-        ),
     ]
     assert [each["name"] for each in cli.json("status")] == ["old"]  # It deployed nothing.
+
+    def refused(source):
+        project.define(source)
+        return [each["message"] for each in cli.json("check", code=1) if each["name"] == "deploy"]
+
+    project.throttler.pause("old", key="b")
+    project.throttler.pause("old", key="c")
+    project.module.send.delay("b")
+    project.wait_held("old", 1)
+    rule = 'FixedWindow("2/month", key=lambda user: user.lower(), name="old")'
+    assert refused(QUOTA.format(rule=rule)) == [
+        "The quota of old would start fresh, and forget what 1 key had spent of 2/month.",
+        "That would end the pause of 1 key of old. A pause passes only to the new keys of the jobs "
+        "that it holds.",
+    ]
+    assert refused(QUOTA.replace("@throttled({rule})", "")) == [
+        "A deploy would remove the rule old.",
+        "That would end 1 key override of old.",
+        "That would end the pause of old.",
+        "That would end the pause of 2 keys of old.",
+    ]
 
 
 def hold_then_deploy(project, source, *options):

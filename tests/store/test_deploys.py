@@ -38,7 +38,7 @@ def deploy(world, *rules):
     """Start a new worker, and then stop the old ones."""
     old = list(world.workers)
     world.run(0.001)  # Of two versions that join at one instant, neither is newer.
-    world.add(version(*rules))
+    world.plans = world.add(version(*rules)).plans
     for worker in old:
         world.stop(worker)
     world.run(0)
@@ -117,7 +117,7 @@ def test_a_stray_worker_ends_no_override_and_fails_no_job(make_world):
     world.control("override", "api", "1/s", key=7)
     stray = world.add(version(SlidingLog("2/s", cost="cost", key="user", name="api")))
     world.run(10)
-    world.control("override", "api", "1/s")
+    world.control("override", "api", "1/s", burst=10)
     world.stop(stray)
     assert len(world.status("api").overrides) == 2
     world.run(60)
@@ -163,7 +163,7 @@ def test_what_was_spent_carries_over_a_change_of_kind_or_period(
 def test_only_what_was_spent_carries_over_and_a_rollback_takes_it_back(make_world):
     world, _ = fill(make_world, SlidingWindow("5/day"), jobs=[{}] * 2)
     deploy(world, SlidingLog("4/day"))
-    world.send("send", 9, via=world.worker)
+    world.send("send", 9)
     assert len(world.started) == 4
     deploy(world, SlidingWindow("5/day"))
     assert len(world.started) == 5

@@ -78,7 +78,7 @@ def test_a_keys_pause_passes_to_the_new_keys_of_its_jobs(make_world, rate, by_ta
     assert pauses(world) == {(False, "ann")}
     world.control("resume", "send" if by_task else world.status("send").name, key="ann")
     world.control("resume", "send", key="ann")
-    late = world.send("send", user="Ann", via=old)  # It must not bring the pause back.
+    [late] = world.send_each("send", USERS[:1], via=old)  # It must not bring the pause back.
     world.run(60)
     assert (late.starts != [], pauses(world)) == (True, set())
 

@@ -11,39 +11,46 @@ from throttle.formatting import counted, number
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.limits import Limit
 from throttle.store.changes import difference
+from throttle.store.controls import Part, count
 from throttle.store.keys import scan
 from throttle.store.layout import Layout
 from throttle.store.limiters import spent
+from throttle.store.manifests import Manifest, Succession, successions
+from throttle.store.placement import TaskSpec
 from throttle.store.reports import Catalogue
 from throttle.store.snapshots import RuleStatus
 from throttle.store.tokens import ALL, to_token
 
 SHORTEST_QUOTA = 60  # Seconds. What a shorter period forgets is soon over anyway.
 MOST_KEYS = 200
+_RESUME = "Resume it first, or purge its jobs if they must not run."
 
 
 def examine(
     app: Any, layout: Layout, stored: Catalogue, statuses: Sequence[RuleStatus]
 ) -> list[Finding]:
     own = throttled_tasks(app.tasks)
-    limits = {name: rule._limit for task in own.values() for name, rule in task.rules}
+    manifest = Manifest("", [], (TaskSpec(name, own.get(name)) for name in app.tasks))
+    changes = successions(layout.answering()[0], manifest)
     found = [
         Finding("deploy", "ok", f"A deploy would add the rule {name}, at {limit}.")
-        for name, limit in limits.items()
+        for name, limit in manifest.limits.items()
         if name not in stored.limits
     ]
     for status in statuses:
-        old, new = stored.limits.get(status.name), limits.get(status.name)
-        users = [task for task, names in stored.tasks.items() if status.name in names]
+        old, new = stored.limits.get(status.name), manifest.limits.get(status.name)
         if old and new and old != new:
-            found += _changed(layout, status, old, new)
-        elif old and not new and users and all(task in app.tasks for task in users):
-            heirs = {name for task in users if task in own for name, _ in own[task].rules}
-            found += _removed(layout, status, old, sorted(heirs - set(stored.limits)))
+            found += _changed(status, old, new)
+        for change in changes:
+            if old and change.rule == status.name:
+                heir = manifest.limits.get(change.successor or "")
+                found += _replaced(layout, status, change, old, heir)
+                found += _lost_pauses(layout, stored, status, change, manifest)
+    found = list(dict.fromkeys(found))
     return found or [Finding("deploy", "ok", "A deploy of this code would change no limit.")]
 
 
-def _changed(layout: Layout, status: RuleStatus, old: Limit, new: Limit) -> Iterator[Finding]:
+def _changed(status: RuleStatus, old: Limit, new: Limit) -> Iterator[Finding]:
     name = status.name
     yield Finding("deploy", "ok", f"A deploy would change {name} {difference(old, new)}.")
     if old.shard != new.shard:
@@ -52,37 +59,77 @@ def _changed(layout: Layout, status: RuleStatus, old: Limit, new: Limit) -> Iter
         )
         yield Finding("deploy", "warning", message, "Deploy it when the backlog is small.")
     is_resized = (old.kind, str(old)) != (new.kind, str(new))
-    whole = [each.limit for each in status.overrides if each.all_keys and is_resized]
-    if overrides := _overrides(whole, status.key_overrides if old.kind != new.kind else 0):
-        message = f"That would end {overrides} of {name}."
-        yield Finding(
-            "deploy", "warning", message, "Override it again after the deploy, if need be."
-        )
-    if (old.kind, old.period) != (new.kind, new.period) and (quota := _quota(layout, status, old)):
-        message = f"{name} would start fresh, and forget {quota}."
-        fix = "Keep its kind and period, or override it to what is left until the old period ends."
-        yield Finding("deploy", "warning", message, fix)
+    yield from _lost_overrides(status, is_resized, old.kind != new.kind)
 
 
-def _removed(layout: Layout, status: RuleStatus, old: Limit, heirs: list[str]) -> Iterator[Finding]:
+def _replaced(
+    layout: Layout, status: RuleStatus, change: Succession, old: Limit, heir: Limit | None
+) -> Iterator[Finding]:
     name = status.name
-    change = f"replace {name} with {', '.join(heirs)}" if heirs else f"remove the rule {name}"
-    yield Finding("deploy", "ok", f"A deploy would {change}.")
-    whole = [each.limit for each in status.overrides if each.all_keys]
-    fix = "Set it again on the new rule after the deploy, if need be." if heirs else None
-    if overrides := _overrides(whole, status.key_overrides):
-        yield Finding("deploy", "warning", f"That would end {overrides} of {name}.", fix)
-    if any(not (pause.task or pause.automatic) for pause in status.pauses):
-        yield Finding("deploy", "warning", f"That would end the pause of {name}.", fix)
-    if heirs and (quota := _quota(layout, status, old)):
+    keeps_keys = change.has_same_keys and not change.changes_home
+    if change.successor != name:
+        what = f"replace {name} with {change.successor}" if heir else f"remove the rule {name}"
+        yield Finding("deploy", "ok", f"A deploy would {what}.")
+        yield from _lost_overrides(
+            status, True, not (heir and heir.kind == old.kind and keeps_keys)
+        )
+    elif change.has_same_keys:
+        return
+    if heir and not (keeps_keys and heir.period) and (quota := _quota(layout, status, old)):
         message = f"The quota of {name} would start fresh, and forget {quota}."
         fix = "Override the new rule to what is left, until the old period ends."
         yield Finding("deploy", "warning", message, fix)
 
 
-def _overrides(whole: list[str], keys: int) -> str:
-    parts = [f"the override to {limit}" for limit in whole]
-    return " and ".join([*parts, *([counted(keys, "key override")] if keys else [])])
+def _lost_overrides(status: RuleStatus, of_rule: bool, of_keys: bool) -> Iterator[Finding]:
+    lost = [f"the override to {x.limit}" for x in status.overrides if x.all_keys and of_rule]
+    if of_keys and status.key_overrides:
+        lost.append(counted(status.key_overrides, "key override"))
+    if lost:
+        message = f"That would end {' and '.join(lost)} of {status.name}."
+        yield Finding("deploy", "warning", message, "Set it again after the deploy, if need be.")
+
+
+def _lost_pauses(
+    layout: Layout, stored: Catalogue, status: RuleStatus, change: Succession, new: Manifest
+) -> Iterator[Finding]:
+    """Find the pauses, of this rule and of its task, that cannot pass to the new code."""
+    is_stranded = change.changes_home and change.successor != change.rule  # In its old shard.
+    has_heir = bool(change.successor) and not is_stranded
+    task_has_rules = bool(new.specs[change.task].rules) and not is_stranded
+    fix = f"Pause {change.task} in its place, or resume it." if task_has_rules else _RESUME
+    for pause in status.pauses:
+        is_its_own = pause.all_keys and not pause.automatic and pause.task in (None, change.task)
+        if is_its_own and not (task_has_rules if pause.task else has_heir):
+            message = f"That would end the pause of {pause.task or status.name}."
+            yield Finding("deploy", "fault", message, fix)
+    if not change.had_keys or (has_heir and change.has_same_keys):
+        return
+    passes_on = has_heir and change.has_keys
+    lost = sum(
+        not (passes_on and _holds_jobs(layout, stored, change, key))
+        for key in islice(_paused_keys(layout, change), MOST_KEYS)
+    )
+    if lost or status.key_pauses > MOST_KEYS:
+        keys = counted(lost, "key") if lost else "some keys"
+        why = "A pause passes only to the new keys of the jobs that it holds." if passes_on else ""
+        message = f"That would end the pause of {keys} of {status.name}. {why}".rstrip()
+        yield Finding("deploy", "fault", message, fix)
+
+
+def _paused_keys(layout: Layout, change: Succession) -> Iterator[str]:
+    """Yield the tokens of the keys that an operator has paused."""
+    for store in layout.answering(layout.homes_of([change.rule])):
+        for scope in f"rule|{to_token(change.rule)}", f"task|{to_token(change.task)}":
+            yield from chain.from_iterable(scan(store, "pauses", scope=scope, but="back-offs"))
+
+
+def _holds_jobs(layout: Layout, stored: Catalogue, change: Succession, key: str) -> bool:
+    return any(
+        count(layout.stores[lane.partition], [Part(lane.id, to_token(change.rule), key)])
+        for lane in stored.lanes
+        if lane.task == change.task
+    )
 
 
 def _quota(layout: Layout, status: RuleStatus, limit: Limit) -> str | None:
@@ -93,11 +140,11 @@ def _quota(layout: Layout, status: RuleStatus, limit: Limit) -> str | None:
     [units] = spent(layout.of_limiter(status.name, ALL), status.name, limit, [ALL])
     if units >= 0.5:
         return f"the {number(units)} that it has spent of {limit}"
-    seen = count = 0
+    seen = spenders = 0
     for store in layout.answering(layout.homes_of([status.name])):
         states = chain.from_iterable(scan(store, "states", rule=to_token(status.name)))
         keys = list(islice(states, MOST_KEYS - seen))
         seen += len(keys)
-        count += sum(units >= 0.5 for units in spent(store, status.name, limit, keys))
+        spenders += sum(units >= 0.5 for units in spent(store, status.name, limit, keys))
     least = "at least " if seen == MOST_KEYS else ""
-    return f"what {least}{counted(count, 'key')} had spent of {limit}" if count else None
+    return f"what {least}{counted(spenders, 'key')} had spent of {limit}" if spenders else None

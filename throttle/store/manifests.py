@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from throttle.rules.kinds import Rule
 from throttle.store.placement import TaskSpec, canonical, digest, encode_limit
-from throttle.store.script import compact
-from throttle.store.tokens import to_token
+from throttle.store.script import Store, compact
+from throttle.store.tokens import to_text, to_token
 
 
 class Manifest:
@@ -52,3 +52,29 @@ class Manifest:
 def _key_version(rule: Rule) -> str:
     """Return a text that changes when the rule's keys may. It is empty if the rule has none."""
     return "host" if rule._per_host else digest(rule._key.version) if rule._key else ""
+
+
+class Succession(NamedTuple):
+    """What a deploy would put in the place of one rule of a task. See lua/workers/successors.lua."""
+
+    task: str
+    rule: str
+    successor: str | None  # The rule itself, if it stays.
+    had_keys: bool
+    has_keys: bool
+    has_same_keys: bool
+    changes_home: bool
+
+
+def successions(store: Store, manifest: Manifest) -> list[Succession]:
+    """Return one for each rule of the tasks whose decorator differs from the one in force."""
+    found = {
+        Succession(
+            to_text(each["task"]),
+            to_text(each["rule"]),
+            to_text(each["successor"]) if each.get("successor") else None,
+            *(each[flag] for flag in Succession._fields[3:]),
+        ): None
+        for each in store.call("successors", {"declared": manifest.declared})[0]["changes"]
+    }
+    return list(found)

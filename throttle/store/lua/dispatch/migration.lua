@@ -68,11 +68,10 @@ end
 
 -- Hold a job under a new placement.
 function migration.file(job, placement, before)
-  job.extra.unique, job.extra.first_at = nil, nil
   intake.place(job, placement)
   pause_transfer.to_job(job, before.pauses, before.demands)
   if job.extra.sizes and before.sizes then sizes.revise(job, before) end
-  backlog.insert(job)
+  intake.file_again(job, placement)
 end
 
 -- Move a job, uncharged and at its original age, or discard it if it has an `error`.

@@ -1,5 +1,5 @@
 -- One page of the keys that have something: a pause in a `scope`, or a `rule`'s override or state.
--- In:  what (pauses, overrides or states), scope or rule, cursor
+-- In:  what (pauses, overrides or states), scope or rule, cursor, and `but` to leave out back-offs
 -- Out: keys, and a cursor if there may be more
 local call = require('base.call')
 local overrides = require('limits.overrides')
@@ -24,7 +24,9 @@ else
   )
   for i = 1, #page[2], 2 do
     local ends = is_pause and tonumber(page[2][i + 1]) or cmsgpack.unpack(page[2][i + 1]).ends
-    if ends > call.now and page[2][i] ~= call.ALL then keys[#keys + 1] = page[2][i] end
+    local back_offs = input.but and pauses.back_offs_key(input.scope)
+    local is_left_out = back_offs and tonumber(redis.call('ZSCORE', back_offs, page[2][i])) == ends
+    if ends > call.now and page[2][i] ~= call.ALL and not is_left_out then keys[#keys + 1] = page[2][i] end
   end
 end
 return { keys = keys, cursor = page[1] ~= '0' and page[1] or nil }

@@ -20,10 +20,10 @@ for _, mark in ipairs(redis.call('LRANGE', key, '0', '-1')) do
 end
 declarations.introduce(input.limits)
 for _, each in ipairs(input.jobs) do
-  local task_id, since, sent, extra, before, was_parked = cmsgpack.unpack(ARGV[each.rest + 2])
+  local task_id, since, sent, position, extra, before, was_parked = cmsgpack.unpack(ARGV[each.rest + 2])
   local mark = each.id .. ' ' .. call.integer(since)
   if not is_adopted[mark] then
-    local job = jobs.new(jobs.new_id(), task_id, since, extra, ARGV[each.message + 2], sent)
+    local job = jobs.new(jobs.new_id(), task_id, since, extra, ARGV[each.message + 2], sent, position)
     migration.file(job, each, before)
     if was_parked then counters.count(job.demands, 'arrived', 1, 'extra_units_arrived') end
     lists.push(key, mark, REMEMBERED)

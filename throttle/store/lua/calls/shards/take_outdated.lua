@@ -25,8 +25,8 @@ for _, line in ipairs(run('ZRANGE', lane.heads, '0', MOST - 1)) do
     backlog.remove(job)
     oldest = math.min(oldest, job.since)
     local lease = { id = job.id, job = jobs.pack(job), lane = lane.text, most_returns = input.most_returns }
-    local before = migration.before(job)
-    local rest = cmsgpack.pack(job.task_id, job.since, job.sent, job.extra, before, lane.is_parked or false)
+    local before, is_parked = migration.before(job), lane.is_parked or false
+    local rest = cmsgpack.pack(job.task_id, job.since, job.sent, job.position, job.extra, before, is_parked)
     taken[#taken + 1] = {
       id = leases.open(input.owner, job.id, lease),
       lane = lane.id,
