@@ -62,7 +62,7 @@ redis:
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet --editable '.[flower]' --group test --group lint --group bench
+	$(BIN)/pip install --quiet --editable '.[flower]' --group test --group lint --group bench --group brokers
 	@# Its upper bound would keep the newest Celery out.
 	$(BIN)/pip install --quiet --no-deps celery-batches
 	touch $@

@@ -82,6 +82,17 @@ def test_the_public_names():
     assert all(callable(getattr(throttle, name)) for name in throttle.__all__)
     assert [name for name in dir(throttle.Throttler) if not name.startswith("_")] == [
         *("acquire", "cancel", "changes", "clear_override", "enforce", "enqueue", "enqueue_many"),
-        *("explain", "forecast", "jobs", "keys", "override", "pause", "purge", "queues", "requeue"),
+        *(
+            "explain",
+            "forecast",
+            "jobs",
+            "keys",
+            "migrate",
+            "override",
+            "pause",
+            "purge",
+            "queues",
+            "requeue",
+        ),
         *("reset", "resume", "status"),
     ]

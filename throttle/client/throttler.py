@@ -8,6 +8,7 @@ from functools import cached_property
 from math import inf
 from typing import Any, Protocol
 
+from throttle.client import migration
 from throttle.client.acquire import Acquisition, Callers
 from throttle.client.acquire_demands import Costs, caller_demands
 from throttle.client.enqueue.sender import reporting, send_burst
@@ -83,6 +84,13 @@ class Throttler(Operations):
                 for signature in signatures:
                     progress.accepted.append(self.enqueue(signature).id)
         return progress.accepted
+
+    def migrate(self, *, dry_run: bool = False) -> list[str]:
+        """Bring the store in line with this code. Return what was done, in sentences.
+
+        Raises StoreUnavailable while a worker or lease of an earlier release is live.
+        """
+        return migration.migrate(self, dry_run)
 
     def _holds_jobs(self) -> bool:
         return self._is_enabled() and not self._app.conf.task_always_eager
