@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from contextlib import closing
 from typing import Any
 
+from throttle.client.republishing import MissingQueue, republisher
 from throttle.client.targets import Directory
-from throttle.jobs.messages import republish
+from throttle.errors import InvalidRule
 from throttle.jobs.results import announce, show_revoked, stored_request
+from throttle.rules.quantities import show
 from throttle.settings import Settings
 from throttle.store import controls, reports
 from throttle.store.controls import Mover, Part
@@ -43,29 +44,38 @@ def requeue_lanes(
     app: Any, stores: Stores, settings: Settings, lanes: list[Lane], queue: str | None
 ) -> Iterator[int]:
     """Yield the size of each batch. A job leaves the store only once the broker has it."""
-    with (
-        ExitStack() as stack,
-        app.connection_for_write(transport_options={"confirm_publish": True}) as broker,
-    ):
-        producer = app.amqp.Producer(broker, auto_declare=False)
-        movers = {
-            each: Mover(stores[each], settings.lease, settings.max_deliveries)
-            for each in {lane.partition for lane in lanes}
-        }
-        for mover in movers.values():
-            stack.callback(mover.close)
-        for lane in lanes:
-            name, mover = queue or lane.queue, movers[lane.partition]
-            for jobs in mover.take(Part(lane.id)):
-                sent = 0
-                try:
-                    for job in jobs:
-                        republish(producer, replace(job, queue=name), app.amqp.queues.get(name))
-                        sent += 1
-                finally:
-                    mover.release(jobs[:sent], "requeued")
-                    mover.release(jobs[sent:], "unused")
-                yield sent
+    by_queue: dict[str, list[Lane]] = {}
+    for lane in lanes:
+        by_queue.setdefault(queue or lane.queue, []).append(lane)
+    missing = []
+    for name, its_lanes in by_queue.items():
+        try:
+            with republisher(app, name) as republish:
+                for lane in its_lanes:
+                    yield from _requeue_lane(stores[lane.partition], settings, lane, republish)
+        except MissingQueue:
+            missing.append(show(name))
+    if missing:
+        raise InvalidRule(
+            f"The broker has no queue {' or '.join(missing)}, so those jobs are still held. Any "
+            "others were requeued. Name a queue for them with --queue, or queue= in Python."
+        )
+
+
+def _requeue_lane(
+    store: Store, settings: Settings, lane: Lane, republish: Callable[[Job], None]
+) -> Iterator[int]:
+    with closing(Mover(store, settings.lease, settings.max_deliveries)) as mover:
+        for jobs in mover.take(Part(lane.id)):
+            sent = 0
+            try:
+                for job in jobs:
+                    republish(job)
+                    sent += 1
+            finally:
+                mover.release(jobs[:sent], "requeued")
+                mover.release(jobs[sent:], "unused")
+            yield sent
 
 
 def announce_discarded(

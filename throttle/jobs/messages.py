@@ -34,9 +34,13 @@ _PRESET = (
 )
 _WINDOW_BITS = -11
 _PLAIN, _DEFLATED = b"0", b"1"
+# A task can read the properties that its producer gave, so only a transport's own are left out.
 _OF_ONE_DELIVERY = frozenset(
     ["delivery_info", "delivery_tag", "body_encoding", "application_headers", "consumer_tag"]
 )
+# All that Celery reads of `delivery_info`. Transports keep their receipts there, which may be live
+# objects or a second copy of the whole message.
+_ROUTE = ("exchange", "routing_key", "redelivered")
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -53,7 +57,7 @@ def envelope_of(message: Message) -> bytes:
     envelope = [
         headers,
         {k: v for k, v in message.properties.items() if k not in _OF_ONE_DELIVERY},
-        {k: v for k, v in message.delivery_info.items() if k not in _OF_ONE_DELIVERY},
+        {k: message.delivery_info[k] for k in _ROUTE if k in message.delivery_info},
         message.content_type,
         message.content_encoding,
     ]
@@ -146,26 +150,3 @@ def describe(job: Job) -> tuple[str, str]:
         return "", ""
     args, kwargs = (each if isinstance(each, str) else saferepr(each) for each in shown)
     return args, kwargs
-
-
-def republish(producer: Any, job: Job, queue: Any) -> None:
-    """Send a job back to the queue that it came from, declaring that if the app knows it."""
-    message = unpack(job.message)
-    properties = {
-        name: value
-        for name, value in message.properties.items()
-        if name not in ("content_type", "content_encoding", "expiration", "user_id")
-    }
-    message.headers.pop(RESERVATION_HEADER, None)
-    producer.publish(
-        message.body,
-        exchange="",
-        routing_key=job.queue,
-        headers=message.headers,
-        content_type=message.content_type,
-        content_encoding=message.content_encoding,
-        declare=[queue] if queue else [],
-        retry=True,
-        retry_policy={"max_retries": 3},
-        **properties,
-    )
