@@ -55,7 +55,7 @@ def _key_version(rule: Rule) -> str:
 
 
 class Succession(NamedTuple):
-    """What a deploy would put in the place of one rule of a task. See lua/workers/successors.lua."""
+    """What a deploy would put in the place of a task's rule. See lua/workers/successors.lua."""
 
     task: str
     rule: str
