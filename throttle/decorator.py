@@ -9,6 +9,8 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from celery import Task
 from celery.local import Proxy
+from celery.signals import worker_init, worker_process_init
+from celery.utils.imports import symbol_by_name
 
 from throttle.errors import InvalidRule
 from throttle.rules.declarations import ATTRIBUTE, Declaration, to_rules
@@ -31,7 +33,9 @@ def throttled(
     Put it below `@app.task`. A string is a LeakyBucket. Jobs take turns by their `fair_by` value,
     in proportion to their `weight`. Waiting jobs with the same `unique` value merge into one.
     """
-    from throttle.jobs.runtime import declarations, run_body  # Keep `import throttle` light.
+    # Keep `import throttle` light.
+    from throttle.client.direct_calls import call_directly
+    from throttle.jobs.runtime import declarations, own_job, run_body
 
     for option in misplaced:
         raise InvalidRule(
@@ -60,12 +64,32 @@ def throttled(
         declaration = Declaration(function, checked, groups, weights, repeats)
         declarations.add(declaration)
 
+        def with_own_permits(*args: Any, **kwargs: Any) -> Any:
+            return call_directly(declaration, function, args, kwargs)
+
         @wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:
-            return run_body(declaration, function, args, kwargs)
+            if not (job := own_job(declaration)):
+                return call_directly(declaration, function, args, kwargs)
+            # A job's grant is for one call, and a decorator that retries makes more.
+            body = with_own_permits if job.has_begun else function
+            return run_body(job, declaration, body, args, kwargs)
 
         # Celery checks a call's arguments against the signature, and does not follow __wrapped__.
         vars(run).update({ATTRIBUTE: declaration, "__signature__": declaration.signature})
         return cast("F", run)
 
     return decorate
+
+
+def _add_step(sender: Any, **_: Any) -> None:
+    sender.app.steps["consumer"].add("throttle.worker.calls_step:Calls")
+
+
+def _enter_pool_process(sender: Any, **_: Any) -> None:
+    symbol_by_name("throttle.worker.calls_step:enter_pool_process")(hostname=sender)
+
+
+# So that a throttled function knows when it is called inside a worker.
+worker_init.connect(_add_step, weak=False, dispatch_uid="throttle.calls")
+worker_process_init.connect(_enter_pool_process, weak=False, dispatch_uid="throttle.calls")

@@ -75,20 +75,6 @@ def test_a_refused_job_fails_as_any_task_does_but_a_retry_is_not_refused(project
     assert project.throttler.explain(retried.id)
 
 
-def test_map_starmap_and_chunks_run_unthrottled(project):
-    proj = project.define("""
-        @task
-        @throttled("1/day")
-        def double(n):
-            return 2 * n
-    """)
-    project.throttler.pause("double")
-    project.worker(pool="threads")
-    double, calls = proj.double, [(1,), (2,)]
-    signatures = double.map([1, 2]), double.starmap(calls), double.chunks(calls, 2)
-    assert [each.delay().get(timeout=60) for each in signatures] == [[2, 4], [2, 4], [[2, 4]]]
-
-
 def test_selectors_run_in_the_main_process_and_waiting_uses_no_time_limit(project):
     proj = project.define("""
         @task(time_limit=2, soft_time_limit=1)

@@ -5,21 +5,25 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from throttle.client.renewal import Renewal
 from throttle.client.routing import Router
 from throttle.errors import InvalidRule, RateLimited, StoreUnavailable, ThrottleError
 from throttle.jobs.overload import strained_rules
+from throttle.jobs.refusals import chosen_by_default, note_refused, refused_inside, same_limiter
+from throttle.jobs.reports import Reports
 from throttle.jobs.runtime import RunningJob
 from throttle.rules.demands import Demand
 from throttle.rules.kinds import Concurrency, Rule
 from throttle.rules.permits import current_permits
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
-from throttle.store.permits import Caller
+from throttle.store.permits import Caller, Place
 from throttle.store.script import Relocated, Store
 from throttle.store.session import Pause
 
@@ -27,11 +31,12 @@ logger = logging.getLogger("throttle")
 
 GRACE = 0.25  # How long what is saved for a waiting caller outlasts its next visit, at the least.
 MOST_REMEMBERED = 10_000
+SHORTEST_ALLOWANCE = 0.02  # By how much a grant may be later than usual, as for a job.
 MOVE_PATIENCE, MOVE_POLL = 2.0, 0.1  # Even a caller with no timeout waits for a quick move.
 
 
 class Callers:
-    """What a process's callers share: renewing their leases, and counting refusals in a row."""
+    """What a process's callers share: their leases' renewal, refusals in a row, and round trips."""
 
     now: Callable[[], float] = staticmethod(time.monotonic)  # A simulation has its own.
     sleep: Callable[[float], None] = staticmethod(time.sleep)
@@ -40,7 +45,8 @@ class Callers:
         self.router = router
         self.lease = lease
         self.host = host
-        self.refusals: dict[object, int] = {}
+        self.refusals: dict[object, tuple[int, float]] = {}  # How many, and when the last was.
+        self.round_trips: dict[Store, deque[float]] = defaultdict(lambda: deque([0.0], maxlen=3))
         self._renewals: dict[Store, Renewal] = {}
 
     def store_for(self, demands: list[Demand]) -> Store:
@@ -66,65 +72,102 @@ class Acquisition:
         demands: list[Demand],
         timeout: float,
         urgent: bool,
+        task: str | None = None,
     ) -> None:
         self._callers = callers
         self._rules = rules
         self._demands = demands  # A rule that costs 0 has none.
         self._timeout = timeout
         self._urgent = urgent
+        self._task = task  # Whose pauses hold it too.
+        self._grace = GRACE
+        self._place: Place | None = None
         self._caller: Caller | None = None
-        self._began = 0.0
+        self._reports: Reports | None = None
+        self._stale_at = inf
+        self._began = self._entered_at = 0.0  # By the callers' clock, and by the real one.
 
     def holds(self, demand: Demand) -> bool:
-        return self._caller is not None and any(_same(demand, own) for own in self._demands)
+        return bool(self._caller) and any(same_limiter(demand, own) for own in self._demands)
+
+    def _name_of(self, rule: Rule) -> str | None:
+        """Return a rule's name, if it is one of this block's."""
+        return rule.name if any(own.name == rule.name for own in self._rules) else None
 
     def _new_caller(self) -> Caller:
         if self._caller:
             raise InvalidRule("This acquire() is in use. Call acquire() once for each block.")
         for demand in self._demands:
-            if isinstance(demand.rule, Concurrency) and _is_held(demand):
+            if is_held(demand):
                 raise InvalidRule(
                     f"{demand.name} is a Concurrency limit that this code already holds, and "
                     "waiting for it again could wait for ever. Acquire it once."
                 )
         callers = self._callers
         main = callers.router.stores.main  # Finding its own may take a call, so `_visits` does.
-        return Caller(main, self._demands, callers.lease, self._urgent, callers.host)
+        return Caller(
+            main, self._demands, callers.lease, self._urgent, callers.host, self._task, self._place
+        )
 
-    def _visits(self, caller: Caller) -> Iterator[float]:
-        """Ask the store at each step. Yield how long to sleep before the next."""
-        now = self._callers.now
-        began, grace = now(), GRACE
+    def _visits(self, caller: Caller) -> Iterator[float | None]:
+        """Ask the store at each step. Yield how long to sleep before the next, or None for a grant.
+
+        A grant that is used late would bunch with the next one. A step after it asks again.
+        """
+        now, demands = self._callers.now, self._demands
+        began, grace, allowance = now(), self._grace, self._allowance()
         deadline = began + self._timeout
-        if self._demands:
-            caller.store = self._callers.store_for(self._demands)
-        while self._demands:
-            asked_at = now()
+        if demands:
+            caller.store = self._callers.store_for(demands)
+        while demands or self._task:
+            round_trips = self._callers.round_trips[caller.store]
+            usual, asked_at = min(round_trips.copy()), now()
             try:
                 wait = caller.ask(deadline - asked_at, grace)
             except Relocated as error:
                 if asked_at > max(deadline, began + MOVE_PATIENCE):
-                    raise RateLimited(str(error), self._demands[0].name) from None
+                    raise RateLimited(str(error), demands[0].name) from None
                 tried = caller.store
-                caller.store = self._callers.router.after_closed(self._demands, tried)
+                caller.store = self._callers.router.after_closed(demands, tried)
                 yield MOVE_POLL if caller.store is tried else 0.0
                 continue
+            round_trips.append(took := now() - asked_at)
+            grace = self._grace + 2 * took
             if wait is None:
-                return
-            grace = GRACE + 2 * (now() - asked_at)
-            yield max(0.0, min(wait, deadline - now()))
+                self._stale_at = asked_at + usual + allowance
+                allowance *= 2  # So that even an overloaded machine starts at last.
+                yield None
+            else:
+                yield max(0.0, min(wait, deadline - now()))
+        yield None
+
+    def _allowance(self) -> float:
+        allowance = self._callers.lease / 2
+        for demand in self._demands:
+            if demand.rule._limit.period:
+                allowance = min(allowance, max(demand.rule._limit.margin, SHORTEST_ALLOWANCE))
+        return allowance
+
+    def _is_late(self) -> bool:
+        return self._callers.now() > self._stale_at
+
+    def _sleep(self, caller: Caller, seconds: float) -> None:
+        self._callers.sleep(seconds)
 
     def _enter(self, caller: Caller) -> None:
         self._caller, self._began = caller, self._callers.now()
+        self._entered_at = time.monotonic()
         if caller.leased:
             self._callers.keep_alive(caller)
         current_permits.set((*current_permits.get(), self))
 
     def __enter__(self) -> None:
         caller = self._new_caller()
+        visits = self._visits(caller)
         try:
-            for wait in self._visits(caller):
-                self._callers.sleep(wait)
+            while (wait := next(visits)) is not None or self._is_late():
+                if wait is not None:
+                    self._sleep(caller, wait)
         except ThrottleError:
             raise
         except BaseException:
@@ -139,9 +182,10 @@ class Acquisition:
             visit = asyncio.ensure_future(asyncio.to_thread(next, visits, None))
             try:
                 wait = await asyncio.shield(visit)
-                if wait is None:
+                if wait is not None:
+                    await asyncio.sleep(wait)
+                elif not self._is_late():
                     return self._enter(caller)
-                await asyncio.sleep(wait)
             except asyncio.CancelledError:
                 await asyncio.shield(_give_up_after(visit, caller))
                 raise
@@ -149,31 +193,48 @@ class Acquisition:
     def _leave(self, error: BaseException | None) -> Callable[[], None] | None:
         """Leave the block. Return what the store must be told, if anything."""
         caller, self._caller = self._caller, None
+        reports, self._reports = self._reports, None
         assert caller
         current_permits.set(tuple(each for each in current_permits.get() if each is not self))
         pause = self._pause(error) if error or self._callers.refusals else None
         if not (pause or caller.leased or caller.is_adaptive):
-            return None
+            return reports.flush if reports else None
         rules = [(demand.name, demand.rule) for demand in self._demands]
         strained = strained_rules(rules, error, self._callers.now() - self._began)
 
         def tell() -> None:
+            if reports:
+                reports.flush()
             self._callers.forget(caller)
             _quietly(lambda: caller.finish(pause, strained, succeeded=error is None))
 
         return tell
 
     def _pause(self, error: BaseException | None) -> Pause | None:
-        refusals = self._callers.refusals
         limiters = tuple((demand.name, demand.key) for demand in self._demands)
-        earlier = refusals.pop(limiters, 0)
         if not (limiters and isinstance(error, RetryAfter)):
+            self._callers.refusals.pop(limiters, None)
             return None
+        names = error._names(lambda rule: rule.name or self._name_of(rule))
+        if names is not None:
+            note_refused(error, [each for each in self._demands if each.name in names])
+        elif refused_inside(error, self._entered_at):
+            return None
+        else:
+            note_refused(error, chosen_by_default(self._demands))
+        seconds = error._seconds(self._count_refusal(limiters))
+        return Pause(seconds, names, error.delay is None, error.keep_place)
+
+    def _count_refusal(self, limiters: object) -> int:
+        """Return how many came before it in a row. Blocks that were open together count once."""
+        refusals = self._callers.refusals
+        count, last_at = refusals.get(limiters, (0, -inf))
+        if self._entered_at < last_at:
+            return count - 1
         if len(refusals) >= MOST_REMEMBERED:
             refusals.clear()
-        refusals[limiters] = earlier + 1
-        names = error._names(lambda rule: rule.name)
-        return Pause(error._seconds(earlier), names, error.delay is None, error.keep_place)
+        refusals[limiters] = count + 1, time.monotonic()
+        return count
 
     def __exit__(self, _type: Any, error: BaseException | None, _traceback: Any) -> None:
         if tell := self._leave(error):
@@ -190,29 +251,21 @@ class Acquisition:
         return self._report(rule, lambda caller, name: caller.follow(name, quotas))
 
     def _report(self, rule: Rule, tell: Callable[[Caller, str], None]) -> bool:
-        caller, name = self._caller, rule.name
-        if not (caller and name and any(own.name == name for own in self._rules)):
+        caller, name = self._caller, self._name_of(rule)
+        if not (caller and name):
             return False
         if any(demand.name == name for demand in self._demands):
-            _quietly(lambda: tell(caller, name))
+            self._reports = self._reports or Reports()
+            self._reports.send(lambda: _quietly(lambda: tell(caller, name)))
         return True
 
 
-def _limiter(demand: Demand) -> tuple[object, ...]:
-    return demand.name, demand.key, not demand.rule._key, demand.rule._per_host
-
-
-def _same(one: Demand, other: Demand) -> bool:
-    return _limiter(one) == _limiter(other)
-
-
-def _is_held(demand: Demand) -> bool:
-    for permit in current_permits.get():
-        if isinstance(permit, Acquisition) and permit.holds(demand):
-            return True
-        if isinstance(permit, RunningJob) and any(_same(demand, own) for own in permit.demands()):
-            return True
-    return False
+def is_held(demand: Demand) -> bool:
+    """Whether it is for a Concurrency permit that the running code has already."""
+    return isinstance(demand.rule, Concurrency) and any(
+        isinstance(permit, Acquisition | RunningJob) and permit.holds(demand)
+        for permit in current_permits.get()
+    )
 
 
 async def _give_up_after(visit: asyncio.Future[Any], caller: Caller) -> None:

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from celery import current_task
+
 from throttle.errors import InvalidRule
 from throttle.rules.declarations import check_count, check_shards
-from throttle.rules.demands import Demand, find_demands, select_key, select_limit
+from throttle.rules.demands import Demand, find_demands
+from throttle.rules.hiding import hides_arguments, with_hidden_arguments
 from throttle.rules.kinds import Rule, to_cost
 from throttle.rules.names import check_named
 from throttle.rules.quantities import show
 from throttle.rules.selectors import Values
+from throttle.rules.texts import printable
 
 Costs = float | Mapping[Any, float]  # By rule, or by its name.
 
@@ -30,18 +34,15 @@ def caller_demands(
         named.append((rule.name, rule))
     check_count(rules)
     check_shards(rules)
+    if current_task and hides_arguments(vars(current_task.request)):  # It may pass them on.
+        headers = with_hidden_arguments(headers)
     if costs is None:
         return find_demands(named, arguments, headers)
 
     given, demands = _read_costs(rules, costs), []
     for name, rule in named:
         cost = given.get(rule, given.get(name))
-        if cost is None:
-            demands += find_demands([(name, rule)], arguments, headers)
-        elif cost:
-            key = select_key(rule._key, arguments, headers, f"key for {name}")
-            limit = select_limit(name, rule, arguments, headers)
-            demands.append(Demand(name, rule, key, cost, limit))
+        demands += find_demands([(name, rule)], arguments, headers, cost)
     return demands
 
 
@@ -49,7 +50,7 @@ def _read_costs(rules: Sequence[Rule], costs: Costs) -> dict[object, float]:
     given = costs if isinstance(costs, Mapping) else dict.fromkeys(rules, costs)
     for target in given:
         if not any(target in (rule, rule.name) for rule in rules):
-            names = ", ".join(str(rule.name) for rule in rules)
+            names = printable(", ".join(str(rule.name) for rule in rules))
             raise InvalidRule(f"cost= names {show(target)}, which is not among its rules: {names}.")
     try:
         return {target: to_cost(cost) for target, cost in given.items()}

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from celery.backends.redis import RedisBackend
+from celery.result import GroupResult
 
 from throttle.jobs.messages import Call
 from throttle.settings import read_settings
@@ -48,6 +49,15 @@ def chord_tag(group_id: str) -> str:
 
 def chord_tags(call: Call) -> list[str]:
     return sorted(map(chord_tag, chords_of(call)))
+
+
+def parts_of(header: Any) -> Iterator[Any]:
+    """Yield the result of each task in a header's result, which may have groups in it."""
+    if isinstance(header, GroupResult):
+        for part in header.results:
+            yield from parts_of(part)
+    else:
+        yield header
 
 
 def lifetimes(backend: Any) -> tuple[int, int]:

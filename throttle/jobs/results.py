@@ -15,6 +15,7 @@ from celery.exceptions import TaskRevokedError
 from kombu import Message
 from kombu.serialization import prepare_accept_content
 
+from throttle.errors import RateLimited
 from throttle.jobs.messages import read_call, unpack
 from throttle.store.jobs import Discard, Job
 
@@ -93,9 +94,12 @@ def _fail(
     logger.log(
         level, "Task %s[%s] will not run: %s", task.name, request.id, error, exc_info=attached
     )
-    task.backend.mark_as_failure(
-        request.id, error, info.traceback, request=request, store_result=store_result
-    )
+    try:
+        task.backend.mark_as_failure(
+            request.id, error, info.traceback, request=request, store_result=store_result
+        )
+    except RateLimited as refusal:  # Celery calls an errback right here, where it may not wait.
+        logger.error("An errback of %s[%s] did not run: %s", task.name, request.id, refusal)
     send_event("task-failed", uuid=request.id, exception=repr(error), traceback=info.traceback)
     task.on_failure(error, request.id, request.args, request.kwargs, info)
     signals.task_failure.send(

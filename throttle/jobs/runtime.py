@@ -19,13 +19,16 @@ from throttle.jobs.current import CurrentJob, describer
 from throttle.jobs.grants import Grant, regrant, store_of
 from throttle.jobs.outcomes import Feedback, Outcome, outcome_of_error
 from throttle.jobs.overload import strained_rules
+from throttle.jobs.refusals import refused_inside, same_limiter
+from throttle.jobs.reports import Reports
 from throttle.rules.declarations import ATTRIBUTE, Declaration, ThrottledTask, throttled_task
 from throttle.rules.demands import Demand
 from throttle.rules.kinds import Rule
 from throttle.rules.permits import current_permits
-from throttle.rules.quantities import show
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
+from throttle.rules.texts import printable
+from throttle.store.hiding import name_limiters
 from throttle.store.permits import follow_job, settle_job
 from throttle.store.session import Pause
 
@@ -40,6 +43,11 @@ class RunningJob:
         self.grant = grant
         self.has_begun = False
         self.is_in_body = False
+        self.has_ended = (
+            False  # A thread or a coroutine may outlive it, with a copy of its context.
+        )
+        self.request: Any = None  # Once it has begun. A call that it makes has another.
+        self.reports: Reports | None = None
         self.back: Outcome | None = None
         self.pause: Pause | None = None
         self.strained: tuple[str, ...] = ()
@@ -62,7 +70,7 @@ class RunningJob:
     def is_own_call(self, declaration: Declaration) -> bool:
         """Whether a call of this throttled function is the job itself, and not one made by it."""
         is_own = getattr(self.task.run, ATTRIBUTE, None) is declaration
-        return is_own and not (self.is_in_body or self.task.request.is_eager)
+        return is_own and not (self.is_in_body or self.has_ended or self.task.request.is_eager)
 
     def has_fresh_permits(self) -> bool:
         """Ask for stale permits again. If that fails, the job goes back."""
@@ -79,19 +87,19 @@ class RunningJob:
         """Note which adaptive rules the body's end is a sign of overload for."""
         self.strained = tuple({*self.strained, *strained_rules(self._rules, error, seconds)})
 
-    def defer(self, request: RetryAfter) -> None:
+    def defer(self, request: RetryAfter, began_at: float) -> None:
         seconds, names = request._seconds(self.grant.returns), request._names(self.name_of)
+        inner = refused_inside(request, began_at)
+        if inner and names is None:
+            names = [own.name for own in self._demands if any(same_limiter(own, x) for x in inner)]
         is_guess, self.back = request.delay is None, Outcome.DEFERRED
         self.pause = Pause(seconds, names, is_guess, request.keep_place, request.max_deliveries)
         own, keys = list(dict(self._rules)), self.grant.keys
         adaptive = [name for name, rule in self._rules if rule._adapt]
         if names is None and adaptive:  # The store chooses in the same way.
             names = [name for name in adaptive if name in keys] or adaptive
-        touched = [
-            f"{name} (key {show(keys[name])})" if name in keys else name
-            for name in own
-            if names is None or name in names
-        ]
+        chosen = [name for name in own if names is None or name in names]
+        touched = name_limiters(store_of(self.task.app, self.grant), chosen, keys)
         cause = request.__cause__ or request.__context__
         logger.log(
             logging.WARNING if seconds > LONG_PAUSE else logging.INFO,
@@ -100,21 +108,25 @@ class RunningJob:
             self.task.request.id,
             "up to " if is_guess and adaptive else "",
             seconds,
-            ", ".join(touched) or "no rule",
+            ", ".join(touched or [printable(each.name) for each in inner]) or "no rule",
             " with no delay" if is_guess else "",
             f" on {type(cause).__name__}" if cause else "",
         )
-        if not touched:
+        if not (touched or inner):
             logger.warning(
                 "RetryAfter(rule=...) names no rule of %s, so only this job waits. Choose from: %s",
                 self.task.name,
-                ", ".join(own),
+                printable(", ".join(own)),
             )
 
-    def demands(self) -> list[Demand]:
+    def holds(self, demand: Demand) -> bool:
+        return not self.has_ended and any(same_limiter(demand, own) for own in self._demands)
+
+    @cached_property
+    def _demands(self) -> list[Demand]:
         if not self._throttled:
             return []
-        request = self.task.request
+        request = self.request or self.task.request
         return self._throttled.examine(request.args, request.kwargs, vars(request))[0]
 
     def settle(self, rule: Rule, cost: float) -> bool:
@@ -124,12 +136,18 @@ class RunningJob:
         return self._tell_store("follow", follow_job, rule, quotas)
 
     def _tell_store(self, verb: str, call: Callable[..., object], rule: Rule, *values: Any) -> bool:
-        if name := self.name_of(rule):
+        name = self.name_of(rule)
+
+        def report() -> None:
             try:
                 store = store_of(self.task.app, self.grant)
                 call(store, self.grant.worker, self.grant.token, name, *values)
             except StoreUnavailable as error:
-                logger.warning("Could not %s %s: %s", verb, name, error)
+                logger.warning("Could not %s %s: %s", verb, printable(name), error)
+
+        if name:
+            self.reports = self.reports or Reports()
+            self.reports.send(report)
         return bool(name)
 
 
@@ -149,6 +167,7 @@ def run_job(fields: tuple[Any, ...], trace: Callable[..., Any], *args: Any) -> A
     try:
         result = trace(*args)
     finally:
+        job.has_ended = True
         _running.reset(running)
         current_permits.reset(permits)
         describer.reset(described)
@@ -168,29 +187,36 @@ def _may_begin(job: RunningJob) -> bool:
         return False
 
 
-def run_body(declaration: Declaration, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Call a throttled function. If that is the job itself, do so under its permits."""
+def own_job(declaration: Declaration) -> RunningJob | None:
+    """Return the running job, if a call of this throttled function is that job itself."""
     job = _running.get()
-    if job is None or not job.is_own_call(declaration):
-        _warn_of_no_permit(declaration)
-        return function(*args, **kwargs)
+    return job if job and job.is_own_call(declaration) else None
+
+
+def run_body(
+    job: RunningJob, declaration: Declaration, function: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    """Call a job's function under its permits."""
     # Celery records nothing for Ignore, and `autoretry_for` lets it pass.
     if not (job.has_begun or job.has_fresh_permits()):
         progress.note_ended(job.grant.cell, Outcome.UNUSED)
         raise Ignore
     job.has_begun = job.is_in_body = True
+    job.request = job.request or job.task.request
     progress.note_taken(job.grant.cell)  # A decorator may call the function a second time.
     began_at, raised = time.monotonic(), None
     try:
         return function(*args, **kwargs)
     except RetryAfter as request:
-        job.defer(request)
+        job.defer(request, began_at)
         raise Ignore from request
     except BaseException as error:
         raised = error
         raise
     finally:
         job.is_in_body = False
+        if job.reports:
+            job.reports.flush()
         if any(rule._adapt for rule in declaration.rules):
             job.observe(raised, time.monotonic() - began_at)
         progress.note_ended(job.grant.cell, job.back or _outcome_of_body(job.task, raised))
@@ -203,18 +229,3 @@ def _outcome_of_body(task: Any, error: BaseException | None) -> Outcome:
     if isinstance(error, Reject) and not (task.acks_late and error.requeue):
         return Outcome.FAILED
     return outcome_of_error(type(error))
-
-
-def _warn_of_no_permit(declaration: Declaration) -> None:
-    if not (progress.is_shared() and (task := current_app.current_worker_task)):
-        return
-    is_acquired = any(not isinstance(each, RunningJob) for each in current_permits.get())
-    if not is_acquired and progress.is_first(f"{declaration.owner} {task.name}"):
-        logger.warning(
-            "%s is @throttled, but ran inside the task %s with no permit, so its rules did not "
-            "limit it. Rules hold only for a task's own messages: not for a direct call, apply(), "
-            "super().run(), map, starmap or chunks. Send it with delay(), put @throttled on the "
-            "calling task, or use Throttler.acquire.",
-            declaration.owner,
-            task.name,
-        )

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from throttle.errors import RateLimited
 from throttle.rules.demands import Demand
@@ -38,8 +38,17 @@ def encode_demands(demands: list[Demand]) -> str:
         rule = each.rule
         fixed = _rule_fields(each.name, rule._limit, rule._per_host)
         size = f',"size":{encode(encode_size(each.limit, rule))}' if rule._sized_by else ""
-        parts.append(f'{{{fixed},"key":"{key_token(each)}","cost":{each.cost!r}{size}}}')
+        hides = ',"hides":true' if each.hides else ""
+        parts.append(f'{{{fixed},"key":"{key_token(each)}","cost":{each.cost!r}{size}{hides}}}')
     return f"[{','.join(parts)}]"
+
+
+class Place(NamedTuple):
+    """A waiting caller's place in the order, which one in another process can take over."""
+
+    caller: str
+    partition: str
+    rank: list[int]
 
 
 class Caller:
@@ -52,16 +61,22 @@ class Caller:
         lease: float,
         urgent: bool = False,
         host: str = "",
+        task: str | None = None,
+        place: Place | None = None,
     ) -> None:
         self.store = store
-        self.id = os.urandom(10).hex()
+        self.id = place.caller if place else os.urandom(10).hex()
         self.grant: bytes | None = None
         self.leased = False
         self.is_adaptive = False
-        self._rank = ""
+        self.place = place
+        self.retry_after: float | None = None  # While it waits: for how long, if that is known.
+        self.is_next = False  # While it waits: whether its limiter saves for it.
         self._fields = f'"caller":"{self.id}","ttl":{micros(lease)}'
         if urgent:
             self._fields += ',"urgent":true'
+        if task:
+            self._fields += f',"task":"{to_token(task)}"'
         for demand in demands:
             self.is_adaptive |= demand.rule._limit.floor is not None
         if any(demand.rule._per_host for demand in demands):
@@ -71,21 +86,32 @@ class Caller:
     def ask(self, patience: float, grace: float) -> float | None:
         """Return None once it has the permits, or the seconds after which to ask again.
 
-        Raises Relocated if a rule is not open in its `store`.
+        A grant that it has already is refunded first. Raises Relocated if a rule is not open in
+        its `store`.
         """
-        waiting = f',"grace":{micros(grace)}{self._rank}' if patience > 0 else self._rank
+        waiting = f',"grace":{micros(grace)}' if patience > 0 else ""
+        if self.place and self.place.partition == self.store.partition:
+            waiting += f',"rank":{encode(self.place.rank)}'
         if patience < inf:
             waiting += f',"patience":{micros(patience)}'
-        reply = self.store.run("acquire", f"{{{self._fields}{waiting}}}")
+        if self.grant is None:
+            reply = self.store.run("acquire", f"{{{self._fields}{waiting}}}")
+        else:
+            reply = self.store.run(
+                "acquire", f'{{{self._fields}{waiting},"grant":1}}', [self.grant]
+            )
         if not reply.startswith(b"{"):
             self.grant, self.leased = reply[1:], reply.startswith(b"L")
             return None
         found = json.loads(reply)
+        if "closed" in found and self.grant:
+            self.give_up()
+        self.grant, self.leased = None, False
         if "closed" in found:
-            self._rank = ""  # It counts only in this partition.
             raise relocated(found["closed"])
         if "wait" in found:
-            self._rank = f',"rank":{encode(found["rank"])}'
+            self.place = Place(self.id, self.store.partition, found["rank"])
+            self.retry_after, self.is_next = seconds(found.get("retry_after")), "is_next" in found
             return seconds(found["wait"])
         if "invalid" in found and (error := Discard.read(found["invalid"]).error):
             raise error

@@ -1,17 +1,22 @@
 -- The rarer parts of calls/caller/acquire.lua, and what the other calls of a caller share.
 -- A caller with a Concurrency permit is an owner with one lease.
+local admission = require('limits.admission')
 local call = require('base.call')
 local counters = require('base.counters')
 local discards = require('queue.discards')
 local grants = require('limits.grants')
+local hiding = require('limits.hiding')
 local jobs = require('queue.jobs')
 local leases = require('workers.leases')
 local owners = require('workers.owners')
+local refunds = require('limits.refunds')
 local reservations = require('limits.reservations')
+local returns = require('workers.returns')
 local sizes = require('limits.sizes')
-local callers = { TOKEN = '0' }
+local callers = { TOKEN = '0', URGENT = -1000 }
 local input, now = call.input, call.now
 local POLL = 100000 -- Nothing wakes a caller, so it asks at least this often.
+local ASKING_AGAIN = -500
 
 function callers.reap()
   owners.reap(true)
@@ -26,6 +31,22 @@ end
 function callers.find_grant()
   local lease = input.owner and leases.read_grant(input.owner, input.token)
   return lease and lease.grant or input.grant and grants.from_stored(cmsgpack.unpack(ARGV[input.grant + 2])), lease
+end
+
+-- The caller will not use what it was granted, if anything.
+function callers.take_back()
+  if input.caller and returns.release(input.caller, callers.TOKEN, 'unused') then
+    owners.dismiss(input.caller)
+  elseif input.grant then
+    refunds.refund((callers.find_grant()))
+  end
+end
+
+-- A grant reached its caller late. As with a job's stale permit, it now ranks above all that waits.
+function callers.ask_again()
+  callers.take_back()
+  counters.count(input.demands, 'started', -1, 'extra_units')
+  input.rank = { input.urgent and callers.URGENT or ASKING_AGAIN, 0 }
 end
 
 function callers.try_sizes(caller)
@@ -60,8 +81,11 @@ function callers.turn_away(caller, blocker, costly, is_for_now, sizes_before)
   blocker = blocker or { limiter = costly.limiter, due = call.FOREVER, wake = costly.limiter.changes_at }
   local limiter = blocker.limiter
   local is_unknown = blocker.why == 'limit' and limiter.algorithm.holds_permits
-  local answer =
-    { rule = limiter.rule.name, key = limiter.key, retry_after = not is_unknown and call.delay(blocker.due) or nil }
+  local answer = {
+    rule = limiter and limiter.rule.name or input.task,
+    key = limiter and hiding.shown(limiter.rule.name, limiter.key) or call.ALL,
+    retry_after = not is_unknown and call.delay(blocker.due) or nil,
+  }
   if is_hopeless(caller, blocker) then
     reservations.cancel(caller)
     counters.count(input.demands, 'refused')
@@ -75,6 +99,9 @@ function callers.turn_away(caller, blocker, costly, is_for_now, sizes_before)
     reservations.cancel(caller)
   end
   answer.wait, answer.rank = call.delay(back), { caller.priority, caller.ticket }
+  for _, need in ipairs(caller.needs) do
+    if need.limiter == limiter and admission.reservation(limiter, caller) then answer.is_next = true end
+  end
   return answer
 end
 

@@ -5,20 +5,24 @@
 --      patience  how much longer it will wait, unless for ever. If that cannot be enough, it reserves nothing.
 --      grace     how long a reservation outlasts the caller's next visit
 --      rank      {priority, ticket}, from its last visit
+--      task      whose pauses hold it too, if this is a call of that task's function
+--      grant     a blob: what its last visit was granted, if that reached it too late
 -- Out: `G`, or `L` if it has a lease to renew, and then its grant; or as JSON `invalid`, a rule that is `closed`,
---      or the `rule`, `key` and `retry_after` that block it, with `wait` and `rank` if it should return
+--      or the `rule`, `key` and `retry_after` that block it, with `wait` and `rank` if it should return,
+--      and `is_next` if the limiter that blocks it saves for it
 local admission = require('limits.admission')
 local call = require('base.call')
 local callers = require('dispatch.callers')
 local counters = require('base.counters')
 local declarations = require('workers.declarations')
 local grants = require('limits.grants')
+local hiding = require('limits.hiding')
 local limiters = require('limits.limiters')
 local rules = require('limits.rules')
 
 local input, now = call.input, call.now
 local demands, is_sized, is_leased = input.demands, false, false
-local URGENT, USED_EVERY = -1000, 500000
+local USED_EVERY = 500000
 
 for i = 1, #demands do
   local rule = rules.get(demands[i].rule)
@@ -26,16 +30,19 @@ for i = 1, #demands do
     declarations.offer(rule, demands[i].limit, input.ttl)
   end
   if rule.is_closed then return { closed = rule.name } end
+  if demands[i].hides then hiding.mark('rule|' .. rule.name) end
   is_sized, is_leased = is_sized or rule.declared.sized, is_leased or rule.declared.period == 0
 end
 if is_leased then callers.reap() end
+if input.grant then callers.ask_again() end
 
-local rank = input.rank or { input.urgent and URGENT, call.meta.ticket + 1 }
+local rank = input.rank or { input.urgent and callers.URGENT, call.meta.ticket + 1 }
 local caller = {
   id = input.caller,
   needs = limiters.needs(demands),
   priority = rank[1],
   ticket = rank[2],
+  scope = input.task and 'task|' .. input.task,
   is_caller = true,
   is_urgent = input.urgent,
 }

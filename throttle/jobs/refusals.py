@@ -1,0 +1,40 @@
+"""Remembers which limiters a RetryAfter has been passed on to, as it rises through blocks.
+
+The downstream that refused is the one of the innermost block, so the blocks and the job around that
+keep their other rules going, unless `rule=` names them. The note is on the error itself, since it
+may be raised again in another thread.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from throttle.rules.demands import Demand
+from throttle.rules.retry_after import RetryAfter
+
+_NOTE = "_passed_on"
+
+
+def note_refused(error: RetryAfter, demands: Sequence[Demand]) -> None:
+    vars(error)[_NOTE] = time.monotonic(), demands
+
+
+def refused_inside(error: RetryAfter, since: float) -> Sequence[Demand]:
+    """Return what a block has passed the error on to. An older note is of an earlier raise."""
+    noted_at, demands = vars(error).get(_NOTE, (since, ()))
+    return demands if noted_at >= since else ()
+
+
+def chosen_by_default(demands: Sequence[Demand]) -> Sequence[Demand]:
+    """Return those that a RetryAfter with no `rule=` is for, as limits/feedback.lua chooses."""
+    adaptive = [each for each in demands if each.rule._adapt]
+    return [each for each in adaptive if each.rule._key] or adaptive or demands
+
+
+def same_limiter(one: Demand, other: Demand) -> bool:
+    return _limiter(one) == _limiter(other)
+
+
+def _limiter(demand: Demand) -> tuple[object, ...]:
+    return demand.name, demand.key, not demand.rule._key, demand.rule._per_host
