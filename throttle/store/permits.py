@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
-from throttle.errors import RateLimited
+from throttle.errors import RateLimited, StoreUnavailable
 from throttle.rules.demands import Demand
 from throttle.rules.keys import shorten
 from throttle.rules.limits import Limit
@@ -18,7 +19,15 @@ from throttle.store.jobs import Discard, name_limiter
 from throttle.store.linker import LONGEST_AHEAD
 from throttle.store.placement import encode_limit, encode_size, key_token
 from throttle.store.quotas import encode_quotas
-from throttle.store.script import Store, compact, encode, micros, relocated, seconds
+from throttle.store.script import (
+    Store,
+    StoreUnconfirmed,
+    compact,
+    encode,
+    micros,
+    relocated,
+    seconds,
+)
 from throttle.store.session import Pause
 from throttle.store.tokens import to_text, to_token
 
@@ -94,19 +103,23 @@ class Caller:
             waiting += f',"rank":{encode(self.place.rank)}'
         if patience < inf:
             waiting += f',"patience":{micros(patience)}'
-        if self.grant is None:
-            reply = self.store.run("acquire", f"{{{self._fields}{waiting}}}")
-        else:
-            reply = self.store.run(
-                "acquire", f'{{{self._fields}{waiting},"grant":1}}', [self.grant]
-            )
+        blobs = [] if self.grant is None else [self.grant]
+        if blobs:
+            waiting += ',"grant":1'
+        try:
+            reply = self.store.run("acquire", f"{{{self._fields}{waiting}}}", blobs)
+        except StoreUnconfirmed as error:  # The master has charged it, or reserved its turn.
+            self._keep_grant(error.reply)
+            with suppress(StoreUnavailable):
+                self.give_up()
+            raise
         if not reply.startswith(b"{"):
-            self.grant, self.leased = reply[1:], reply.startswith(b"L")
+            self._keep_grant(reply)
             return None
         found = json.loads(reply)
         if "closed" in found and self.grant:
             self.give_up()
-        self.grant, self.leased = None, False
+        self._keep_grant(reply)
         if "closed" in found:
             raise relocated(found["closed"])
         if "wait" in found:
@@ -122,6 +135,10 @@ class Caller:
             to_text(found["rule"]),
             wait,
         )
+
+    def _keep_grant(self, reply: bytes) -> None:
+        self.grant = None if reply.startswith(b"{") else reply[1:]
+        self.leased = reply.startswith(b"L")
 
     def _with_grant(self, name: str, fields: dict[str, Any]) -> list[bytes]:
         if self.leased:
