@@ -10,6 +10,7 @@ from throttle.rules.quantities import SPAN_UNITS, format_number, split_span
 from throttle.rules.texts import printable as printable
 
 UNKNOWN = "-"
+DIGEST_START = "hidden:"  # What stands for a hidden key begins so.
 
 # Why a job waits, by the `reason` of an explanation.
 WAITS = {
@@ -67,6 +68,12 @@ def short_span(seconds: float | None) -> str:
 def sourced(limit: str, source: str | None) -> str:
     """Write a limit, with the reason if it is not the declared one."""
     return f"{limit}, {LIMIT_SOURCES[source]}" if source and source != "declared" else limit
+
+
+def quota_text(name: str, remaining: float, resets_in: float) -> str:
+    called = f" {json.dumps(name, ensure_ascii=False)}" if name else ""
+    left = f"{format_number(round(remaining, 2))} left, and resets in {span(resets_in)}"
+    return printable(f"the provider's quota{called} has {left}")
 
 
 def count(amount: int | None) -> str:

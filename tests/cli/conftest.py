@@ -90,9 +90,9 @@ def shop(running_shop):
     throttler = running_shop.throttler
     for status in throttler.status():
         throttler.purge(status.name)
-        throttler.clear_override(status.name)
+        throttler.clear_override(status.name, keys=True)
         for target in (status.name, *status.tasks):
-            throttler.resume(target)
+            throttler.resume(target, keys=True)
 
 
 @pytest.fixture

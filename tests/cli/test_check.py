@@ -1,6 +1,7 @@
 import time
 
 import pytest
+from celery.backends.cache import CacheBackend
 
 from harness.processes import free_port
 from throttle.cli import server_checks as checks
@@ -26,6 +27,8 @@ def test_the_stores_configuration(project, cli, own_redis):
     configure = own_redis.client.config_set
     assert cli("check").endswith("0 faults, 0 warnings.\n")
     configure("maxmemory-policy", "volatile-lru")
+    assert problems(cli) == []
+    configure("maxmemory-policy", "allkeys-lru")
     assert problems(cli) == [("eviction", "warning")]
     configure("maxmemory", "1gb")
     assert problems(cli, code=1) == [("eviction", "fault")]
@@ -85,10 +88,15 @@ def test_declarations(project, cli, monkeypatch):
     assert "'1,5/s' is not a rate" in cli.error("status")
 
 
-def test_results_that_expire_before_the_backlog_drains_and_a_pause_with_no_end(shop, hold):
+def test_results_that_expire_before_the_backlog_drains_and_a_pause_with_no_end(
+    shop, hold, monkeypatch
+):
     hold(*["a"] * 30)  # At one an hour, and results last a day.
     assert ("pauses", "warning") in problems(shop)
     shop("resume", "keyed")
+    assert ("results", "warning") not in problems(shop)
+    app = shop.project.app
+    monkeypatch.setattr(type(app), "backend", CacheBackend(app, backend="memory"))
     assert ("results", "warning") in problems(shop)
     assert ("pauses", "warning") not in problems(shop)
     shop("purge", "keyed", "--force")

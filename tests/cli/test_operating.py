@@ -5,6 +5,8 @@ from getpass import getuser
 
 import pytest
 
+from harness.processes import wait_for
+
 
 def words(output):
     return " ".join(output.split())
@@ -14,7 +16,8 @@ def words(output):
 @pytest.mark.parametrize(
     ("options", "answer", "is_kept"),
     [
-        ([], None, False),
+        ([], None, True),
+        (["--all-keys"], None, False),
         (["--keep-keys"], None, True),
         ([], "n\n", True),
         ([], "\n", True),
@@ -34,6 +37,7 @@ def test_single_keys_controls_never_end_in_silence(
     said = shop(command, "keyed", *options, input=answer)
     assert (f"also has 2 {noun}s" in said) == bool(answer)
     assert (f"ended 2 {noun}s" in said) != is_kept
+    assert (f"Kept 2 {noun}s" in said) == is_kept
     left = shop.json("status", "keyed")[0][f"{noun}s"]
     assert sorted(each["key"] for each in left) == (["a", "b"] if is_kept else [])
 
@@ -111,3 +115,23 @@ def test_a_control_warns_of_what_may_be_a_slip(shop, hold):
     hold("acme")
     assert "Did you mean acme?" in shop("pause", "keyed", "--key", "acne")
     assert "replaces a pause with no end" in shop("pause", "keyed", "--for", "1h")
+
+
+def test_status_shows_a_followed_quota_that_binds(project, cli):
+    rule = project.define('api = LeakyBucket("100/s", name="api")').api
+    with project.throttler.acquire(rule):
+        assert cli.json("status", "api")[0]["quota"] is None
+        rule.follow({"RateLimit": '"day";r=3;t=40000'})
+    assert 'quota "day" has 3 left, and resets in 11 h' in cli("status")
+    assert cli.json("status", "api")[0]["quota"]["remaining"] == 3
+
+
+def test_status_and_check_name_both_sides_of_a_disagreement(project, cli):
+    source = '@task\n@throttled(LeakyBucket("{}", name="api"))\ndef send(): ...'
+    for rate, host in (("1/s", "production"), ("100/s", "staging")):
+        project.define(source.format(rate), throttle_host=host)
+        project.worker(pool="threads")
+    wait_for(lambda: project.throttler.status("api")[0].disagreement, "both workers to join")
+    for said in (words(cli("status")), words(cli("check"))):
+        assert "LeakyBucket 1/s on 1 worker (production)" in said
+        assert "LeakyBucket 100/s on 1 worker (staging)" in said

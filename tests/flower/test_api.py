@@ -102,7 +102,7 @@ def test_keys_can_be_kept_a_rule_switched_off_and_each_change_is_listed(project,
         return site.post(f"{API}/{control}", target=NAME, **fields).json()
 
     send("pause", key="private")
-    assert [send("resume", keys=False), send("resume")] == [{"keys": 0}, {"keys": 1}]
+    assert [send("resume"), send("resume", keys=True)] == [{"keys": 0}, {"keys": 1}]
     send("enforce", on=False)
     assert site.metric("throttle_enforced", rule=NAME) == 0
     send("enforce")

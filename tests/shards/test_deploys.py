@@ -52,8 +52,8 @@ def test_jobs_spending_and_controls_follow_each_deploy(project, own_redis):
         assert worker.stop() == 0
     wait_home(project, None, 1)
     assert (project.held("send"), len(project.records())) == (390, 60)
-    project.throttler.clear_override("quota")
-    assert project.throttler.resume("send") == 1
+    project.throttler.clear_override("quota", keys=True)
+    assert project.throttler.resume("send", keys=True) == 1
     project.wait_records(450)
     wait_idle(project)
     for user in USERS:

@@ -81,12 +81,12 @@ def test_every_control_and_view_covers_all_ways_even_without_the_code(project):
             tool.pause("each", key=user)
         tool.override("each", "50/s")
         assert {each.limit for each in tool.keys("each")} == {"50/s"}
-        tool.resume("send", keys=False)
+        tool.resume("send")
         project.wait_records(8)
         project.wait_held("send", 6)
         assert project.throttler.requeue("send") == 6
         project.wait_held("send", 6)
-        assert tool.resume("each") == 2
+        assert tool.resume("each", keys=True) == 2
         project.wait_records(14)
         resume, *_, override = tool.changes(limit=4)
         assert (resume.action, override.action) == ("resume", "override")

@@ -63,7 +63,7 @@ def test_a_keys_override_beats_the_rules_and_both_end(world):
     world.control("override", "api", "5/s", duration=4)
     world.control("override", "send", "10/s", key=2)
     assert [len(world.run(4 - 1e-3)), len(world.run(4))] == [19 + 39, 4 + 40]
-    world.control("clear_override", "api")
+    world.control("clear_override", "api", keys=True)
     world.run(1)
     assert len(world.run(4)) == 8
 

@@ -160,7 +160,7 @@ def test_changes_are_recorded_with_the_value_before(world, keyed, operator):
     ann.enforce("r")
     world.plans["t"] = make_plan("t", LeakyBucket("2/h", key="user", name="r", max_waiting=9))
     world.task("other", LeakyBucket("1/s"))
-    ann.clear_override("r")
+    ann.clear_override("r", keys=True)
     ann.pause("other")
     job = world.send("t", 3, eta=1000)
     ann.cancel(job.id)

@@ -63,7 +63,7 @@ def test_what_was_spent_and_every_control_moves(tell, old, new):
     assert [(each.key, each.limit) for each in rate.overrides] == [("x{y}", "7/h")]
     assert (two.limit, two.enforced, rate.totals["started"]) == ("5 at once", False, 600)
 
-    assert throttler.resume("send") + throttler.resume("rate") == 2
+    assert throttler.resume("send", keys=True) + throttler.resume("rate", keys=True) == 2
     throttler.clear_override("two")
     throttler.enforce("two")
     story.now += 900

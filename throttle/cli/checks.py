@@ -9,6 +9,8 @@ from datetime import timedelta
 from shlex import quote
 from typing import Any
 
+from celery.backends.redis import RedisBackend
+
 from throttle.cli import deploy_checks, shard_checks
 from throttle.cli import server_checks as server
 from throttle.cli.findings import Finding, Level
@@ -75,8 +77,9 @@ def _store(app: Any, operator: Operator, deep: bool, repair: bool) -> Iterator[F
     yield server.clock(known.stored.clock_behind)
     yield from workers(known, known.workers())
     statuses = operator.status()
+    yield from disagreements(statuses)
     yield from pauses(statuses)
-    yield from results(app.conf, statuses)
+    yield from results(app, statuses)
     yield from deploy_checks.examine(app, layout, known.stored, statuses)
 
 
@@ -85,10 +88,12 @@ def _server(store: Store) -> Iterator[Finding]:
     if info is None:
         message = "The store forbids INFO, so its eviction policy and persistence are unknown."
         yield Finding("store", "warning", message, "Allow INFO, or check those two by hand.")
+        yield from server.replicas(store, {})
         return
     yield (found := server.version(info, place))
     if found.level != "fault":
         yield from (server.eviction(info), *server.memory(info), server.persistence(info, place))
+        yield from server.replicas(store, info)
 
 
 def workers(known: Directory, live: Sequence[Workers]) -> list[Finding]:
@@ -120,6 +125,14 @@ def workers(known: Directory, live: Sequence[Workers]) -> list[Finding]:
     return found or [Finding("workers", "ok", "No held job lacks a live worker.")]
 
 
+def disagreements(statuses: Sequence[RuleStatus]) -> Iterator[Finding]:
+    for status in statuses:
+        if sides := "; ".join(map(str, status.disagreement)):
+            message = f"Live workers disagree on {status.name}: {sides}. The lower limit holds."
+            fix = "If no deploy is under way, give each environment its own throttle_prefix."
+            yield Finding("workers", "warning", message, fix)
+
+
 def pauses(statuses: Sequence[RuleStatus]) -> Iterator[Finding]:
     for status in statuses:
         if any(pause.remaining is None for pause in status.pauses):
@@ -127,10 +140,13 @@ def pauses(statuses: Sequence[RuleStatus]) -> Iterator[Finding]:
             yield Finding("pauses", "warning", message, "Run `resume` once its reason has passed.")
 
 
-def results(conf: Any, statuses: Sequence[RuleStatus]) -> list[Finding]:
-    """A chord or a group needs its first results to last until its last job has run."""
+def results(app: Any, statuses: Sequence[RuleStatus]) -> list[Finding]:
+    """A chord needs its first results to last until its last job has run."""
+    conf = app.conf
     if not conf.result_backend:
         return []
+    if isinstance(app.backend, RedisBackend):
+        return [Finding("results", "ok", "Workers keep the results that a held chord needs.")]
     found = []
     for setting in ("result_expires", "result_chord_expires"):
         value = conf.get(setting)
@@ -140,9 +156,9 @@ def results(conf: Any, statuses: Sequence[RuleStatus]) -> list[Finding]:
             if 0 < life < wait:
                 message = (
                     f"The backlog of {status.name} lasts about {short_span(wait)}, but "
-                    f"{setting} is {short_span(life)}. A chord or group over these jobs would "
-                    "never finish."
+                    f"{setting} is {short_span(life)}. A chord over these jobs would fail with "
+                    "ChordError, since its first results expire."
                 )
-                fix = f"Raise {setting} well above {short_span(wait)}, or raise the limit."
+                fix = f"Raise {setting} well above {short_span(wait)}, or keep results in Redis."
                 found.append(Finding("results", "warning", message, fix))
     return found or [Finding("results", "ok", "Results outlast today's backlogs.")]

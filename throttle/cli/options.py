@@ -48,8 +48,10 @@ def is_all(key: object) -> bool:
     return key is or_all(None)
 
 
-def subject_of(target: str, key: object) -> str:
-    return target if is_all(key) else f"key {key_text(cast(Key, key))} of {target}"
+def subject_of(operator: Operator, target: str, key: object) -> str:
+    if is_all(key):
+        return target
+    return f"key {key_text(cast(Key, operator.shown_key(target, key)))} of {target}"
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -53,7 +53,8 @@ def cancel(task_id: str) -> None:
 @click.option("-f", "--force", is_flag=True, help="Do not ask first.")
 def purge(target: str, key: object, force: bool) -> None:
     """Revoke held jobs, for good. Asks first."""
-    operator, subject = open_operator(), subject_of(target, key)
+    operator = open_operator()
+    subject = subject_of(operator, target, key)
     if not force:
         if not (held := operator.count(target, key=key)):
             say(f"No jobs are held for {subject}.")

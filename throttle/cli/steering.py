@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 keep_keys_option = click.option(
     "--keep-keys/--all-keys",
     default=None,
-    help="Whether single keys keep their own. Otherwise a terminal asks, and a script ends them.",
+    help="Whether single keys keep their own. Otherwise a terminal asks, and a script keeps them.",
 )
 
 
@@ -42,7 +42,7 @@ def _ends_keys(
     if keep is not None and not is_all(key):
         raise click.UsageError("--keep-keys and --all-keys are for a command without a key.")
     if keep is not None or not is_all(key) or not is_at_terminal():
-        return not keep
+        return keep is False
     if not (count := operator.keys_with(control, target)):
         return False
     question = f"{target} also has {counted(count, control[:-1])} of single keys. End them too?"
@@ -52,8 +52,11 @@ def _ends_keys(
 def _tell_keys(operator: Operator, control: str, target: str, key: object, ended: int) -> None:
     if ended and is_all(key):
         say(f"That ended {counted(ended, control[:-1])} of single keys too.")
-    elif is_all(key) and control == "overrides" and (kept := operator.keys_with(control, target)):
-        say(f"Kept {counted(kept, 'override')} of single keys. `keys` lists them.")
+    elif is_all(key) and (kept := operator.keys_with(control, target)):
+        say(
+            f"Kept {counted(kept, control[:-1])} of single keys. "
+            "`keys` lists them, and --all-keys ends them."
+        )
 
 
 @click.command()
@@ -65,7 +68,7 @@ def pause(target: str, key: object, duration: float | None) -> None:
     operator = open_operator()
     warnings = operator.warnings("pause", target, key=key, duration=duration)
     operator.pause(target, key=key, duration=duration)
-    say(f"Paused {subject_of(target, key)} {lasting(duration, 'until resumed')}.")
+    say(f"Paused {subject_of(operator, target, key)} {lasting(duration, 'until resumed')}.")
     warn(warnings)
 
 
@@ -80,9 +83,9 @@ def resume(target: str, key: object, keep_keys: bool | None) -> None:
     keys = _ends_keys(operator, "pauses", target, key, keep_keys)
     ended = operator.resume(target, key=key, keys=keys)
     if ended or is_all(key):
-        say(f"Resumed {subject_of(target, key)}.")
+        say(f"Resumed {subject_of(operator, target, key)}.")
     else:
-        say(f"There was no pause of its own on {subject_of(target, key)}.")
+        say(f"There was no pause of its own on {subject_of(operator, target, key)}.")
     _tell_keys(operator, "pauses", target, key, ended)
     warn([*warnings, *operator.remaining_pauses(target, key=key)])
 
@@ -106,7 +109,8 @@ def override(
     operator.override(target, limit, burst=depth, key=key, duration=duration)
     scope, declared = operator.directory().select_rule(target, key)
     change = f"from {declared} to {declared.plain().resized(limit, depth)}"
-    say(f"Overrode {subject_of(scope.name, key)} {change} {lasting(duration, 'until cleared')}.")
+    subject = subject_of(operator, scope.name, key)
+    say(f"Overrode {subject} {change} {lasting(duration, 'until cleared')}.")
     warn(warnings)
 
 
@@ -122,7 +126,7 @@ def clear_override(target: str, key: object, keep_keys: bool | None) -> None:
     ended = operator.clear_override(target, key=key, keys=keys)
     [status] = operator.status(target)
     limit = status.limit if is_all(key) else operator.key_status(status.name, key).limit
-    say(f"The limit for {subject_of(status.name, key)} is now {limit}.")
+    say(f"The limit for {subject_of(operator, status.name, key)} is now {limit}.")
     _tell_keys(operator, "overrides", target, key, ended)
     warn(warnings)
 
@@ -139,7 +143,7 @@ def reset(target: str, key: object) -> None:
     name = operator.directory().select_rule(target, key)[0].name
     warnings = operator.warnings("reset", target, key=key)
     operator.reset(target, key=key)
-    say(f"Reset {subject_of(name, key)}: it has forgotten what it spent and learnt.")
+    say(f"Reset {subject_of(operator, name, key)}: it has forgotten what it spent and learnt.")
     warn(warnings)
 
 

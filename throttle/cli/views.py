@@ -18,6 +18,7 @@ from throttle.formatting import (
     counted,
     key_text,
     number,
+    quota_text,
     shard_text,
     short_span,
     sourced,
@@ -81,6 +82,13 @@ def _states(status: RuleStatus) -> Iterator[Text]:
         yield line(
             f"{source} {lasting(status.limit_ends_in, '') if is_timed else ''}".rstrip(), "magenta"
         )
+    if status.disagreement:
+        yield line("live workers disagree, so the lower limit holds:", "yellow")
+        yield from (line(f"  {side}", "yellow") for side in status.disagreement)
+    if status.quota:
+        yield line(quota_text(**vars(status.quota)), "magenta")
+    for each in [each for each in status.busiest_keys if each.quota][:MOST_NOTES]:
+        yield line(f"key {key_text(each.key)}: {quota_text(**vars(each.quota))}", "magenta")
     if not status.enforced:
         held = counted(status.totals["would_hold"], "job")
         wait = short_span(status.would_wait)
@@ -189,6 +197,7 @@ def explanation(console: Console, found: Explanation) -> list[Text]:
         "Rule": found.rule or "",
         "Key": key_text(found.key) if found.keyed else "",
         "Limit": sourced(found.limit or "", found.limit_source),
+        "Quota": quota_text(**vars(found.quota)) if found.quota else "",
         "Place": f"{found.place:,} in its line",
         "Waited": short_span(found.waited),
         "Starts": _no_end(found.no_start_reason) if found.starts_in is None else start,
@@ -220,6 +229,8 @@ def keys(width: int, title: str, statuses: Sequence[KeyStatus]) -> list[Text]:
             parts.append(f"overridden {to}{lasting(each.override.remaining, 'until cleared')}")
         if each.limit_source not in ("declared", "override"):
             parts.append(LIMIT_SOURCES[each.limit_source])
+        if each.quota:
+            parts.append(quota_text(**vars(each.quota)))
         if each.would_wait is not None:
             parts.append(f"would wait {short_span(each.would_wait)}")
         return ", ".join(parts)

@@ -45,9 +45,9 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
     if moving := next(filter(layout.map.is_moving, rules), None):
         reason, rule, key, wait, no_start = "paused", moving, ALL, None, "paused"
     declared = known.limits.get(rule or "")
-    limit = source = None
+    limit = source = quota = None
     if declared:
-        limit, source = limit_in_force(layout.of_limiter(rule, key), rule, declared, key)
+        limit, source, quota = limit_in_force(layout.of_limiter(rule, key), rule, declared, key)
     return Explanation(
         task_id=task_id,
         task=to_text(found["task"]),
@@ -55,7 +55,7 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
         reason=reason,
         rule=rule,
         keyed=key != ALL,
-        key=None if key == ALL else from_token(key),
+        key=None if key == ALL else known.hiding.shown(rule, from_token(key)),
         place=found["place"],
         waited=max(0, found["age"]) / 1e6,
         workers=found["workers"],
@@ -64,4 +64,5 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
         no_start_reason=no_start,
         limit=limit,
         limit_source=source,
+        quota=quota,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from heapq import nsmallest
 
 from throttle.client.forecasts import Forecaster
 from throttle.client.targets import Directory
@@ -13,6 +14,7 @@ from throttle.store.keys import first_of, page
 from throttle.store.snapshots import KeyStatus
 from throttle.store.statuses import key_statuses, rule_status
 from throttle.store.stores import by_store
+from throttle.store.tokens import to_token
 from throttle.store.totals import Reading, rule_total, unknown_status
 
 
@@ -29,7 +31,7 @@ def statuses(known: Directory, scope: Scope | None, seconds: int) -> list[Readin
             lambda store: rule_status(store, *about, seconds, only),
             unknown_status(*about),
         )
-        return replace(status, per_host=known.is_per_host(name)), history
+        return known.hiding.of_rule(replace(status, per_host=known.is_per_host(name))), history
 
     found = [read(name) for name in sorted(limits)]
     backlogged = [status.name for status, _ in found if status.held and not status.missing]
@@ -41,20 +43,32 @@ def statuses(known: Directory, scope: Scope | None, seconds: int) -> list[Readin
 def keys(
     known: Directory, name: str, declared: Limit, match: str, after: str | None, limit: int
 ) -> list[KeyStatus]:
-    layout, tasks, lanes = known.layout, known.tasks_of(name), known.select(name).lanes
-    homes = layout.homes_of([name])
-    layout.require(homes)
-    pages = []
-    for store in layout.answering({*homes, *(lane.partition for lane in lanes)}):
-        own = [lane.id for lane in lanes if lane.partition == store.partition]
-        pages.append(page(store, name, tasks, own, match, after, limit))
+    known.layout.require(known.layout.homes_of([name]))
+    if known.hiding.hides_rule(name):
+        return of_keys(known, name, declared, _by_digest(known, name, match, after, limit))
+    # The keys under which a task is paused may be those of another, hidden rule.
+    tasks = [task for task in known.tasks_of(name) if not known.hiding.hides_task(task)]
+    pages = [
+        page(store, name, tasks, lanes, match, after, limit)
+        for store, lanes in known.lanes_by_store(name)
+    ]
     return of_keys(known, name, declared, first_of(pages, limit))
+
+
+def _by_digest(known: Directory, name: str, match: str, after: str | None, limit: int) -> list[str]:
+    """Return a page of hidden keys. To match or order them by their text would give it away."""
+    digest = known.hiding.digest
+    tokens = {digest(token): token for token in known.listed_keys(name)}
+    whole, past = digest(to_token(match)), "" if after is None else digest(after)
+    wanted = (each for each in tokens if each > past and (each.startswith(match) or each == whole))
+    return [tokens[each] for each in nsmallest(limit, wanted)]
 
 
 def of_keys(known: Directory, name: str, declared: Limit, tokens: Sequence[str]) -> list[KeyStatus]:
     layout, tasks = known.layout, known.tasks_of(name)
     layout.require(each for token in tokens for each in layout.homes_of([name], token))
     stores = [layout.of_limiter(name, token) for token in tokens]
-    return by_store(
+    found = by_store(
         stores, tokens, lambda store, some: key_statuses(store, name, declared, tasks, some)
     )
+    return [known.hiding.of_key(name, each) for each in found]

@@ -12,11 +12,12 @@ from getpass import getuser
 from typing import TypeVar
 
 from throttle.client import removal
+from throttle.client.migration import migrates
 from throttle.client.reading import Reading
 from throttle.client.targets import ALL, Directory, Target
 from throttle.client.warnings import requeue_warnings
 from throttle.errors import InvalidRule, StoreUnavailable
-from throttle.formatting import counted
+from throttle.formatting import counted, printable
 from throttle.jobs.results import show_revoked
 from throttle.rules.quantities import Duration, parse_duration, show
 from throttle.store import changes, controls
@@ -52,30 +53,36 @@ class Operations(Reading):
                 advance(self._stores, rule)
             time.sleep(0.05)
 
+    @migrates
     def pause(self, target: Target, *, key: object = ALL, duration: Duration | None = None) -> None:
         """Start none of these jobs until `resume`, or until `duration` has passed."""
         seconds = _duration(duration)
 
         def control(known: Directory) -> None:
             scope = known.select(target, key).scope
+            known.hiding.require_known(scope)
+            known.hiding.before_change(scope)
             controls.pause(Broadcast(known.layout, scope), scope, seconds, self._by)
 
         self._steer(control)
 
-    def resume(self, target: Target, *, key: object = ALL, keys: bool = True) -> int:
+    @migrates
+    def resume(self, target: Target, *, key: object = ALL, keys: bool = False) -> int:
         """End the target's pauses, those from RetryAfter too. Return how many were single keys'.
 
-        With `keys=False`, each key keeps a pause of its own.
+        Each key keeps a pause of its own, unless `keys=True`.
         """
         ends_keys = _flag(keys, "keys")
 
         def control(known: Directory) -> int:
             scope = known.select(target, key).scope
+            known.hiding.before_change(scope)
             scopes = [scope, *known.twins_of(scope)]
             return controls.resume(Broadcast(known.layout, scope), scopes, ends_keys, self._by)
 
         return self._steer(control)
 
+    @migrates
     def override(
         self,
         target: Target,
@@ -96,30 +103,36 @@ class Operations(Reading):
                     f"{scope.name} keeps {declared.reserve:g} in reserve, so {other} would leave "
                     "jobs nothing. Give a larger limit, or pause it."
                 )
+            known.hiding.require_known(scope)
+            known.hiding.before_change(scope)
             controls.override(Broadcast(known.layout, scope), scope, other, seconds, self._by)
 
         self._steer(control)
 
-    def clear_override(self, target: Target, *, key: object = ALL, keys: bool = True) -> int:
+    @migrates
+    def clear_override(self, target: Target, *, key: object = ALL, keys: bool = False) -> int:
         """End the rule's overrides. Return how many were single keys'.
 
-        With `keys=False`, each key keeps an override of its own.
+        Each key keeps an override of its own, unless `keys=True`.
         """
         ends_keys = _flag(keys, "keys")
 
         def control(known: Directory) -> int:
             scope = known.select_rule(target, key)[0]
+            known.hiding.before_change(scope)
             where = Broadcast(known.layout, scope)
             return controls.clear_override(where, scope, ends_keys, self._by)
 
         return self._steer(control)
 
+    @migrates
     def reset(self, target: Target, *, key: object = ALL) -> None:
         """Forget what a rule's limiters have spent and learnt."""
 
         def control(known: Directory) -> controls.Scope:
             scope = known.select_rule(target, key)[0]
             known.require(scope)
+            known.hiding.before_change(scope)
             for store in known.layout.answering(known.layout.homes_of([scope.name], scope.key)):
                 controls.reset(store, scope, known.may_have_keys(scope.name))
             return scope
@@ -127,6 +140,7 @@ class Operations(Reading):
         scope = self._steer(control)
         self._record("reset", scope.name, scope.key, "forgot what was spent and learnt")
 
+    @migrates
     def enforce(self, target: Target, on: bool = True) -> None:
         """Switch a rule's limit on or off live. While it is off, the rule only measures."""
         is_on = _flag(on, "on")
@@ -137,6 +151,7 @@ class Operations(Reading):
 
         self._steer(control)
 
+    @migrates
     def cancel(self, task_id: str) -> bool:
         """Revoke a held job. Return whether it was held."""
         known, ids = self._directory(), [str(task_id)]
@@ -150,6 +165,7 @@ class Operations(Reading):
             known.layout.require()
         return bool(jobs)
 
+    @migrates
     def purge(self, target: Target, *, key: object = ALL) -> int:
         """Revoke held jobs. Return how many."""
         return self._purge(target, key, lambda *_: None, lambda: True)
@@ -160,6 +176,7 @@ class Operations(Reading):
         known = self._directory()
         selection = known.select(target, key)
         scope = selection.scope
+        known.hiding.before_change(scope)
         total = sum(lane.held for lane in selection.lanes) if key is ALL else None
         batches = removal.purge_parts(self._app, self._stores, selection.parts, goes_on)
         done = self._count(batches, total, progress, "purge", scope.name, scope.key, "revoked {}")
@@ -167,11 +184,12 @@ class Operations(Reading):
         known.require(scope)
         return done
 
+    @migrates
     def requeue(self, target: Target = ALL, *, queue: str | None = None) -> int:
         """Hand held jobs back to the broker, or to another `queue` of it. Return how many."""
         name = self._queue_name(queue)
         for warning in requeue_warnings(self._directory(), target, name):
-            logger.warning("%s", warning)
+            logger.warning("%s", printable(warning))
         return self._requeue(target, name, lambda *_: None)
 
     def _requeue(self, target: Target, queue: str | None, progress: Progress) -> int:

@@ -8,6 +8,7 @@ from copy import copy
 from typing import Any
 
 from throttle.client import listings, removal, warnings
+from throttle.client.migration import migrates
 from throttle.client.operations import Operations, Progress
 from throttle.client.targets import ALL, Directory, Target, key_token
 from throttle.errors import InvalidRule, StoreUnavailable
@@ -21,7 +22,7 @@ from throttle.store.keys import scan
 from throttle.store.reports import throttles_any
 from throttle.store.script import Store
 from throttle.store.snapshots import History, KeyStatus, PauseStatus, RuleStatus
-from throttle.store.tokens import to_token
+from throttle.store.tokens import from_token, to_token
 
 
 class Operator(Operations):
@@ -49,7 +50,19 @@ class Operator(Operations):
     def key_status(self, target: Target, key: object) -> KeyStatus:
         known = self._directory()
         name, declared = known.select_keyed_rule(target)
-        return listings.of_keys(known, name, declared, [key_token(key)])[0]
+        token = known.hiding.resolve(known.select(name).scope, key_token(key))
+        return listings.of_keys(known, name, declared, [token])[0]
+
+    def shown_key(self, target: Target, key: object) -> object:
+        """Return a key that was typed as it may be shown. A control takes that form too."""
+        if key is ALL:
+            return key
+        known = self._directory()
+        return known.hiding.shown(known.select(target).scope.name, from_token(key_token(key)))
+
+    def hides_keys(self, target: Target) -> bool:
+        known = self._directory()
+        return known.hiding.hides(known.select(target).scope.name)
 
     def count(self, target: Target, *, key: object = ALL) -> dict[str, int]:
         """Return how many jobs a purge would take, by task."""
@@ -110,14 +123,15 @@ class Operator(Operations):
         found, known = list[str](), self._directory()
         scope = known.select(target, key).scope
         keyed = [name for name in scope.limits if known.may_have_keys(name)]
+        key = key if scope.key is None else from_token(scope.key)  # It may have been a digest.
         own = [] if key is ALL else [self.key_status(name, key) for name in keyed]
         is_controlled = any(each.pauses or each.override for each in own)
         is_machine = any(map(known.is_per_host, keyed))
         if own and not (is_controlled or is_machine or self.count(target, key=key)):
             start = key.strip()[:1] if isinstance(key, str) else ""
-            starts = {start.lower(), start.upper()}
+            starts = set() if known.hiding.hides(scope.name) else {start.lower(), start.upper()}
             near = [x for name in keyed for match in starts for x in self.keys(name, match=match)]
-            found.append(warnings.unknown_key(to_key(key), near))
+            found.append(warnings.unknown_key(known.hiding.shown(scope.name, to_key(key)), near))
         if action == "pause" and duration is not None:
             pauses: list[PauseStatus] = [pause for each in own for pause in each.pauses]
             if key is ALL:
@@ -130,9 +144,14 @@ class Operator(Operations):
     def remaining_pauses(self, target: Target, *, key: object = ALL) -> list[str]:
         """Say what still holds these jobs after a resume."""
         known = self._directory()
-        tasks = known.tasks_in(known.select(target).scope)
+        scope = known.select(target, key).scope
+        tasks, token = known.tasks_in(scope), scope.key
         statuses = [status for name in tasks or [target] for status in self.status(name)]
-        return warnings.pauses_left(statuses, tasks, key if key is ALL else to_key(key))
+        if token is None:
+            return warnings.pauses_left(statuses, tasks, None)
+        names = {*tasks, *(status.name for status in statuses)}
+        forms = {known.hiding.shown(name, from_token(token)) for name in names}
+        return warnings.pauses_left(statuses, tasks, forms)
 
     def requeue_warnings(self, target: Target, *, queue: str | None = None) -> list[str]:
         name = self._queue_name(queue)
@@ -149,6 +168,7 @@ class Operator(Operations):
         """Purge, telling `progress` after each batch, for as long as `goes_on` says so."""
         return self._purge(target, key, progress, goes_on)
 
+    @migrates
     def purge_queues(self, queues: Collection[str]) -> int:
         """Revoke the app's held jobs on these queues. Another app may share the store."""
         known, done = self._directory(), 0

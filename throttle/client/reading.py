@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any
 
@@ -81,7 +81,8 @@ class Reading:
         known = self._directory()
         selection = known.select(target, key)
         known.require(selection.scope)
-        return reports.next_jobs(self._stores, selection.parts, count, describe)
+        held = reports.next_jobs(self._stores, selection.parts, count, describe)
+        return [known.hiding.of_job(job) for job in held]
 
     def keys(
         self, target: Target, *, match: str = "", after: object = None, limit: int = 100
@@ -89,6 +90,7 @@ class Reading:
         """Return a page of the rule's keys that have jobs, a pause or an override.
 
         `match` is the start of a key's text, and `after` the last item or key of the page before.
+        Of a hidden key, `match` is the start of its digest, or the whole key.
         """
         count, known = _page_size(limit, "Ask for the next page with after=."), self._directory()
         if not isinstance(match, str):
@@ -115,8 +117,10 @@ class Reading:
     def changes(self, target: Target = ALL, *, limit: int = 100) -> list[Change]:
         """Return the latest controls and deployed limits, the newest first."""
         count = _page_size(limit, "No more are kept.")
-        names = None if target is ALL else self._directory().names_around(target)
-        return list(islice(changes.latest(self._store, names), count))
+        known = cache(self._directory)  # It asks every shard, which may not be needed.
+        names = None if target is ALL else known().names_around(target)
+        latest = list(islice(changes.latest(self._store, names), count))
+        return [each if each.all_keys else known().hiding.of_change(each) for each in latest]
 
 
 def _page_size(limit: object, advice: str) -> int:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import Enum
 from typing import Any
 
+from throttle.client.hiding import Hiding
 from throttle.errors import InvalidRule, UnknownRule
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.keys import shorten, to_key
 from throttle.rules.kinds import Rule, to_cost
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import show
+from throttle.store import keys
 from throttle.store.controls import Part, Scope
 from throttle.store.layout import read_layout
 from throttle.store.partitions import home_of
 from throttle.store.reports import Lane, Workers
 from throttle.store.reports import workers as read_workers
-from throttle.store.script import compact
+from throttle.store.script import Store, compact
 from throttle.store.stores import Stores
 from throttle.store.tokens import to_token
 
@@ -60,11 +62,14 @@ class Directory:
         self._app, self.stored, self.lanes = app, catalogue, catalogue.lanes
         self.limits = dict(catalogue.limits)  # What the store has is what is in force.
         self.tasks = {task: list(names) for task, names in catalogue.tasks.items()}
+        self.hiding = Hiding(self)
         self._keyed: dict[str, bool] = {}
+        self._own_rules: dict[str, list[Rule]] = {}
         self._per_host = {name for lane in self.lanes for name in lane.per_host}
         for task, throttled in self._own.items():
             is_deployed = task in self.tasks
             for name, rule in throttled.rules:
+                self._own_rules.setdefault(name, []).append(rule)
                 self._keyed[name] = self._keyed.get(name, False) or bool(rule._key)
                 self._per_host |= {name} if rule._per_host else set()
                 if not is_deployed:
@@ -91,6 +96,22 @@ class Directory:
 
     def tasks_of(self, name: str) -> list[str]:
         return sorted(task for task, names in self.tasks.items() if name in names)
+
+    def own_rules(self, name: str) -> list[Rule]:
+        """Return the rule objects of this name that are on the app's tasks."""
+        return self._own_rules.get(name, [])
+
+    def lanes_by_store(self, name: str) -> Iterator[tuple[Store, list[str]]]:
+        """Yield each partition that may have a rule's keys, with its lanes of that rule."""
+        lanes = [lane for lane in self.lanes if name in dict(lane.rules)]
+        partitions = {*self.layout.homes_of([name]), *(lane.partition for lane in lanes)}
+        for store in self.layout.answering(partitions):
+            yield store, [lane.id for lane in lanes if lane.partition == store.partition]
+
+    def listed_keys(self, name: str) -> Iterator[str]:
+        """Yield the tokens of a rule's keys that have jobs or controls, perhaps more than once."""
+        for store, lanes in self.lanes_by_store(name):
+            yield from keys.every(store, name, self.tasks_of(name), lanes)
 
     def is_keyed(self, name: str) -> bool:
         return self._keyed.get(name, False)
@@ -163,7 +184,11 @@ class Directory:
         kind, name = self._identify(target)
         names = [name] if kind == "rule" else self.tasks[name]
         limits = {each: self.limits[each] for each in names if each in self.limits}
-        scope = Scope(kind, name, limits, None if key is ALL else self._key_token(name, names, key))
+        scope = Scope(kind, name, limits)
+        if key is not ALL:
+            scope = scope._replace(
+                key=self.hiding.resolve(scope, self._key_token(name, names, key))
+            )
         lanes = [
             lane
             for lane in self.lanes
@@ -203,15 +228,14 @@ class Directory:
 
     def _key_token(self, target: str, names: list[str], key: object) -> str:
         if not any(map(self.may_have_keys, names)):
-            raise InvalidRule(
-                f"{target} has no key, so key={show(key)} matches nothing. Leave it out."
-            )
+            raise InvalidRule(f"{target} has no key, so key= matches nothing. Leave it out.")
         return key_token(key)
 
     def _identify(self, target: Target) -> tuple[str, str]:
         if isinstance(target, Rule):
             name = target.name or self._name_of(target)
             self.limits.setdefault(name, target._limit)
+            self._own_rules.setdefault(name, []).append(target)
             if target._key:
                 self._keyed[name] = True
             elif target._per_host:

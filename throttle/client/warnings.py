@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from difflib import get_close_matches
 
-from throttle.client.targets import ALL, Directory, Target
+from throttle.client.targets import Directory, Target
 from throttle.formatting import counted, key_text, span
 from throttle.rules.keys import Key
 from throttle.store.snapshots import KeyStatus, PauseStatus, RuleStatus
@@ -27,8 +27,13 @@ def shortened_pauses(pauses: Iterable[PauseStatus], seconds: float) -> Iterator[
             yield f"This replaces a {kind} with {length}. The jobs start again in {span(seconds)}."
 
 
-def pauses_left(statuses: Iterable[RuleStatus], tasks: list[str], key: object) -> list[str]:
-    """Say what still pauses the jobs of these tasks, under another name or for all keys."""
+def pauses_left(
+    statuses: Iterable[RuleStatus], tasks: list[str], forms: Container[Key] | None
+) -> list[str]:
+    """Say what still pauses the jobs of these tasks, under another name or for all keys.
+
+    `forms` are the ways in which one key is shown, or None to mean all keys.
+    """
     found: list[str] = []
     for status in statuses:
         if status.paused and status.limit_source == "schedule":
@@ -36,7 +41,9 @@ def pauses_left(statuses: Iterable[RuleStatus], tasks: list[str], key: object) -
                 f"{status.name} is paused by its schedule for {span(status.limit_ends_in)}."
             )
         for each in status.pauses:
-            if each.task in (None, *tasks) and (each.all_keys or key is ALL or each.key == key):
+            if each.task in (None, *tasks) and (
+                each.all_keys or forms is None or each.key in forms
+            ):
                 subject = "" if each.all_keys else f"key {key_text(each.key)} "
                 state = "backing off" if each.automatic else "paused"
                 until = "until resumed" if each.remaining is None else f"for {span(each.remaining)}"

@@ -53,11 +53,8 @@ class Api(Handler, Challenging):
         super().write_error(status_code, **details)
 
 
-class Steering(Api):
-    """A POST that changes something."""
-
-    async def steer(self, *parts: str) -> None:
-        raise NotImplementedError
+class SameSite(Api):
+    """Takes no POST from another site's page."""
 
     def check_xsrf_cookie(self) -> None:
         """Flower checks where a request comes from only if it has a login. We always do."""
@@ -69,6 +66,13 @@ class Steering(Api):
         if is_foreign:
             raise refusal(403, "Cross-site request forbidden")
         super().check_xsrf_cookie()
+
+
+class Steering(SameSite):
+    """A POST that changes something."""
+
+    async def steer(self, *parts: str) -> None:
+        raise NotImplementedError
 
     @authenticated
     async def post(self, *parts: str) -> None:

@@ -104,8 +104,13 @@ class Control(Steering):
         [name] = parts
         fields = self._fields(name)
         method = getattr(self.operator, name.replace("-", "_"))
+        shown = dict(fields)
+        if "key" in fields:
+            shown["key"] = await self.source.read(
+                lambda operator: operator.shown_key(fields["target"], fields["key"])
+            )
         result = await self.source.control(partial(method, **fields))
-        logger.info("Throttle control %s: %r", name, fields)
+        logger.info("Throttle control %s: %r", name, shown)
         if name == "cancel" and result:
             self.show_cancelled(str(fields["task_id"]))
         self.write({label: result} if (label := CONTROLS[name].result) else {})

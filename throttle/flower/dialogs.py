@@ -54,7 +54,7 @@ def _describe(operator: Operator, form: Form) -> dict[str, Any]:
         job = operator.explain(form.task_id)
         preview = f"It is a job of {job.task}." if job else "It is no longer held."
         return {"form": form, "rule": None, "preview": preview}
-    rules = operator.status(form.target)
+    form, rules = form.as_shown(operator), operator.status(form.target)
     # A task's pause is ended under the task's name, which may stand for several rules.
     rule = rules[0] if rules and form.control == "resume" else one_rule(form.target, rules)
     try:
@@ -106,6 +106,7 @@ class Submit(FormApi, Steering):
             return
         if form.control not in CONTROLS:
             raise refusal(400, "There is no such control. Reload the page.")
+        form = await self.source.read(form.as_shown)
         try:
             run = CONTROLS[form.control].run
             doing = self.source.control(partial(run, self.operator, form)) if run else None

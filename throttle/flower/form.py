@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from throttle.client.operator import Operator
 from throttle.client.targets import ALL
@@ -33,6 +33,16 @@ class Form:
     keys: str = ""  # Ticked to end the keys' own pauses or overrides too.
     confirmed: str = ""  # Set once the warnings have been shown.
     run: str = ""  # Names one purge, so that it can be stopped.
+
+    def as_shown(self, operator: Operator) -> Form:
+        """Return the form with its digest in place of a hidden key."""
+        if not (self.key.strip() and self.target and operator.hides_keys(self.target)):
+            return self
+        try:
+            key = read_key(self.key)
+        except InvalidRule:  # Whatever uses the key says so.
+            return self
+        return replace(self, key=words.key(operator.shown_key(self.target, key)))
 
     @property
     def only_key(self) -> object:

@@ -17,11 +17,14 @@ from throttle.flower import card, words
 from throttle.flower.chart import WINDOWS, lay_out
 from throttle.flower.form import one_rule, read_key, what_if
 from throttle.flower.handler import Handler, status_of
+from throttle.formatting import DIGEST_START
+from throttle.rules.keys import Key
 from throttle.store.snapshots import Change, RuleStatus
 
 NEXT_JOBS = 20
 KEYS_A_PAGE = 25
 RECENT_CHANGES = 10
+KEY_ARGUMENTS = {"key", "key_json", "after", "after_json", "match"}
 # In another site's frame, a click meant for that site could land on a control.
 POLICY = "default-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'self'"
 # What every template may use.
@@ -103,6 +106,13 @@ def _recent_changes(operator: Operator, target: object) -> list[Change]:
         return []
 
 
+def _typed_key(text: str) -> Key:
+    try:
+        return read_key(text)
+    except InvalidRule:
+        return text
+
+
 class Overview(Page):
     template = "throttles_overview.html"
 
@@ -121,7 +131,33 @@ class Overview(Page):
 class RulePage(Page):
     template = "throttles_rule.html"
 
+    async def _hide_typed_keys(self) -> None:
+        """Put digests in the query, from which the links are made. live.js takes the address."""
+        query = self.request.query_arguments
+        if query.keys() & KEY_ARGUMENTS and (shown := await self.source.read(self._as_shown)):
+            for name in KEY_ARGUMENTS:
+                query.pop(name, None)
+            query.update({name: [text.encode()] for name, text in shown.items()})
+            self.request.arguments = query
+            self.set_header("Content-Location", f"?{urlencode(query, doseq=True)}")
+
+    def _as_shown(self, operator: Operator) -> dict[str, str]:
+        """Return the query's arguments that name keys, if those are hidden."""
+        name, shown = self.query("name") or "", {}
+        if not operator.hides_keys(name):
+            return {}
+        for argument in ("key", "after"):
+            if (key := self.query_key(argument)) is not ALL:
+                shown[f"{argument}_json"] = json.dumps(operator.shown_key(name, key))
+        if match := (self.query("match") or "").strip():
+            is_digest = DIGEST_START.startswith(match) or match.startswith(DIGEST_START)
+            shown["match"] = (
+                match if is_digest else str(operator.shown_key(name, _typed_key(match)))
+            )
+        return shown
+
     async def load(self) -> dict[str, Any]:
+        await self._hide_typed_keys()
         key = self.query_key()
         found = await self.source.read(partial(self._read, key=key))
         rule = found["rule"]
@@ -149,10 +185,7 @@ class RulePage(Page):
             keys = operator.keys(rule.name, match=match, after=after, limit=KEYS_A_PAGE + 1)
         else:
             keys = rule.busiest_keys
-        try:
-            typed_key = read_key(match)
-        except InvalidRule:
-            typed_key = match
+        typed_key = _typed_key(match)
         last = json.dumps(keys[KEYS_A_PAGE - 1].key) if len(keys) > KEYS_A_PAGE else None
         keys = keys[:KEYS_A_PAGE]
         if is_listing and match and key is ALL:  # In the store's order it follows all longer keys.

@@ -9,7 +9,7 @@ from flower.views.tasks import TaskView
 from tornado.web import authenticated
 
 from throttle.errors import ThrottleError
-from throttle.flower.access import Api
+from throttle.flower.access import SameSite
 from throttle.flower.pages import View
 
 
@@ -29,7 +29,7 @@ class TaskPage(View, TaskView):  # type: ignore[misc]
             self.show("throttles_task.html", task=self.format_task(task), read_only=True, job=found)
 
 
-class Revoke(Api, TaskRevoke):  # type: ignore[misc]
+class Revoke(SameSite, TaskRevoke):  # type: ignore[misc]
     """Celery's revoke reaches only the workers that are up, so a held job is cancelled first."""
 
     @authenticated

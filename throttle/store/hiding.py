@@ -8,14 +8,14 @@ import secrets
 from collections.abc import Iterable, Mapping
 
 from throttle.errors import StoreUnavailable
-from throttle.formatting import printable
+from throttle.formatting import DIGEST_START, printable
 from throttle.rules.keys import Key
 from throttle.rules.quantities import show
 from throttle.store.script import Store
 from throttle.store.tokens import from_token, to_token
 
 HIDDEN = "hidden"  # Stands for any key while the salt is out of reach.
-_DIGEST = re.compile(rf"{HIDDEN}:[0-9a-f]{{12}}")
+_DIGEST = re.compile(rf"{DIGEST_START}[0-9a-f]{{12}}")
 
 
 def new_salt() -> str:
@@ -25,9 +25,8 @@ def new_salt() -> str:
 def digest_of(salt: str | None, token: str) -> str:
     if not salt:
         return HIDDEN
-    return (
-        f"{HIDDEN}:{hashlib.sha1(f'{salt}{token}'.encode()).hexdigest()[:12]}"  # Lua has no other.
-    )
+    digest = hashlib.sha1(f"{salt}{token}".encode(), usedforsecurity=False)  # Lua has no other.
+    return DIGEST_START + digest.hexdigest()[:12]
 
 
 def is_digest(key: object) -> bool:

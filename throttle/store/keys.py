@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from heapq import nsmallest
 
@@ -45,6 +46,13 @@ def page(
         for start in starts:
             found.update(_held(store, rule, lane, start, after if past >= start else None, limit))
     return nsmallest(limit, (key for key in found if _rank(key) > past), key=_rank)
+
+
+def every(store: Store, rule: str, tasks: Iterable[str], lanes: Iterable[str]) -> Iterator[str]:
+    """Yield all keys that have jobs or controls, perhaps more than once."""
+    yield from controlled(store, rule, tasks)
+    for lane in lanes:
+        yield from _held(store, rule, lane, "", None, sys.maxsize)
 
 
 def first_of(pages: Iterable[list[str]], limit: int) -> list[str]:

@@ -52,6 +52,8 @@ class Catalogue:
     clock_behind: float
     map: ShardMap | None = None  # From the main partition.
     used: frozenset[str] = frozenset()  # From a shard: the rules that it has counted anything for.
+    marks: frozenset[str] = frozenset()  # These two are for hidden keys. See limits/hiding.lua.
+    salt: str | None = None
 
 
 def catalogue(store: Store) -> Catalogue:
@@ -77,7 +79,8 @@ def catalogue(store: Store) -> Catalogue:
     limits = {to_text(name): decode_limit(text) for name, text in dict(found["rules"]).items()}
     shards = ShardMap.read(found["map"]) if "map" in found else None
     used = frozenset(map(to_text, found["used"]))
-    return Catalogue(limits, tasks, lanes, found["behind"] / 1e6, shards, used)
+    marks, salt = frozenset(found["marks"]), found.get("salt")
+    return Catalogue(limits, tasks, lanes, found["behind"] / 1e6, shards, used, marks, salt)
 
 
 def workers(store: Store) -> list[Workers]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from throttle.formatting import counted
 from throttle.rules.keys import Key
 
 
@@ -28,6 +29,15 @@ class OverrideStatus:
 
 
 @dataclass(frozen=True)
+class QuotaStatus:
+    """A provider's quota that is followed, and allows less than the rule does."""
+
+    name: str
+    remaining: float
+    resets_in: float
+
+
+@dataclass(frozen=True)
 class KeyStatus:
     key: Key
     held: int  # Those that are due.
@@ -37,6 +47,22 @@ class KeyStatus:
     pauses: list[PauseStatus] = field(default_factory=list)  # Its own.
     override: OverrideStatus | None = None  # Its own.
     would_wait: float | None = None  # If unenforced: how long its latest job still would.
+    quota: QuotaStatus | None = None
+
+
+@dataclass(frozen=True)
+class Side:
+    """The live workers that declare one limit for a rule, while others declare another."""
+
+    kind: str
+    limit: str
+    workers: int
+    hosts: list[str]  # Of some of them.
+
+    def __str__(self) -> str:
+        hosts = ", ".join(self.hosts[:3]) + (" and more" if self.hosts[3:] else "")
+        workers = counted(self.workers, "worker") + (f" ({hosts})" if hosts else "")
+        return f"{self.kind} {self.limit} on {workers}"
 
 
 @dataclass(frozen=True)
@@ -78,6 +104,8 @@ class RuleStatus:
     moving: bool = False  # It is on its way to another shard, or has jobs that are not in its own.
     missing: list[str] = field(default_factory=list)  # What did not answer, and is left out.
     per_host: bool = False  # Its key is `Host()`, so each machine has this limit.
+    quota: QuotaStatus | None = None  # With a key, each key has its own.
+    disagreement: list[Side] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -132,6 +160,7 @@ class Explanation:
     no_start_reason: str | None = None  # Why there is no `starts_in`, as a forecast's `reason`.
     limit: str | None = None  # The one in force for that rule and key, and where it comes from.
     limit_source: str | None = None
+    quota: QuotaStatus | None = None
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,18 @@ from typing import Any
 
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import format_number
-from throttle.store.limiters import read_limiters, resized
+from throttle.store.limiters import binding_quota, read_limiters, resized
 from throttle.store.placement import decode_limit
 from throttle.store.script import Store, compact, seconds
-from throttle.store.snapshots import History, KeyStatus, OverrideStatus, PauseStatus, RuleStatus
+from throttle.store.snapshots import (
+    History,
+    KeyStatus,
+    OverrideStatus,
+    PauseStatus,
+    QuotaStatus,
+    RuleStatus,
+    Side,
+)
 from throttle.store.tokens import ALL, from_token, to_text, to_token
 
 TOTALS = (
@@ -104,11 +112,30 @@ def rule_status(
         key_overrides=found["key_overrides"],
         enforced=is_enforced,
         would_wait=None if is_enforced else max(would_waits, default=0) / 1e6,
+        quota=None if keyed else _quota(whole),
+        disagreement=_sides(found["sides"]),
     )
     past = _history(series, second, history)
     usual = None if keyed else _level(declared)
     present = _level(limit) if limit else None
     return status, replace(past, limits=_limits(past, series["l"], usual, present))
+
+
+def _sides(found: list[dict[str, Any]]) -> list[Side]:
+    """Workers of several manifests may be on one side."""
+    by_limit: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+    for each in found:
+        limit = decode_limit(each["limit"])
+        by_limit[limit.kind.title().replace("_", ""), str(limit)].append(each)
+    return [
+        Side(
+            kind,
+            limit,
+            sum(each["workers"] for each in group),
+            sorted({to_text(host) for each in group for host in each["hosts"] if host}),
+        )
+        for (kind, limit), group in by_limit.items()
+    ]
 
 
 def key_statuses(
@@ -119,10 +146,17 @@ def key_statuses(
     return [_key(declared, tasks, key, each) for key, (each, _) in zip(keys, found, strict=True)]
 
 
-def limit_in_force(store: Store, name: str, declared: Limit, key: str) -> tuple[str, str]:
-    """Return one limiter's limit and its source. `key` is a token."""
+def limit_in_force(
+    store: Store, name: str, declared: Limit, key: str
+) -> tuple[str, str, QuotaStatus | None]:
+    """Return one limiter's limit, its source, and a quota that binds. `key` is a token."""
     [(found, _)] = read_limiters(store, [(name, key, ())])
-    return _in_force(declared, found)
+    return *_in_force(declared, found), _quota(found)
+
+
+def _quota(found: dict[str, Any]) -> QuotaStatus | None:
+    quota = binding_quota(found)
+    return QuotaStatus(quota.name, quota.remaining, quota.resets_in or 0.0) if quota else None
 
 
 def _in_force(declared: Limit, found: dict[str, Any]) -> tuple[str, str]:
@@ -149,6 +183,7 @@ def _key(declared: Limit, tasks: list[str], token: str, found: dict[str, Any]) -
         pauses=pauses,
         override=next((_override(x) for x in found["overrides"] if x["key"] != ALL), None),
         would_wait=None if found.get("is_enforced", True) else found.get("would_wait", 0) / 1e6,
+        quota=_quota(found),
     )
 
 

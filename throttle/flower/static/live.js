@@ -32,7 +32,12 @@ export const isLoggedOut = (response) => response.type === "opaqueredirect" || r
 async function fetchPage() {
   try {
     const options = { redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) };
-    const response = await fetch(address(location.pathname + location.search), options);
+    const query = location.search;
+    const response = await fetch(address(location.pathname + query), options);
+    const withDigests = response.headers.get("Content-Location"); // In place of hidden keys that were typed.
+    if (withDigests && withDigests !== query && query === location.search) {
+      history.replaceState(null, "", location.href.split(/[?#]/)[0] + withDigests + location.hash);
+    }
     if (isLoggedOut(response)) return { trouble: "Logged out: reload the page" };
     const fresh = parse(await response.text()).getElementById(live.id);
     if (fresh) return response.status === 503 ? { trouble: "The store is not answering" } : { fresh };

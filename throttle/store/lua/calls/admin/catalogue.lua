@@ -1,8 +1,10 @@
 -- What the store knows of.
 -- Out: rules (name to limit), specs, lanes, and how far the store's clock is `behind`. From the main
 --      partition also the `map` of shards, and from a shard the rules that have been `used` there.
+--      The `marks` and `salt` of limits/hiding.lua.
 local call = require('base.call')
 local hashes = require('base.hashes')
+local hiding = require('limits.hiding')
 local homes = require('workers.homes')
 local lanes = require('queue.lanes')
 local owners = require('workers.owners')
@@ -20,6 +22,7 @@ for _, name in ipairs(redis.call('SMEMBERS', call.prefix .. 'rules')) do
     found.used[#found.used + 1] = (arrived or granted or held) and name or nil
   end
 end
+found.marks, found.salt = hiding.marks(), hiding.salt() or nil
 found.map = not call.is_shard and homes.describe() or nil
 for _, spec in pairs(hashes.unpack_all(task_specs.key)) do
   table.insert(found.specs, { queue = spec.queue, task = spec.task, rules = spec.rules })

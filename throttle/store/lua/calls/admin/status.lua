@@ -5,12 +5,15 @@ local call = require('base.call')
 local counters = require('base.counters')
 local hashes = require('base.hashes')
 local lanes = require('queue.lanes')
+local lines = require('queue.lines')
+local manifests = require('workers.manifests')
 local overrides = require('limits.overrides')
+local owners = require('workers.owners')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
 local shadow = require('limits.shadow')
 local run, now, input, ALL = redis.call, call.now, call.input, call.ALL
-local BUSIEST, CONTROLS, MOST_SORTED = 20, 100, 1000
+local BUSIEST, CONTROLS, MOST_SORTED, MOST_SIDES, WORKERS_A_SIDE = 20, 100, 1000, 50, 10
 
 local rule, second = rules.get(input.rule), math.floor(now / call.SECOND)
 local found = {
@@ -21,6 +24,7 @@ local found = {
   overrides = {},
   pauses = {},
   history = {},
+  sides = {},
   held = 0,
   key_pauses = 0,
   key_overrides = 0,
@@ -33,10 +37,20 @@ local oldest = call.FOREVER
 for _, lane in ipairs(lanes.members('lanes:' .. rule.name)) do
   if (input.only or lane.task) == lane.task then
     found.held = found.held + lane.held
-    oldest = math.min(oldest, tonumber(run('ZRANGE', lane.heads, '0', '0', 'WITHSCORES')[2]) or oldest)
+    local line, score = unpack(run('ZRANGE', lane.heads, '0', '0', 'WITHSCORES'))
+    if line and tonumber(score) <= now then oldest = math.min(oldest, lines.first(lane, line).since) end
   end
 end
 found.oldest = oldest <= now and now - oldest or nil
+
+for i, side in ipairs(cjson.decode(found.fields.sides or '[]')) do
+  if i > MOST_SIDES then break end
+  local members, hosts = manifests.members_key(side.manifest), {}
+  for _, worker in ipairs(run('SRANDMEMBER', members, WORKERS_A_SIDE)) do
+    hosts[#hosts + 1] = run('HGET', owners.record(worker), 'host') or nil
+  end
+  found.sides[i] = { limit = side.limit, workers = run('SCARD', members), hosts = hosts }
+end
 
 found.busiest = run('ZRANGE', call.prefix .. 'waiting:' .. rule.name, '0', BUSIEST - 1, 'REV')
 if not is_enforced then found.hit = run('ZRANGE', shadow.keys_key(rule.name), '0', BUSIEST - 1, 'REV') end
