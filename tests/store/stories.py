@@ -56,7 +56,13 @@ def random_version(dice):
     for task in TASKS:
         options = dice.choice([{}, {"fair_by": "group"}, {"fair_by": "group", "weight": "weight"}])
         options |= dice.choice(
-            [{}, {}, {"unique": "id"}, {"unique": Unique("id", quiet=1, within=3)}]
+            [
+                {},
+                {},
+                {"unique": "id"},
+                {"unique": Unique("id", quiet=1, within=3)},
+                {"unique": Unique("id", keep="first")},
+            ]
         )
         own = [rules[name] for name in dice.sample(RULES, dice.choice([0, 1, 1, 2, 2, 3]))]
         plans[task] = make_plan(task, *own, **(options if own else {}))
@@ -134,6 +140,7 @@ class Story(World):
         dice = self.dice
         extras = [{}] * 6 + [{"eta": self.now + 3}, {"expires": self.now + 2}, {"tags": ["t"]}]
         extras += [{"refusable": False}, {"task_id": "twin"}]
+        extras += [{"sent": self.now + dice.uniform(-5, 1), "machine": name} for name in "aab"]
         count = min(dice.choice([1, 1, 3, 10, 70]), max(1, self.most_jobs - len(self.jobs)))
         common = {"queue": queue, "duration": inf}
         return [

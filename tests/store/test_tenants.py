@@ -60,17 +60,6 @@ def test_a_deployed_selector_sizes_the_jobs_that_are_held(world):
     assert len(world.run(1)) == 4
 
 
-def test_a_size_lasts_while_jobs_wait_and_no_longer(world):
-    sized(world, name="api")
-    world.control("pause", "api")
-    world.send("sync", plan="10/s")
-    key = f"{world.store.prefix}limiter:api|0"
-    assert world.store.client.ttl(key) > 300 * 86400
-    world.control("resume", "api")
-    world.run(1)
-    assert world.store.client.ttl(key) < 2 * 86400  # A passed-in clock adds a day.
-
-
 def test_a_job_that_does_not_fit_its_own_size_changes_nothing(world):
     sized(world, TokenBucket, burst=10, cost="cost")
     jobs = world.send_each("sync", [{"plan": ("1/s", 2)}] * 4)

@@ -254,6 +254,6 @@ class World(Fleet):
         lasting = (
             *("meta", "rules", "rule:", "limiter:", "log:", "history:", "calendars", "plans"),
             *("manifests", "members:", "tasks:", "consumers:", "holder", "idle:", "watches"),
-            *("changes", "would_hold:", "last_poll:"),
+            *("changes", "would_hold:", "last_poll:", "expiries"),
         )
         return [key for key in self.stored_keys() if not key.startswith(lasting)]

@@ -27,6 +27,7 @@ def new_job(
     reservation, stamps = fields.get(RESERVATION_HEADER), fields.get("stamps")
     is_repeat = fields.get("retries") or message.delivery_info.get("redelivered")
     stamp = read_stamp(fields)
+    is_awaited = _is_in_canvas(call) or (stamp and stamp.is_awaited)
     return NewJob(
         fields["id"],
         pack(message),
@@ -36,14 +37,15 @@ def new_job(
         [*(stamp_tags(app, stamps) if stamps else ()), *chord_tags(call)] or None,
         reservation,
         refusable=not is_repeat,
-        may_merge=not (is_repeat or fields.get("eta") or _has_dependents(call)),
+        may_merge=not (is_repeat or fields.get("eta") or is_awaited),
         sent=stamp.sent if stamp else None,
         machine=stamp.machine if stamp else None,
         is_retry=bool(fields.get("retries")),
     )
 
 
-def _has_dependents(call: Call) -> bool:
-    """Whether other tasks wait for this one's result. Protocol 1 has no `embed`."""
+def _is_in_canvas(call: Call) -> bool:
+    """The last task of a chain has an empty `chain`, and not None. Protocol 1 has no `embed`."""
     parts = call.embed or call.fields
-    return bool(call.fields.get("group") or any(map(parts.get, ("callbacks", "chain", "chord"))))
+    has_sequel = call.fields.get("group") or parts.get("callbacks") or parts.get("chord")
+    return bool(has_sequel) or parts.get("chain") is not None

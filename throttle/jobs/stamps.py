@@ -1,7 +1,8 @@
 """Stamps a task's message as it is published, since several workers bring jobs in out of order.
 
-The header reads `<microseconds in hex> <machine>`, and then ` hidden` if the producer gave an
-`argsrepr` or a `kwargsrepr` of its own.
+The header reads `<microseconds in hex> <machine>`, then ` awaited` if the job's result is that of a
+canvas or of the task that it replaces, and then ` hidden` if the producer gave an `argsrepr` or a
+`kwargsrepr` of its own.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from celery.utils.saferepr import saferepr
 from throttle.rules.declarations import ATTRIBUTE
 
 HEADER = "throttle_sent"
-_FORM = re.compile(r"([0-9a-f]{1,13}) (\w{1,16})( hidden)?", re.ASCII)
+_FORM = re.compile(r"([0-9a-f]{1,13}) (\w{1,16})( awaited)?( hidden)?", re.ASCII)
 
 # What tells the Unix time, in place of this machine's clock. A simulation sets it.
 clock: ContextVar[Callable[[], float] | None] = ContextVar("throttle_clock", default=None)
@@ -31,16 +32,36 @@ clock: ContextVar[Callable[[], float] | None] = ContextVar("throttle_clock", def
 class Stamp(NamedTuple):
     sent: int  # Microseconds, by the clock of the machine.
     machine: str
+    is_awaited: bool = False
     hides_arguments: bool = False
 
     def __str__(self) -> str:
-        return f"{self.sent:x} {self.machine}{' hidden' if self.hides_arguments else ''}"
+        marks = " awaited" * self.is_awaited + " hidden" * self.hides_arguments
+        return f"{self.sent:x} {self.machine}{marks}"
+
+
+class _WallClock:
+    """Once it has stepped back, its stamps cannot be compared with the earlier ones."""
+
+    def __init__(self) -> None:
+        self._latest = 0.0
+        self.stepped_back_at = 0.0
+
+    def read(self) -> int:
+        before = self._latest  # First, since another thread may read a later time meanwhile.
+        now = self._latest = (clock.get() or time.time)()
+        if now < before:
+            self.stepped_back_at = before
+        return round(now * 1e6)
+
+
+_wall_clock = _WallClock()
 
 
 def read_stamp(headers: Mapping[str, Any] | None) -> Stamp | None:
     text = (headers or {}).get(HEADER)
     found = _FORM.fullmatch(text) if isinstance(text, str) else None
-    return Stamp(int(found[1], 16), found[2], bool(found[3])) if found else None
+    return Stamp(int(found[1], 16), found[2], bool(found[3]), bool(found[4])) if found else None
 
 
 def install() -> None:
@@ -58,7 +79,7 @@ def _stamp(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
     if fields.get("retries"):
         stamp = read_stamp(headers) or _of_running_job(fields.get("id")) or Stamp(0, "unknown")
     else:  # Any stamp that it has came with its parent's headers.
-        stamp = Stamp(round((clock.get() or time.time)() * 1e6), _machine(app))
+        stamp = Stamp(_wall_clock.read(), _machine(app), _is_awaited(fields.get("id")))
     if fields is headers and _has_own_repr(app, body, headers):
         stamp = stamp._replace(hides_arguments=True)
     headers[HEADER] = str(stamp)
@@ -70,8 +91,21 @@ def _of_running_job(task_id: str | None) -> Stamp | None:
     return read_stamp(request.headers) if request and request.id == task_id else None
 
 
+def _is_awaited(task_id: str | None) -> bool:
+    """Whether the running task sends this one under an id whose result has been handed out."""
+    request = current_task.request if current_task else None
+    if not (request and request.id):
+        return False
+    if task_id == request.id or current_task.name == "celery.chord_unlock":
+        return True
+    sequels = [request.chord, *(request.callbacks or ()), *(request.errbacks or ())]
+    return any(each and each.get("options", {}).get("task_id") == task_id for each in sequels)
+
+
 def _machine(app: Any) -> str:
-    names = ascii((socket.gethostname(), app.conf.get("throttle_host")))
+    names = ascii(
+        (socket.gethostname(), app.conf.get("throttle_host"), _wall_clock.stepped_back_at)
+    )
     return f"{zlib.crc32(names.encode()):x}"
 
 

@@ -132,12 +132,12 @@ class ThrottledTask:
         return select(picker, to_weight, self._bind(args, kwargs), headers, "weight")
 
     def unique_value(self, args: Sequence[Any], kwargs: Values, headers: Values) -> str | None:
-        """Return a digest that repeats share, or None without `unique=`. May raise InvalidJob."""
+        """Return a digest that repeats share, or None if it has none. May raise InvalidJob."""
         unique = self.declaration.unique
         if not unique:
             return None
         arguments = self._bind(args, kwargs)
-        return select(unique._picker, unique._digest, arguments, headers, "unique value")
+        return select(unique._picker, unique._value, arguments, headers, "unique value")
 
     def _bind(self, args: Sequence[Any], kwargs: Values) -> Values:
         """Name the arguments. Whether the call is valid is left to the task."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from decimal import Decimal
 from enum import Enum
 from uuid import UUID
 
@@ -52,5 +53,22 @@ def _scalar(value: object) -> str | None:
     if isinstance(value, str | int | UUID):
         return shorten(str(value))
     if (number := finite(value)) is not None:
+        if isinstance(value, Decimal) and not _is_plain(value, number):
+            return shorten(_all_digits(value))
         return shorten(str(int(value)) if number.is_integer() else repr(number))  # type: ignore[call-overload]
     raise ValueError(f"a key is text, a number, a UUID, None or a tuple, not {show(value)}")
+
+
+def _is_plain(value: Decimal, number: float) -> bool:
+    """Whether an int or a float names the same number, and so must be the same key."""
+    return value in (value.to_integral_value(), Decimal(repr(number)), Decimal.from_float(number))
+
+
+def _all_digits(value: Decimal) -> str:
+    """Leave out trailing zeros. `normalize` would also round."""
+    digits, mark, exponent = str(value).upper().partition("E")
+    return f"{digits.rstrip('0').rstrip('.') if '.' in digits else digits}{mark}{exponent}"
+
+
+def has_none(key: Key) -> bool:
+    return any(map(has_none, key)) if isinstance(key, tuple) else key is None

@@ -3,25 +3,40 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 from decimal import Decimal
+from itertools import count
 from typing import Literal
 from uuid import UUID
 
 from throttle.errors import InvalidRule
-from throttle.rules.keys import to_key
+from throttle.rules.app_headers import app_headers
+from throttle.rules.keys import has_none, to_key
 from throttle.rules.quantities import Duration, parse_choice, parse_duration
-from throttle.rules.selectors import Picker, Selector, compile_selector
+from throttle.rules.selectors import Picker, Selector, Values, compile_selector
 
-_ALL_ARGUMENTS = Picker(lambda arguments, _: arguments, "(all arguments)", "*")
+MOST_VALUES = 10_000  # Spelling out more would hold up the worker's loop.
+
+
+def _digest_of_call(arguments: Values, headers: Values) -> str:
+    own = app_headers(headers)
+    try:
+        whole = [arguments, own] if own else arguments
+        return _digest(_canonical(whole, iter(range(MOST_VALUES))).encode())
+    except _TooLarge:
+        return _digest(_pickled([sorted(arguments.items()), sorted(own.items())]))
+
+
+_WHOLE_CALL = Picker(_digest_of_call, "(all arguments)", "*")
 
 
 @dataclass(frozen=True, init=False)
 class Unique:
-    """Let at most one job with this `key` wait in a line. `True` stands for all arguments.
+    """Let at most one job with this `key` wait in a line. `True` stands for the whole call.
 
     A repeat takes the waiting job's place, and `keep` says whose message runs. `quiet` holds the
     job until no repeat has come for that long, and `within` caps that wait, from the first.
@@ -46,16 +61,19 @@ class Unique:
             keep=parse_choice(keep, "keep", ("last", "first")),
             quiet=parse_duration(quiet, "quiet"),
             within=None if within is None else parse_duration(within, "within"),
-            _picker=_ALL_ARGUMENTS if key is True else compile_selector(key, "unique"),
+            _picker=_WHOLE_CALL if key is True else compile_selector(key, "unique"),
         )
         if within is not None and not self.quiet:
             raise InvalidRule(
                 "within= caps the wait that quiet= causes. Add quiet=, or leave within= out."
             )
 
-    def _digest(self, picked: object) -> str:
-        text = _canonical(picked if self.key is True else to_key(picked))
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+    def _value(self, picked: object) -> str | None:
+        """Return what repeats share, or None for a job that merges with nothing."""
+        if self.key is True:
+            return str(picked)
+        key = to_key(picked)
+        return None if has_none(key) else _digest(_canonical(key, count()).encode())
 
 
 def to_unique(value: Unique | Selector | bool | None) -> Unique | None:
@@ -66,15 +84,36 @@ def to_unique(value: Unique | Selector | bool | None) -> Unique | None:
     return value if isinstance(value, Unique) else Unique(value)
 
 
-def _canonical(value: object) -> str:
-    """Return a text that different arguments never share, since a merged job does not run."""
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _pickled(value: object) -> bytes:
+    """This is quick, and tells apart all that differs. It also tells apart two orders of a dict."""
+    pickler = pickle.Pickler(output := io.BytesIO(), 4)
+    pickler.fast = True  # Otherwise it would matter which equal values are one object.
+    pickler.dump(value)
+    return output.getvalue()
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def _canonical(value: object, budget: Iterator[int]) -> str:
+    """Return a text that different arguments never share, since a merged job does not run.
+
+    Each value takes one item from the budget.
+    """
+    if next(budget, None) is None:
+        raise _TooLarge
     if isinstance(value, Mapping):
-        items = sorted(f"{_canonical(key)}:{_canonical(item)}" for key, item in value.items())
-        return f"{{{','.join(items)}}}"
+        items = (f"{_canonical(k, budget)}:{_canonical(v, budget)}" for k, v in value.items())
+        return f"{{{','.join(sorted(items))}}}"
     if isinstance(value, list | tuple):  # JSON turns tuples into lists.
-        return f"[{','.join(map(_canonical, value))}]"
+        return f"[{','.join(_canonical(item, budget) for item in value)}]"
     if isinstance(value, set | frozenset):
-        return f"set({','.join(sorted(map(_canonical, value)))})"
+        return f"set({','.join(sorted(_canonical(item, budget) for item in value))})"
     if isinstance(value, str | bytes | int | float | Decimal | UUID | timedelta | None):
         return repr(value)
     if isinstance(value, date | time):

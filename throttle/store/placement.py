@@ -217,11 +217,14 @@ def _describe_unique(unique: Unique) -> dict[str, Any]:
 
 def _describe_rule(name: str, rule: Rule) -> list[object]:
     """The last two are left out unless used, so that stored task specs keep their ids."""
+    limit = rule._limit
+    # The sizes that held jobs carry are made from these.
+    sizing = rule._sized_by and [rule._sized_by.version, limit.kind, limit.burst, limit.tz]
     return [
         name,
         rule._key and rule._key.version,
         rule._cost.version if rule._cost else float(rule.cost),  # type: ignore[arg-type]
-        rule._limit.max_waiting is None,
-        *([rule._sized_by.version] if rule._sized_by else []),
+        limit.max_waiting is None,
+        *([sizing] if sizing else []),
         *(["per host"] if rule._per_host else []),
     ]

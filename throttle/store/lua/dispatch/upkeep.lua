@@ -7,6 +7,7 @@ local max_waiting = require('queue.max_waiting')
 local overrides = require('limits.overrides')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
+local signals = require('queue.signals')
 local sweeps = require('queue.sweeps')
 local timers = require('base.timers')
 local upkeep = {}
@@ -35,16 +36,17 @@ function actions.expiry(id)
   backlog.discard(jobs.need(id), { reason = 'expired' })
 end
 
+function actions.hosts(subject)
+  signals.clear_hosts(string.match(subject, '(%S+) (.*)'))
+  return true
+end
+
 function actions.reservation(id)
   max_waiting.free_place(id)
 end
 
 function actions.pause(subject)
-  local scope, key = string.match(subject, '(%S+) (.*)')
-  if select(2, pauses.ends(scope, key)) > now then return end
-  db.zset(pauses.key(scope), key, false)
-  local name = string.match(scope, '^rule|(.*)')
-  if name then db.zset(call.prefix .. 'backoffs:' .. name, key, false) end
+  pauses.expire(string.match(subject, '%S+'))
 end
 
 function actions.override(subject)

@@ -46,7 +46,7 @@ local function index(job, sign)
   end
   if extra.shelved then db.zset(backlog.aside_key, job.id, is_added and call.integer(now)) end
   if extra.unique then repeats.index(job, sign) end
-  if extra.sizes and is_added then sizes.apply(job, not extra.delayed) end
+  if extra.sizes and is_added then sizes.apply(job) end
 end
 
 -- Have a line that has a due job looked at. If it is blocked, wake its set only if it `has_new_front`.
@@ -205,7 +205,7 @@ function backlog.promote(job)
   job.extra.delayed, job.extra.refusable = nil, nil
   jobs.save(job, job.packed)
   depth.count('waiting:', job.demands, job.lane.bounded, 1)
-  if job.extra.sizes then sizes.apply(job, true) end
+  if job.extra.sizes then sizes.apply(job) end
   if job.extra.shelved then return end
   local is_first = move_up(job)
   make_ready(job.lane, job.line, turn.line or call.new_ticket(), is_first, turn.group)

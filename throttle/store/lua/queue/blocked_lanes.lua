@@ -85,8 +85,7 @@ function blocked_lanes.block(lane, name, rank, time)
   if set_rank(lane, rank) then return schedule.set(lane.queue, name, time) end
 end
 
--- Return a set's first lane, or nil if that member was out of date: the first release deletes a lane
--- without a word to its set. Return false if the set itself has gone.
+-- Return a set's first lane, or nil if that member was out of date. Return false if the set itself has gone.
 function blocked_lanes.first(queue, name)
   local id = front(blocked_lanes.key(queue, name)).first
   if not id then

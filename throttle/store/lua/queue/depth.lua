@@ -34,11 +34,15 @@ local function add(kind, demand, change)
   end
 end
 
--- `kind` is waiting, owed or reserved. A job waits for no machine in particular.
-function depth.read(kind, need)
-  local key, member =
-    call.prefix .. kind .. ':' .. need.limiter.rule.name, need.per_host and call.ALL or need.limiter.key
+-- `kind` is waiting, owed or reserved.
+function depth.of_key(kind, rule, member)
+  local key = call.prefix .. kind .. ':' .. rule
   return math.max(0, (redis.call('ZSCORE', key, member) or 0) + (pending[key] and pending[key][member] or 0))
+end
+
+-- A job waits for no machine in particular.
+function depth.read(kind, need)
+  return depth.of_key(kind, need.limiter.rule.name, need.per_host and call.ALL or need.limiter.key)
 end
 
 -- `kind` is `waiting:` or `reserved:`.

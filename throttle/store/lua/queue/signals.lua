@@ -1,13 +1,16 @@
 -- `limit_reached` and `limit_cleared`. Each waits in the list `signals:<queue>` for one worker to send it.
 -- The limiter's state says whether it `is_reached`, and when it last was (`reached_at`).
+-- Under Host(), all machines wait for one backlog, and the set `reached:<rule>` has those to be cleared.
 local call = require('base.call')
 local depth = require('queue.depth')
 local limiters = require('limits.limiters')
 local lists = require('base.lists')
 local notifier = require('queue.notifier')
+local sets = require('base.sets')
+local timers = require('base.timers')
 local signals = {}
 local QUIET = 10 * call.SECOND
-local MOST_KEPT = 10000
+local MOST_KEPT, MOST_HOSTS = 10000, 64
 
 local function send(name, limiter, queue)
   lists.push(call.prefix .. 'signals:' .. queue, cmsgpack.pack(name, limiter.rule.name, limiter.key), MOST_KEPT)
@@ -15,27 +18,46 @@ local function send(name, limiter, queue)
   limiters.touch(limiter)
 end
 
+local function hosts_key(rule)
+  return call.prefix .. 'reached:' .. rule
+end
+
 -- The limiter makes a job wait.
-function signals.reached(limiter, queue)
+function signals.reached(limiter, queue, is_per_host)
   local state = limiter.state
   if (state.reached_at or 0) + QUIET > call.now then return end
   state.is_reached, state.reached_at = true, call.now
   state.kept_until = math.max(state.kept_until or 0, call.now + QUIET)
   send('limit_reached', limiter, queue)
+  if is_per_host then sets.add(hosts_key(limiter.rule.name), limiter.key) end
+end
+
+local function clear(limiter, queue)
+  if not limiter.state.is_reached then return end
+  limiter.state.is_reached = nil
+  send('limit_cleared', limiter, queue)
+  notifier.notify(queue, call.now)
+end
+
+-- If no job waits for a rule under Host(), clear its machines. A timer goes on if they are many.
+function signals.clear_hosts(rule, queue)
+  local hosts = redis.call('SRANDMEMBER', hosts_key(rule), MOST_HOSTS)
+  if not hosts[1] or depth.of_key('waiting', rule, call.ALL) > 0 then return end
+  for _, host in ipairs(hosts) do
+    sets.remove(hosts_key(rule), host)
+    local limiter = limiters.get(rule, host)
+    if limiter then clear(limiter, queue) end
+  end
+  if #hosts == MOST_HOSTS then timers.set('hosts', rule .. ' ' .. queue, call.now) end
 end
 
 -- A job has left, and was the last that is due in its line. Some limiter of its may have none left.
 function signals.after_last(job)
   for _, need in ipairs(job.needs) do
-    local limiter, state = need.limiter, need.limiter.state
-    if (state.is_reached or state.has_jobs) and depth.read('waiting', need) == 0 then
-      if state.is_reached then
-        send('limit_cleared', limiter, job.lane.queue)
-        notifier.notify(job.lane.queue, call.now)
-      end
-      state.is_reached, state.has_jobs = nil, nil
-      limiters.touch(limiter)
-    end
+    if need.limiter.state.is_reached and depth.read('waiting', need) == 0 then clear(need.limiter, job.lane.queue) end
+  end
+  for _, demand in ipairs(job.lane.per_host and job.demands or {}) do
+    if demand.per_host then signals.clear_hosts(demand.rule, job.lane.queue) end
   end
 end
 

@@ -1,5 +1,4 @@
--- Wakes many lanes, a page in each call: after a control, a deploy, or a call by the first release,
--- which does not keep the schedule.
+-- Wakes many lanes, a page in each call, as after a control or a deploy.
 --
 -- `meta.sweep` is the cursor of a sweep over all lanes, after a `+` if another must follow it.
 local call = require('base.call')

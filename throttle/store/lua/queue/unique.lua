@@ -79,7 +79,7 @@ end
 -- Merge a job that is in no line with a held one.
 local function merge(held, job, is_kept, options)
   local kept = is_kept and job or jobs.unpack(held.id, held.packed)
-  if job.extra.sizes then sizes.apply(job, false) end
+  if job.extra.sizes then sizes.apply(job) end
   if job.lane.weighted then kept.extra.weight = weights.heed(job, round_robin.group_of(job.line)) end
   absorb(kept, is_kept and held or job, options)
   local due = math.min(job.since, quiet_at(kept.extra.first_at, options))

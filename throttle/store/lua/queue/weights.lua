@@ -1,7 +1,8 @@
 -- `weight`: the `fair_by` values of a lane get turns in proportion, by start-time fair queuing.
 --
 -- Each start moves a value's virtual time on by one over its weight, and the value with the lowest
--- goes next. A value that was idle begins at the lane's own `virtual` time, so it has saved nothing.
+-- goes next. A value that was idle begins one `step` after the lane's own `virtual` time. So it has saved
+-- nothing, and a stream of new values cannot keep that time standing still.
 -- The lane's hash has `weight|<value>`: its weight, the `newest` job and when that was `sent`, its virtual
 -- time and its number of jobs. Each round robin has a sorted set of virtual times beside its tickets.
 local call = require('base.call')
@@ -37,6 +38,10 @@ end
 function weights.count(job, group, change)
   local share, packed = read(job.lane, group)
   if change > 0 then take_weight(share, job) end
+  if not packed then
+    local step = tonumber(redis.call('HGET', job.lane.key, 'step')) or 0
+    share.virtual = lane_time(job.lane) + math.min(step, 1 / share.weight)
+  end
   share.jobs = share.jobs + change
   write(job.lane, group, share, packed)
 end
@@ -55,6 +60,7 @@ function weights.charge(lane, group)
   share.virtual = start + 1 / share.weight
   write(lane, group, share, packed)
   db.hset(lane.key, 'virtual', start)
+  db.hset(lane.key, 'step', 1 / share.weight)
 end
 
 -- Put a value where its virtual time says. With `if_absent`, one that has a place keeps it.
@@ -69,16 +75,12 @@ function weights.remove(turns, group)
   db.zset(shares_key(turns), group, false)
 end
 
--- Return the value that goes next, and its ticket. `oldest` is the one with the lowest ticket, which
--- is placed again in case the shares are lost.
+-- Return the value that goes next, and its ticket. `oldest` has the lowest ticket, and wins a tie.
 function weights.first(turns, oldest)
-  weights.place(turns, oldest, true)
-  while true do
-    local group = redis.call('ZRANGE', shares_key(turns), '0', '0')[1]
-    local ticket = redis.call('ZSCORE', turns.key, group)
-    if ticket then return group, ticket end
-    weights.remove(turns, group)
-  end
+  local first = redis.call('ZRANGE', shares_key(turns), '0', '0', 'WITHSCORES')
+  local own = redis.call('ZSCORE', shares_key(turns), oldest) or call.damaged('a share is missing')
+  local group = own == first[2] and oldest or first[1]
+  return group, redis.call('ZSCORE', turns.key, group) or call.damaged('a share has no turn')
 end
 
 return weights
