@@ -12,16 +12,33 @@ CRAWL, FETCH = "crawler_tasks.crawl", "crawler_tasks.fetch"
 
 
 def test_robots_txt_is_obeyed(site, provider, second_host):
-    provider.next_replies = [reply("User-agent: *\nCrawl-delay: 2\nDisallow: /private\n")]
+    provider.next_replies = [reply("User-agent: *\nCrawl-delay: 1.5\nDisallow: /private\n")]
     paths = ["/private", f"{second_host.url}/elsewhere", "/a", "/b"]
     began = time.time()
     finish([site.send(CRAWL, provider.url, paths)])
     calls = provider.wait_calls(3)
     assert sorted(call.path for call in calls) == ["/a", "/b", "/robots.txt"]
-    assert calls[2].time - began >= 1 + 2
+    assert calls[2].time - began >= 1 + 1.5
     assert calls[0].headers["User-Agent"] == "examplebot"
     assert site.throttler.status("crawl-pace")[0].held == 0
     assert second_host.calls == []
+    site.throttler.clear_override("crawl-pace", key=provider.host)
+
+
+def test_robots_txt_is_read_as_rfc_9309_says(site, provider):
+    rules = (
+        "\ufeffUser-agent: ExampleBot\nDisallow: /*.pdf$\nAllow: /shop\nDisallow: /shop/cart\n"
+        "Disallow: /docs\nAllow: /docs/open\nDisallow: /tie\nAllow: /tie\nDisallow: /*?id=\n\n"
+        "User-agent: *\nDisallow: /\n\nUser-agent: examplebot\nDisallow: /café\n"
+    )
+    provider.next_replies = [reply(rules, headers={"Content-Type": "text/plain"})]
+    forbidden = ["/a/b.pdf", "/shop/cart/1", "/docs/shut", "/page?id=1", "/caf%C3%A9"]
+    allowed = ["/a.pdf.html", "/docs/open/1", "/shop/hats", "/tie"]
+    site.throttler.override("crawl-pace", "100/s", key=provider.host)
+    finish([site.send(CRAWL, provider.url, forbidden + allowed)])
+    wait_for(lambda: len(provider.calls) > len(allowed), "the allowed pages")
+    wait_for(lambda: site.throttler.status("crawl-pace")[0].held == 0, "the end of the crawl")
+    assert sorted(call.path for call in provider.calls[1:]) == allowed
     site.throttler.clear_override("crawl-pace", key=provider.host)
 
 

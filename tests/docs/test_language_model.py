@@ -46,6 +46,16 @@ def test_requests_and_tokens(site, provider):
         finish([site.send(COMPLETE, "ann", "with no credit", max_tokens=1)])
     assert len(provider.calls) == calls + 1
 
+    too_large = "Request too large on tokens per min (TPM): Limit 30000, Requested 30601."
+    error = {"message": too_large, "type": "tokens", "code": "rate_limit_exceeded"}
+    provider.next_replies = [reply({"error": error}, 429)]
+    with pytest.raises(Exception, match="429 Client Error"):
+        finish([site.send(COMPLETE, "ann", "underestimated", max_tokens=25_000)])
+    assert not any(each.paused for each in site.throttler.status(COMPLETE))
+    began = time.time()
+    assert finish([site.send(COMPLETE, "bob", "question", max_tokens=25_000)]) == ["Hello"]
+    assert time.time() - began < 50  # It did not wait for Ann's tokens to leave the window.
+
     for quota in "requests", "tokens":
         spent = {f"x-ratelimit-remaining-{quota}": 0, f"x-ratelimit-reset-{quota}": "6m0s"}
         provider.answer = using(10, spent)
