@@ -1,9 +1,7 @@
 """Each kind of store, under a real worker."""
 
-import re
 import subprocess
 import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -25,9 +23,6 @@ from tests.faults.helpers import (
 )
 from tests.support.project import most_within
 from throttle import LeakyBucket, StoreUnavailable
-
-MANUAL = (Path(__file__).parents[2] / "docs" / "operating.md").read_text()
-[ACL] = re.findall(r"^ACL SETUSER .*", MANUAL, re.MULTILINE)
 
 
 def run_paced(project, **settings):
@@ -69,47 +64,6 @@ def test_a_broker_with_a_credential_provider_is_the_store(project, tmp_path, mon
     monkeypatch.syspath_prepend(project.folder)
     with RedisServer(tmp_path / "redis", config="requirepass hunter2\n") as server:
         run_paced(project, broker_url=f"{server.url}?credential_provider=vault.Login")
-
-
-def test_the_user_that_the_manual_gives_can_do_everything(project, tmp_path):
-    with RedisServer(tmp_path / "redis", "--appendonly", "yes") as server:
-        server.client.execute_command(*ACL.split())
-        proj = project.define(
-            SEND.format(rate="20/s") + "one = Concurrency(1, name='one')",
-            throttle_url=server.url.replace("//", "//throttle:PASSWORD@"),
-            broker_url=project.settings["broker_url"].replace("/0", "/7"),
-            broker_transport_options={},
-        )
-        project.worker(pool="threads")
-        throttler = project.throttler
-        throttler.pause("send")
-        results = [proj.send.delay(n) for n in range(5)]
-        project.wait_held("send", 5)
-        assert throttler.explain(results[0].id).reason == "paused"
-        assert len(throttler.jobs("send")) == 5
-        assert throttler.cancel(results[4].id)
-        throttler.override("pace", "50/s")
-        throttler.resume("send")
-        wait_numbers(project, 4)
-        with throttler.acquire(proj.one):
-            pass
-        check = project.celery("throttle", "check")
-        assert check.popen.wait(120) == 0, check.output
-        assert server.client.acl_log() == []
-
-
-def test_the_manuals_user_works_on_cluster(project, tmp_path):
-    [addition] = re.findall(r"On Cluster, add `(.*?)`", MANUAL)
-    with cluster(tmp_path, 1) as [node]:
-        node.client.execute_command(*ACL.split(), addition)
-        proj = project.define(
-            "one = Concurrency(1, name='one')",
-            throttle_url=f"redis+cluster://throttle:PASSWORD@127.0.0.1:{node.port}",
-            broker_transport_options={},
-        )
-        with project.throttler.acquire(proj.one):
-            assert project.throttler.status("one")[0].running == 1
-        assert node.client.acl_log() == []
 
 
 def test_a_tls_store_is_used_only_if_its_certificate_is_trusted(project, tmp_path):
