@@ -98,15 +98,17 @@ class ChordKeeper:
         now, listed = waiting.now(), waiting.read()
         held = self._with_held_jobs(list(listed))
         waiting.add(held)
+        held |= {group_id for group_id, waits_until in listed.items() if waits_until > now}
+        # A chord stays listed for a while, since a job that is running may yet be held again.
+        lingering = self._chord_life or self._result_life
         with self._app.backend.client.pipeline(transaction=False) as pipe:
-            for group_id, waits_until in listed.items():
-                extra = UNATTENDED if group_id in held or waits_until > now else 0
+            for group_id in listed:
                 for key, life in self._keys(group_id):
                     if life:
-                        pipe.expire(key, life + extra)
+                        pipe.expire(key, life + (UNATTENDED if group_id in held else 0))
+            pipe.expire(waiting.key, lingering + (UNATTENDED if held else 0))
             pipe.execute()
-        # A chord stays listed for a while, since a job that is running may yet be held again.
-        waiting.forget_before(now - max(self._chord_life, self._result_life))
+        waiting.forget_before(now - lingering)
 
     def _with_held_jobs(self, group_ids: list[str]) -> set[str]:
         by_tag = {chord_tag(group_id): group_id for group_id in group_ids}
