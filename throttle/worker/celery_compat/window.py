@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from kombu.transport.virtual import QoS
+from kombu.utils.text import version_string_as_tuple
 
 LONGEST_WAIT = 1.0
 
@@ -15,7 +16,8 @@ class Window:
 
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
-        self._is_static: bool | None = None
+        self._may_be_static: bool | None = None
+        self._subscribed_at = 0  # How many messages were stuck at the last new subscription.
         self.extra = 0
 
     @property
@@ -25,7 +27,7 @@ class Window:
 
     def reset(self) -> None:
         """A new connection starts with the configured window."""
-        self.extra, self._is_static = 0, None
+        self.extra, self._subscribed_at, self._may_be_static = 0, 0, None
 
     def wait_for_room(self) -> None:
         """Wait for an ack if the window is full, in a worker that polls with no event loop.
@@ -46,17 +48,16 @@ class Window:
         """Widen the window by the messages that are `stuck` in it, and by `spare` more if cheap."""
         if stuck + spare == self.extra or not self.size:
             return
-        if self._is_static is None:
-            self._is_static = _is_static(self._consumer)
-        if not self._is_static:
-            _widen(self._consumer, stuck + spare - self.extra)
-            self.extra = stuck + spare
-        elif stuck < self.extra:
-            self.extra = stuck
-        elif stuck - self.extra >= max(1, self.size // 2):
-            self.extra = stuck
+        if self._may_be_static is None:
+            self._may_be_static = _may_be_static(self._consumer)
+        extra = stuck if self._may_be_static else stuck + spare
+        _widen(self._consumer, extra - self.extra)
+        self.extra, self._subscribed_at = extra, min(self._subscribed_at, stuck)
+        usual = self._consumer.initial_prefetch_count
+        if self._may_be_static and stuck - self._subscribed_at >= max(1, usual // 2):
+            self._subscribed_at = stuck
             # That reads the broker's reply, which only Celery's own loop may do.
-            self._consumer.call_soon(_subscribe_again, self._consumer.task_consumer)
+            self._consumer.call_soon(_subscribe_again, self._consumer)
 
 
 def _widen(consumer: Any, change: int) -> None:
@@ -68,20 +69,33 @@ def _widen(consumer: Any, change: int) -> None:
         qos.max_prefetch += change
 
 
-def _is_static(consumer: Any) -> bool:
-    """With quorum queues, each subscription keeps the window with which it began."""
-    return consumer.conninfo.transport.driver_type == "amqp" and any(
-        not step.qos_global(consumer)
-        for step in consumer.steps
-        if callable(getattr(step, "qos_global", None))  # From Celery 5.5.
+def _may_be_static(consumer: Any) -> bool:
+    """Whether each subscription may keep the window with which it began: there is no global QoS.
+
+    Celery does not ask for that with quorum queues. RabbitMQ 4 may ignore it, and does not say so.
+    """
+    connection = consumer.connection
+    if connection.transport.driver_type != "amqp":
+        return False
+    return bool(
+        connection.qos_semantics_matches_spec
+        or version_string_as_tuple(connection.connection.server_properties["version"]).major >= 4
+        or any(
+            not step.qos_global(consumer)
+            for step in consumer.steps
+            if callable(getattr(step, "qos_global", None))  # From Celery 5.5.
+        )
     )
 
 
-def _subscribe_again(task_consumer: Any) -> None:
+def _subscribe_again(consumer: Any) -> None:
     """A new subscription has a whole window. The old one's messages stay ours to ack."""
+    task_consumer = consumer.task_consumer
+    consumer.qos.set(consumer.initial_prefetch_count)  # It would keep a wider one for good.
     for queue in task_consumer.queues:
         # Cancelling would delete an auto-delete queue.
         if not queue.auto_delete and (tag := task_consumer._active_tags.get(queue.name)):
             task_consumer.channel.basic_cancel(tag)
             del task_consumer._active_tags[queue.name]
     task_consumer.consume()
+    consumer.qos.update()
