@@ -34,6 +34,7 @@ EVERY_POOL = {
         "consumer.qos.value == consumer.initial_prefetch_count == 8",
         "VERSION < (5, 6) or consumer.qos.max_prefetch is None",
         "VERSION < (5, 5) or any(hasattr(step, 'qos_global') for step in consumer.steps)",
+        "takes(consumer.qos.set, 1) and takes(consumer.qos.update)",
         "takes(consumer.task_consumer.channel.basic_cancel, 'tag')",
         "len(request.message.channel.qos._delivered) >= len(request.message.channel.qos._dirty)",
     ],
@@ -66,6 +67,7 @@ EVERY_POOL = {
         "takes(request.execute_using_pool, pool)",
         "takes(request.cancel, pool)",
         "consumer.controller.autoscaler is None",
+        "VERSION < (5, 7) or consumer.controller.pool_start_method == 'fork'",
     ],
     "shutdown": [
         "state.should_stop is None and state.should_terminate is None",

@@ -77,9 +77,11 @@ def use_the_broker(sender, request, **_):
     ] * 2
 
 
-def test_a_job_whose_result_cannot_be_stored_gives_up_its_permit(project, shared_redis):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_job_whose_result_cannot_be_stored_gives_up_its_permit(project, shared_redis, method):
     with Proxy(shared_redis.port) as line:
         source = TASKS.replace("ignore_result=True", "ignore_result=False")
+        source += f"import billiard\nbilliard.set_start_method({method!r}, force=True)\n"
         proj = project.define(source, result_backend=line.url, throttle_lease=3)
         worker = project.worker()
         for n in range(2):
@@ -89,6 +91,16 @@ def test_a_job_whose_result_cannot_be_stored_gives_up_its_permit(project, shared
         project.touch("go")
         wait_log(worker, "has ended, but")
         project.wait_records(2, "end")
+
+
+def test_a_spawned_pool_leaves_no_file_behind(project, tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("temporary")
+    monkeypatch.setenv("TMPDIR", str(folder))
+    project.define(TASKS + "import billiard\nbilliard.set_start_method('spawn', force=True)\n")
+    worker = project.worker(concurrency=1)
+    assert len(list(folder.glob("throttle-*"))) == 1
+    assert worker.stop() == 0
+    assert list(folder.glob("throttle-*")) == []
 
 
 @pytest.mark.parametrize("pool", ["threads", "prefork"])

@@ -5,14 +5,21 @@ The pool's own reports reach the worker only through its loop, which can be stuc
 
 from __future__ import annotations
 
+import atexit
 import mmap
+import os
+import tempfile
 import zlib
 from itertools import count
+from typing import Any
+
+from celery.signals import worker_process_init
 
 from throttle.jobs.outcomes import Outcome
 
 CELLS = 2**17  # One byte for each job in the pool.
 FLAGS = 2**17
+PATH_VARIABLE = "THROTTLE_PROGRESS_FILE"
 _UNTAKEN, _TAKEN, _ENDED = range(3)
 _OUTCOMES = list(Outcome)
 
@@ -21,11 +28,27 @@ _numbers = count()
 _in_use: set[int] = set()
 
 
-def share() -> None:
-    """Call this before the pool forks."""
+def share(is_spawned: bool) -> None:
+    """Call this before the pool starts. A process that `is_spawned` inherits no memory."""
     global _memory
-    if not is_shared():
+    if is_spawned:
+        file = tempfile.NamedTemporaryFile(prefix="throttle-")  # noqa: SIM115
+        atexit.register(file.close)
+        file.truncate(CELLS + FLAGS)
+        _memory = mmap.mmap(file.fileno(), 0)
+        os.environ[PATH_VARIABLE] = file.name
+    elif not is_shared():
         _memory = mmap.mmap(-1, CELLS + FLAGS)
+
+
+def _attach(**_: Any) -> None:
+    global _memory
+    if not is_shared() and (path := os.environ.get(PATH_VARIABLE)):
+        with open(path, "r+b") as file:
+            _memory = mmap.mmap(file.fileno(), 0)
+
+
+worker_process_init.connect(_attach)
 
 
 def is_shared() -> bool:

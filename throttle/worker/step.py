@@ -14,6 +14,7 @@ from throttle.rules.declarations import throttled_tasks
 from throttle.settings import is_enabled, read_settings
 from throttle.store.placement import TaskSpec
 from throttle.store.reports import throttles_any
+from throttle.worker.celery_compat.pool import is_spawned
 from throttle.worker.celery_compat.strategies import around_updates
 from throttle.worker.checks import check
 from throttle.worker.engine import Engine
@@ -38,7 +39,7 @@ class Throttle(bootsteps.StartStopStep):  # type: ignore[misc]
         for warning in warnings:
             logger.warning(warning)
         if self.enabled:
-            progress.share()  # The pool has not forked yet.
+            progress.share(is_spawned(consumer))  # The pool has not started yet.
             around_updates(consumer, self._update)
 
     def _update(self, theirs: Callable[[], None]) -> None:

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+import billiard
 from celery.exceptions import TaskRevokedError
 
 from throttle.worker.celery_compat.prefork import flush_pool
@@ -14,6 +15,14 @@ from throttle.worker.celery_compat.run import Run
 
 # Set while a request's own code carries it from `execute` to the pool.
 _current: ContextVar[Run | None] = ContextVar("throttle_run", default=None)
+
+
+def is_spawned(consumer: Any) -> bool:
+    """Whether the pool will start its processes as fresh interpreters, and not by a fork."""
+    controller = consumer.controller
+    chosen = getattr(controller, "pool_start_method", "fork")  # From Celery 5.7.
+    has_processes = controller.pool_cls.uses_semaphore
+    return bool(has_processes and (chosen != "fork" or billiard.get_start_method() != "fork"))
 
 
 class Pool:
