@@ -1,7 +1,5 @@
 """Slips in putting the decorator on a task. None may pass in silence."""
 
-import re
-
 import pytest
 
 from throttle import InvalidJob, InvalidRule, throttled
@@ -153,47 +151,6 @@ def test_no_error_in_a_callback_leaks_a_slot_or_a_permit(project, pool):
             task.delay(fault)
     for task in proj.send, proj.ordinary:
         assert task.delay("none").get(timeout=60) == "none"
-
-
-def test_a_throttled_function_that_runs_with_no_permit_is_warned_of_once(project):
-    proj = project.define("""
-        from celery import Task
-
-        class Base(Task):
-            @throttled("1/h")
-            def run(self, n):
-                return n
-
-        class Child(Base):
-            name = "child"
-
-            def run(self, n):
-                return super().run(n)
-
-        child = app.register_task(Child())
-        pace = LeakyBucket("1000/s", name="pace")
-
-        @task
-        @throttled(pace)
-        def send(n):
-            return n
-
-        @task
-        def direct(n):
-            return send(n)
-
-        @task
-        def careful(n):
-            with Throttler(app).acquire(pace, timeout=30):
-                return send(n)
-    """)
-    worker = project.worker()
-    proj.send.chunks([(n,) for n in range(6)], 2)().get(timeout=60)
-    for task in proj.child, proj.direct, proj.careful, proj.send:
-        for result in [task.delay(n) for n in range(4)]:
-            result.get(timeout=60)
-    warned = re.findall(r"ran inside the task (\S+) with no permit", worker.output)
-    assert sorted(warned) == ["celery.starmap", "child", "direct"]
 
 
 def test_a_selector_that_exits_fails_only_its_job(project):

@@ -54,7 +54,6 @@ class Release(NamedTuple):
     token: str
     outcome: str
     pause: Pause | None = None
-    job: None = None
     strained: Sequence[str] = ()
 
 
@@ -229,7 +228,7 @@ def _encode(report: Report, encoder: Encoder, fields: dict[str, Any]) -> None:
         fields["started"] = [
             (token, "final" if is_final else "late") for token, is_final in report.started.items()
         ]
-    for token, outcome, pause, _, names in report.released:
+    for token, outcome, pause, names in report.released:
         strained = [to_token(name) for name in names] or None
         if outcome in _RETURNS:
             returned = compact(token=token, outcome=outcome, strained=strained)
@@ -263,7 +262,7 @@ def _decode(found: dict[str, Any], blobs: list[bytes], arrivals: list[NewJob]) -
     claims = [Job.read(job, blobs) for job in found.get("claims", ())]
     for job in claims:
         if job.arrival is not None:  # Its message does not travel back.
-            job.message = arrivals[job.arrival].message or b""
+            job.message = arrivals[job.arrival].message
     return Answer(
         held=found.get("seen", 0),
         discards={index: Discard.read(discard) for index, discard in found.get("discards", ())},

@@ -55,7 +55,7 @@ class Arrivals:
             first = list(islice(self._waiting, most))
         room = MOST_BYTES
         for index, each in enumerate(first):
-            room -= len(each.job.message or b"")
+            room -= len(each.job.message)
             if index and room < 0:
                 return first[:index]
         return first

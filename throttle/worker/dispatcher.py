@@ -164,7 +164,7 @@ class Dispatcher:
         if now >= self._watch_at:
             self._watch_at = now + self._heartbeat
             self._watchdog.check(now)
-        self._pollers.share_revokes()
+        self._pollers.share_news()
         manifest = None if self._is_retired else self._specs.manifest()
         if manifest is not self._manifest:
             self._manifest = manifest

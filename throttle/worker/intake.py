@@ -10,9 +10,9 @@ from typing import Any
 from celery.exceptions import InvalidTaskError
 from kombu.exceptions import ContentDisallowed, DecodeError
 
-from throttle.jobs.messages import RESERVATION_HEADER, Call, pack, read_call
+from throttle.jobs.messages import RESERVATION_HEADER, Call, read_call
 from throttle.store.jobs import Discard
-from throttle.store.partitions import MAIN
+from throttle.store.partitions import partitions_of
 from throttle.store.session import Dropped
 from throttle.worker.acks import Acks
 from throttle.worker.celery_compat.commands import is_revoked
@@ -67,14 +67,18 @@ class Intake:
     def _arrival(self, task: Any, message: Any, call: Call) -> Arrival:
         queue = queue_of(self.consumer.task_consumer, message)
         job = self.specs.new_job(task.name, queue, message, call)
-        job.message = pack(message)
         return Arrival(task.name, job, message, time.monotonic())
 
     def _discard(
-        self, name: str, message: Any, call: Call, discard: Discard, partition: str = MAIN
+        self, name: str, message: Any, call: Call, discard: Discard, partition: str | None = None
     ) -> None:
-        rules = [rule for rule, _ in self.specs.by_task[name].rules]
-        reservation = call.fields.get(RESERVATION_HEADER)
+        """`partition` is None for a job that could not be placed."""
+        spec, reservation = self.specs.by_task[name], call.fields.get(RESERVATION_HEADER)
+        if partition is None:
+            partition = partitions_of(spec.home)[0]
+            if reservation:
+                self.outbox.drop_everywhere(Dropped(discard.reason, [], reservation))
+        rules = [rule for rule, _ in spec.rules]
         self.outbox.drop(partition, Dropped(discard.reason, rules, reservation))
         self.discards.of_message(name, message, discard)
         self.acks.ack([message])

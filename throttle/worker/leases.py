@@ -39,7 +39,7 @@ class Leases:
         news.is_urgent = False
         while news.releases and len(report.released) < MOST_REPORTS:
             token, outcome, pause, strained = news.releases.popleft()
-            report.released.append(Release(token, outcome.value, pause, strained=strained))
+            report.released.append(Release(token, outcome.value, pause, strained))
         released = {release.token for release in report.released}
         while news.starts and len(report.started) < MOST_REPORTS:
             started, is_final = news.starts.popleft()

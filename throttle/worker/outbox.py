@@ -47,6 +47,7 @@ class Outbox:
     def __init__(self) -> None:
         self._news: dict[str, News] = {}
         self.revokes: deque[Revoke] = deque()  # For every partition.
+        self.drops: deque[Dropped] = deque()  # Likewise.
         self.bell = threading.Event()
         self.send_at = inf
         self.quiet_until = 0.0  # News that is not urgent gathers until then.
@@ -90,6 +91,10 @@ class Outbox:
 
     def drop(self, partition: str, dropped: Dropped) -> None:
         self.news(partition).drops.append(dropped)
+        self.wake()
+
+    def drop_everywhere(self, dropped: Dropped) -> None:
+        self.drops.append(dropped)
         self.wake()
 
     def revoke(self, task_ids: list[str], tags: list[str]) -> None:

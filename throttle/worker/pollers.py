@@ -80,7 +80,12 @@ class Pollers:
         for poller in self:
             poller.next_at = 0
 
-    def share_revokes(self) -> None:
+    def share_news(self) -> None:
+        """Give each poller what the outbox has for every partition."""
+        while self._outbox.drops:
+            dropped = self._outbox.drops.popleft()
+            for poller in self:
+                poller.leases.news.drops.append(dropped)
         while self._outbox.revokes:
             revoke = self._outbox.revokes.popleft()
             for poller in self:

@@ -149,7 +149,9 @@ local function block(round, entry, job, line_ticket, blocker)
   -- A reservation is wasted if the job's queue has no slot when it is due. Nobody knows when a permit
   -- will be free, but a worker that has just filled its slots will probably be back for a timed start.
   local may_reserve = round.slots > 0 or round.had_slot and limiter and not limiter.algorithm.holds_permits
-  if blocker.why == 'limit' and not limiter.state.is_reached then signals.reached(limiter, lane.queue) end
+  if blocker.why == 'limit' and not limiter.state.is_reached then
+    signals.reached(limiter, lane.queue, blocker.per_host)
+  end
   if blocker.per_host then
     return block_on_host(round, entry, job, blocker)
   elseif blocker.keyed then

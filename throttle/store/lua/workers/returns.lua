@@ -28,7 +28,7 @@ local EFFECTS = {
 local function bring_back(job, how, most_returns)
   local extra = job.extra
   most_returns = extra.most_returns or most_returns
-  extra.refusable, extra.unique, extra.first_at = nil, nil, nil
+  extra.refusable, extra.unique, extra.first_at, extra.origin = nil, nil, nil, nil
   if how.is_unstarted then
     extra.misses = (extra.misses or 0) + 1
   else
@@ -38,7 +38,10 @@ local function bring_back(job, how, most_returns)
   if how.is_delivery and extra.returns > most_returns then
     return discards.add(job, { reason = 'exhausted', most = most_returns })
   end
-  job.since = how.wait and call.now + how.wait or job.since
+  if how.wait then
+    job.since = call.now + how.wait
+    job.position = job.since
+  end
   backlog.insert(job, not how.wait)
 end
 
@@ -60,6 +63,9 @@ local function close(owner, token, lease, outcome, pause)
   count(lease, outcome, how)
   if grant and how.is_unstarted then refunds.refund(grant) end
   leases.close(owner, token, lease)
+  if lease.job and (outcome == 'revoked' or outcome == 'expired') then
+    backlog.insert_standby(jobs.unpack(lease.id, lease.job, lease.lane), outcome)
+  end
   if grant and pause then
     local must_wait, is_delivery = feedback.refused(grant, pause)
     how = { goes_back = true, is_delivery = is_delivery, wait = must_wait and pause.duration or nil }
