@@ -56,6 +56,8 @@ EVERY_POOL = {
         "takes(consumer.reset_rate_limits) and consumer.task_buckets['probe'].fill_rate == 5",
         "'reset_rate_limits' in inspect.getsource(Panel.data['rate_limit'])",
     ],
+    "task_stack": ["_task_stack.stack == [] and request.task.request_stack.stack == []"],
+    "builtins": ["hasattr(request.task, '__trace__') and takes(build_tracer, 'n', 't', 'l', 'h')"],
     "run": [
         "{'timeout', 'soft_timeout'} <= set(options)",
         "{'callback', 'accept_callback', 'error_callback', 'timeout_callback'} <= set(options)",
@@ -95,6 +97,8 @@ BY_POOL = {
 PROBE = """
     import inspect
     from celery import VERSION
+    from celery._state import _task_stack
+    from celery.app.trace import build_tracer
     from celery.worker import state
     from celery.worker.control import Panel, inspect_command
 

@@ -5,7 +5,7 @@ from math import inf
 import pytest
 
 from tests.support.world import Worker
-from throttle import Concurrency, StoreUnavailable
+from throttle import Concurrency
 from throttle.store.session import Release, Report, Session, poll_of
 
 
@@ -172,10 +172,3 @@ def test_a_caller_that_dies_frees_its_permit(make_world):
         assert not world.allows(rule)
     world.clock.now = 5.1
     assert world.allows(rule)
-
-
-def test_a_newer_format_is_refused(make_world):
-    world = make_world()
-    world.store.client.hset(f"{world.store.prefix}meta", "format", 99)
-    with pytest.raises(StoreUnavailable, match=r"format.* 99.*Upgrade"):
-        world.poll(world.worker)

@@ -9,7 +9,6 @@ import atexit
 import mmap
 import os
 import tempfile
-import zlib
 from itertools import count
 from typing import Any
 
@@ -18,12 +17,11 @@ from celery.signals import worker_process_init
 from throttle.jobs.outcomes import Outcome
 
 CELLS = 2**17  # One byte for each job in the pool.
-FLAGS = 2**17
 PATH_VARIABLE = "THROTTLE_PROGRESS_FILE"
 _UNTAKEN, _TAKEN, _ENDED = range(3)
 _OUTCOMES = list(Outcome)
 
-_memory: mmap.mmap | bytearray = bytearray(CELLS + FLAGS)
+_memory: mmap.mmap | bytearray = bytearray(CELLS)
 _numbers = count()
 _in_use: set[int] = set()
 
@@ -34,26 +32,21 @@ def share(is_spawned: bool) -> None:
     if is_spawned:
         file = tempfile.NamedTemporaryFile(prefix="throttle-")  # noqa: SIM115
         atexit.register(file.close)
-        file.truncate(CELLS + FLAGS)
+        file.truncate(CELLS)
         _memory = mmap.mmap(file.fileno(), 0)
         os.environ[PATH_VARIABLE] = file.name
-    elif not is_shared():
-        _memory = mmap.mmap(-1, CELLS + FLAGS)
+    elif isinstance(_memory, bytearray):
+        _memory = mmap.mmap(-1, CELLS)
 
 
 def _attach(**_: Any) -> None:
     global _memory
-    if not is_shared() and (path := os.environ.get(PATH_VARIABLE)):
+    if isinstance(_memory, bytearray) and (path := os.environ.get(PATH_VARIABLE)):
         with open(path, "r+b") as file:
             _memory = mmap.mmap(file.fileno(), 0)
 
 
 worker_process_init.connect(_attach)
-
-
-def is_shared() -> bool:
-    """Whether this process belongs to a worker that has throttling on."""
-    return isinstance(_memory, mmap.mmap)
 
 
 def open_cell() -> int:
@@ -82,10 +75,3 @@ def read(cell: int) -> tuple[bool, Outcome | None]:
     """Return whether a pool process has taken the job, and how its body ended if it has."""
     value = _memory[cell]
     return value != _UNTAKEN, _OUTCOMES[value - _ENDED] if value >= _ENDED else None
-
-
-def is_first(subject: str) -> bool:
-    """Return True once in all of a worker's processes, for a warning that is not to be repeated."""
-    flag = CELLS + zlib.crc32(subject.encode(errors="replace")) % FLAGS
-    was_set, _memory[flag] = _memory[flag], 1
-    return not was_set

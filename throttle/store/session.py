@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 
 from throttle.rules.keys import Key, shorten
 from throttle.rules.quantities import format_number
+from throttle.rules.texts import printable
 from throttle.store.arrivals import Encoder
+from throttle.store.hiding import new_salt
 from throttle.store.jobs import Discard, Job, NewJob, id_token
 from throttle.store.linker import LONGEST_AHEAD
 from throttle.store.manifests import Manifest
@@ -141,6 +143,7 @@ class Session:
         # A shard may still know the last poll of an earlier session, so no number is used twice.
         self._numbers: Iterator[int] = main._numbers if main else itertools.count(1)
         self._number = next(self._numbers)
+        self._salt = new_salt()  # For hidden keys. All partitions share the main one's.
         self._last_answered = 0
         self._notices: list[str] = []
 
@@ -170,14 +173,17 @@ class Session:
             fields |= {"manifest": own_id, "declared": manifest.declared}
             if self._main and dates and dates[0] is manifest:
                 fields["dates"] = dates[1]
+        if main is self or main._since:
+            fields["salt"] = main._salt
         found = self.store.call("join", fields)[0]
+        self._salt = found.get("salt") or self._salt
         if "dates" in found:
             dates = manifest, json.dumps(found["dates"], sort_keys=True)
         self._dates = dates
         self._since, self._joined = found["since"], True
         self._notices += [
-            f"This deploy changed the limit of {to_text(name)}, which ended its override."
-            for name in found["ended_overrides"]
+            f"This deploy changed the limit of {printable(rule)}, which ended its override."
+            for rule in map(to_text, found["ended_overrides"])
         ]
 
     def poll(

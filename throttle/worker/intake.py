@@ -19,6 +19,7 @@ from throttle.worker.celery_compat.commands import is_revoked
 from throttle.worker.celery_compat.events import send_held
 from throttle.worker.celery_compat.queues import queue_of
 from throttle.worker.celery_compat.shutdown import is_shutting_down
+from throttle.worker.chord_keeper import note_chords
 from throttle.worker.discards import Discards
 from throttle.worker.inbox import Inbox
 from throttle.worker.job import Arrival
@@ -38,6 +39,7 @@ class Intake:
     def receive(self, name: str, message: Any) -> None:
         call, app = self._read(name, message), self.consumer.app
         task = app.tasks[name]
+        note_chords(app, call)
         send_held(self.consumer.event_dispatcher, task, call.fields)
         self.acks.owe(message)
         try:

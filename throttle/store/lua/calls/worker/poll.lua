@@ -15,6 +15,7 @@ local audit = require('dispatch.audit')
 local call = require('base.call')
 local db = require('base.db')
 local declarations = require('workers.declarations')
+local expiry = require('limits.expiry')
 local extras = require('dispatch.extras')
 local intake = require('dispatch.intake')
 local jobs = require('queue.jobs')
@@ -125,7 +126,8 @@ end
 
 if now - meta.heard >= REAP_EVERY then
   audit.run()
-  if owners.reap() then
+  local has_reaped = owners.reap()
+  if expiry.sweep() or has_reaped then
     meta.heard, again = now - REAP_EVERY, now
   end
 end
