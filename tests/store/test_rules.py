@@ -16,7 +16,7 @@ from throttle import (
     SlidingWindow,
     TokenBucket,
 )
-from throttle.rules.demands import find_demands
+from throttle.store.jobs import NewJob
 from throttle.store.producers import Reservation
 
 
@@ -296,9 +296,10 @@ def test_a_reservation_that_no_worker_takes_in_lasts_an_hour(world):
     rule = LeakyBucket("1/s", max_waiting=1, name="api")
     world.task("send", rule)
     world.control("pause", "api")
-    demands = find_demands([("api", rule)], {}, {})
+    spec = world.plans["send"]
+    job = NewJob("id", b"", spec.place("celery", 0, (), {}, {}))
     for world.clock.now, is_granted in [(0, True), (3599, False), (3601, True)]:
-        refusal = Reservation(world.store, f"at{world.now}").ask("send", 0, demands, last_try=True)
+        refusal = Reservation(world.store, f"at{world.now}").ask(spec, job, last_try=True)
         assert (refusal is None) == is_granted
 
 

@@ -16,6 +16,7 @@ from throttle import (
     LeakyBucket,
     StoreUnavailable,
     Unique,
+    throttled,
 )
 from throttle.testing import Simulation
 
@@ -173,3 +174,15 @@ def test_it_must_be_entered_and_needs_a_server(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(StoreUnavailable, match="give Simulation a url"), simulation:
         pass
+
+
+def test_celerys_rate_limit_holds_as_on_one_worker(app, simulate):
+    @app.task(rate_limit="2/s", shared=False)
+    @throttled(Concurrency(5))
+    def job(): ...
+
+    with simulate() as simulation:
+        for _ in range(3):
+            simulation.send(job.s())
+        simulation.run()
+    assert times(simulation) == [0, 0.5, 1]

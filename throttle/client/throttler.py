@@ -11,17 +11,16 @@ from typing import Any, Protocol
 from throttle.client import migration
 from throttle.client.acquire import Acquisition, Callers
 from throttle.client.acquire_demands import Costs, caller_demands
-from throttle.client.enqueue.sender import reporting, send_burst
-from throttle.client.enqueue.signatures import demands_of, send_reserved, task_of
+from throttle.client.enqueue.holder import reporting
+from throttle.client.enqueue.outlet import Outlet
+from throttle.client.enqueue.sender import send_burst, send_one
+from throttle.client.enqueue.signatures import apply_async, require_several, task_of
 from throttle.client.operations import Operations
 from throttle.client.routing import Router
-from throttle.errors import InvalidJob, InvalidRule
-from throttle.rules.declarations import throttled_task
+from throttle.errors import InvalidRule
 from throttle.rules.kinds import Rule
 from throttle.rules.quantities import Duration, parse_duration, show
 from throttle.settings import is_enabled
-from throttle.store.partitions import home_of, shared_partition
-from throttle.store.placement import key_token
 
 
 class Block(AbstractContextManager[None], AbstractAsyncContextManager[None], Protocol):
@@ -43,46 +42,37 @@ class Throttler(Operations):
         return Callers(self._router, self._settings.lease, self._settings.host)
 
     @cached_property
-    def _lowest_priority_first(self) -> bool:
-        with self._app.connection_for_write() as broker:
-            return bool(broker.transport.driver_type == "redis")
+    def _outlet(self) -> Outlet:
+        return Outlet(self._app, self._router)
 
     def enqueue(self, signature: Any, *, timeout: Duration | None = 0) -> Any:
-        """Reserve a place under `max_waiting`, send the task, and return its AsyncResult.
+        """Put a job straight into the store, and return its AsyncResult. It is never refused later.
 
         Waits up to `timeout` (None: for ever) for room, then raises BacklogFull.
         """
-        patience, task = read_timeout(timeout), task_of(self._app, signature, "enqueue")
-        throttled = throttled_task(task)
-        if throttled and self._holds_jobs():
-            demands = demands_of(task, throttled, signature)
-            if any(demand.rule._limit.max_waiting is not None for demand in demands):
-                home, lowest_first = (
-                    home_of(demands[0].rule._limit.shard),
-                    self._lowest_priority_first,
-                )
-                store = self._router.for_jobs(shared_partition(home, map(key_token, demands)))
-                return send_reserved(store, task, signature, demands, patience, lowest_first)
-        return signature.apply_async()
+        patience = read_timeout(timeout)
+        with reporting() as progress:
+            if not self._holds_jobs():
+                task_of(self._app, signature, "enqueue")
+                return apply_async(signature)
+            task = task_of(self._outlet.app, signature, "enqueue")
+            return send_one(self._outlet, task, signature, patience, progress)
 
     def enqueue_many(self, signatures: Iterable[Any], *, timeout: Duration | None = 0) -> list[str]:
-        """Put jobs straight into the store, in order, and return their task ids.
+        """Do what `enqueue` does for each job, in order and in batches, and return their task ids.
 
-        Each waits up to `timeout` (None: for ever) for room under `max_waiting`. An error has
-        `accepted`, the ids that are in, and `uncertain`, those of a batch whose reply was lost.
+        An error has `accepted`, the ids that are in, and `uncertain`, those of a batch whose reply
+        was lost.
         """
-        if isinstance(signatures, Mapping | str) or not isinstance(signatures, Iterable):
-            raise InvalidJob(
-                "enqueue_many takes several signatures, such as (send.s(to) for to in people), "
-                f"not {show(signatures)}."
-            )
+        require_several(signatures)
         patience = read_timeout(timeout)
         with reporting() as progress:
             if self._holds_jobs():
-                send_burst(self._app, self._router, signatures, patience, progress)
+                send_burst(self._outlet, signatures, patience, progress)
             else:
                 for signature in signatures:
-                    progress.accepted.append(self.enqueue(signature).id)
+                    task_of(self._app, signature, "enqueue_many")
+                    progress.accepted.append(apply_async(signature).id)
         return progress.accepted
 
     def migrate(self, *, dry_run: bool = False) -> list[str]:

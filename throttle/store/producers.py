@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from throttle.rules.demands import Demand
 from throttle.store.arrivals import Encoder
 from throttle.store.jobs import Discard, NewJob
-from throttle.store.permits import encode_demands
 from throttle.store.placement import TaskSpec, offer
 from throttle.store.script import Store
-from throttle.store.tokens import to_token
 
 
 def hold_jobs(
@@ -22,12 +19,18 @@ def hold_jobs(
 
     Return how many were taken, why the next was not, and those taken that merged at once.
     """
+    found = store.call("hold", *_offer(specs, jobs, last_try), grows=True)[0]
+    discard = Discard.read(found["discard"]) if "discard" in found else None
+    return found["taken"], discard, {i: Discard.read(each) for i, each in found["merged"]}
+
+
+def _offer(
+    specs: Iterable[TaskSpec], jobs: Sequence[NewJob], last_try: bool
+) -> tuple[dict[str, Any], list[bytes]]:
     encoder = Encoder()
     fields = offer({name: rule._limit for spec in specs for name, rule in spec.rules})
     fields |= {"arrivals": [encoder.arrival(job) for job in jobs], "last_try": last_try}
-    found = store.call("hold", fields | {"lanes": encoder.lanes}, encoder.messages, grows=True)[0]
-    discard = Discard.read(found["discard"]) if "discard" in found else None
-    return found["taken"], discard, {i: Discard.read(each) for i, each in found["merged"]}
+    return fields | {"lanes": encoder.lanes}, encoder.messages
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,11 @@ class Reservation:
     store: Store
     id: str
 
-    def ask(
-        self, task: str, priority: int, demands: list[Demand], last_try: bool
-    ) -> Discard | None:
-        """Reserve a place, or return why not."""
-        fields = {"reservation": self.id, "task": to_token(task), "priority": priority}
-        fields |= {"demands": json.loads(encode_demands(demands)), "last_try": last_try}
-        discard = self.store.call("reserve", fields, grows=True)[0].get("discard")
-        return Discard.read(discard) if discard else None
+    def ask(self, spec: TaskSpec, job: NewJob, last_try: bool) -> Discard | None:
+        """Reserve a place for a job whose message will come later, or return why not."""
+        fields = _offer([spec], [replace(job, message=b"")], last_try)[0]
+        found = self.store.call("reserve", fields | {"reservation": self.id}, grows=True)[0]
+        return Discard.read(found["discard"]) if "discard" in found else None
 
     def cancel(self) -> None:
         self.store.call("unreserve", {"reservation": self.id})

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import datetime
+from functools import partial
 from math import inf
 from typing import Any
 
+from celery.utils.time import rate
+
+from throttle.client.enqueue.capture import Publication
+from throttle.client.enqueue.routes import find_queue
 from throttle.client.enqueue.signatures import task_of
-from throttle.jobs.messages import Call, pack, read_call, unpack
+from throttle.errors import InvalidJob
+from throttle.jobs.messages import Call, read_call, unpack
 from throttle.jobs.new_jobs import new_job
 from throttle.rules.declarations import throttled_task, throttled_tasks
 from throttle.settings import Settings
@@ -42,7 +47,7 @@ class AppFleet(Fleet):
         self.starts: list[Start] = []
         self.app = app
         self._runtime = runtime
-        self._courier = Courier(app)
+        self.courier = Courier(app, clock.unix_time)
         self._specs = {
             name: TaskSpec(name, task) for name, task in throttled_tasks(app.tasks).items()
         }
@@ -50,6 +55,9 @@ class AppFleet(Fleet):
         self._arrivals: list[NewJob] = []
         self._held = self._running = 0
         self._worker = Worker(slots=slots, host=settings.host)
+        if not app.conf.worker_disable_rate_limits:
+            rates = {name: rate(task.rate_limit) for name, task in app.tasks.items()}
+            self._worker.rate_limits.rates = {name: each for name, each in rates.items() if each}
         self.join(self._worker, self._manifest())
 
     def _manifest(self) -> Manifest:
@@ -57,27 +65,39 @@ class AppFleet(Fleet):
         order = list(self._queues) if strategy == "priority" else None
         return Manifest(self.app.main or "", self._queues, self._specs.values(), order)
 
-    def send(self, signature: Any, *, at_once: bool = False) -> tuple[str, Discard | None]:
-        """Return the task id and, if the store was asked at once, why the job will not run."""
+    def send(self, signature: Any) -> str:
+        """Send a job as `delay` would, and return its task id."""
         task = task_of(self.app, signature, "Simulation.send")
-        now = datetime.fromtimestamp(self.clock.unix_time(), self.app.timezone)
-        queue, message, call = self._courier.deliver(task, signature, now)
-        spec = self._learn(task, queue)
-        job = new_job(self.app, spec, queue, message, call, self._courier.lowest_first)
-        job.message = pack(message)
-        self._arrivals.append(job)
-        if at_once or len(self._arrivals) == BATCH or _may_misfit(spec, call):
-            return job.task_id, self.flush()
-        return job.task_id, None
+        return self.courier.deliver(task, signature, partial(self._receive, task))
 
-    def _learn(self, task: Any, queue: str) -> TaskSpec:
+    def _receive(self, task: Any, publication: Publication) -> None:
+        queue, message = self.queue_of(task, publication), publication.message()
+        spec, call = self._specs[task.name], read_call(message)
+        job = new_job(self.app, spec, queue, message, call, self.courier.lowest_first)
+        self._arrivals.append(job)
+        if len(self._arrivals) == BATCH or _may_misfit(spec, call):
+            discard = self.flush()
+            if discard and isinstance(discard.error, InvalidJob):
+                raise discard.error
+
+    def queue_of(self, task: Any, publication: Publication) -> str:
+        """Return a message's queue, which the worker reads from now on."""
+        queue = find_queue(self.app, *publication.route) or self.app.conf.task_default_queue
+        self._learn(task, queue)
+        return queue
+
+    def note_held(self, count: int) -> None:
+        """A producer has put jobs into the store."""
+        self._held += count
+        self.poll(self._worker)
+
+    def _learn(self, task: Any, queue: str) -> None:
         """A task with no rules, or a queue that Celery has just made up, is new to the worker."""
         if task.name not in self._specs or queue not in self._queues:
             self.flush()
             self._specs.setdefault(task.name, TaskSpec(task.name, throttled_task(task)))
             self._queues = list(dict.fromkeys([*self._queues, queue]))
             self.declare(self._worker, self._manifest())
-        return self._specs[task.name]
 
     def flush(self) -> Discard | None:
         """Return why the last job that was sent will not run, if it will not."""

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
 from celery import current_app
 
+from throttle.client.enqueue.capture import Publication
 from throttle.client.enqueue.signatures import task_of
+from throttle.errors import InvalidJob
+from throttle.jobs.messages import read_call
 from throttle.rules.declarations import throttled_task
 from throttle.rules.demands import Demand
 from throttle.rules.keys import Key
@@ -32,7 +36,11 @@ def charges(signature: Any) -> list[Charge]:
     throttled = throttled_task(task)
     if not throttled:
         return []
-    call = Courier(app).deliver(task, signature, app.now()).call
+    sent: list[Publication] = []
+    Courier(app, time.time).deliver(task, signature, sent.append)
+    if not sent:
+        raise InvalidJob(f"{task.name}'s own apply_async sent no message, so nothing is charged.")
+    call = read_call(sent[0].message())
     values = call.args, call.kwargs, call.fields
     demands, _ = throttled.examine(*values)
     throttled.weight(*values)

@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from throttle.client.throttler import Throttler
-from throttle.errors import InvalidJob, InvalidRule
+from throttle.errors import InvalidRule
 from throttle.rules.quantities import Duration, parse_count, parse_duration, show
 from throttle.settings import read_settings
 from throttle.store.address import parse_address
@@ -88,10 +88,7 @@ class Simulation:
 
     def send(self, signature: Any) -> str:
         """Send a job now, and return its task id. Raises InvalidJob if a worker would."""
-        task_id, discard = self._parts()[0].send(signature)
-        if discard and isinstance(discard.error, InvalidJob):
-            raise discard.error
-        return task_id
+        return self._parts()[0].send(signature)
 
     def run(self, duration: Duration | None = None) -> None:
         """Let `duration` pass or, without one, go on until nothing more can start."""

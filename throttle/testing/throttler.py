@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import inf
 from typing import Any
@@ -10,14 +11,20 @@ from typing import Any
 from celery.backends.base import DisabledBackend
 
 from throttle.client.acquire import Callers
-from throttle.client.enqueue.sender import reporting
+from throttle.client.enqueue.capture import Publication, forget
+from throttle.client.enqueue.holder import reporting
+from throttle.client.enqueue.outlet import Outlet
+from throttle.client.enqueue.sender import send_each
+from throttle.client.enqueue.signatures import require_several
 from throttle.client.routing import Router
 from throttle.client.throttler import Throttler, read_timeout
 from throttle.errors import BacklogFull, InvalidRule
 from throttle.rules.demands import Demand
 from throttle.rules.quantities import Duration
 from throttle.settings import Settings
+from throttle.store.jobs import Discard, NewJob
 from throttle.store.permits import Caller
+from throttle.store.placement import TaskSpec
 from throttle.store.script import Store
 from throttle.store.stores import Stores
 from throttle.testing.app_fleet import AppFleet
@@ -41,9 +48,6 @@ class _OfflineApp(_WithoutBackend):
         return {
             name: _WithoutBackend(task, self.backend) for name, task in self._real.tasks.items()
         }
-
-    def connection_for_write(self, **_: Any) -> None:
-        raise InvalidRule("A simulation has no broker to hand jobs to. Use purge.")
 
 
 class SimulatedThrottler(Throttler):
@@ -71,29 +75,72 @@ class SimulatedThrottler(Throttler):
     def _is_enabled(self) -> bool:
         return True
 
+    def _requeue(self, *_: object, **__: object) -> int:
+        raise InvalidRule("A simulation has no broker to hand jobs to. Use purge.")
+
+    def _holds_jobs(self) -> bool:
+        return True
+
+    @cached_property
+    def _outlet(self) -> Outlet:
+        return _SimulatedOutlet(self._fleet)
+
     def enqueue(self, signature: Any, *, timeout: Duration | None = 0) -> Any:
-        return self._app.AsyncResult(
-            self._hold(signature, read_timeout(timeout)), self._app.backend
-        )
+        with self._fleet.courier.sending():
+            task_id = forget(super().enqueue(signature, timeout=timeout))
+        return self._app.AsyncResult(task_id, self._app.backend)
 
     def enqueue_many(self, signatures: Iterable[Any], *, timeout: Duration | None = 0) -> list[str]:
+        """It sends no batches, since only one thread may move the clock."""
+        require_several(signatures)
         patience = read_timeout(timeout)
-        with reporting() as progress:
-            for signature in signatures:
-                progress.accepted.append(self._hold(signature, patience))
+        with reporting() as progress, self._fleet.courier.sending():
+            send_each(self._outlet, signatures, patience, progress)
         return progress.accepted
 
-    def _hold(self, signature: Any, patience: float) -> str:
-        fleet, clock = self._fleet, self._fleet.clock
-        deadline = clock.now + patience
-        while True:
-            task_id, discard = fleet.send(signature, at_once=True)
-            if not (discard and discard.error):
-                return task_id
-            until = min(deadline, clock.next_time())
-            if not isinstance(discard.error, BacklogFull) or clock.now >= deadline or until == inf:
-                raise discard.error
-            clock.advance(until - clock.now)
+
+class _SimulatedOutlet(Outlet):
+    is_offline = True
+
+    def __init__(self, fleet: AppFleet) -> None:
+        super().__init__(fleet.app, Router(Stores(fleet.store), LONG_LEASE))
+        self._fleet = fleet
+
+    def queue_of(self, task: Any, publication: Publication) -> str:
+        return self._fleet.queue_of(task, publication)
+
+    def store(self, partition: str) -> Store:
+        """A simulation keeps every shard in the main partition."""
+        self._fleet.flush()
+        return self._fleet.store
+
+    def hold(
+        self, specs: Iterable[TaskSpec], jobs: Sequence[NewJob], is_last_try: bool
+    ) -> tuple[int, Discard | None, dict[int, Discard]]:
+        taken, refusal, merged = super().hold(specs, jobs, is_last_try)
+        self._fleet.note_held(taken - len(merged))
+        return taken, refusal, merged
+
+    def apply_async(self, signature: Any) -> Any:
+        return self._fleet.send(signature)
+
+    def publish(self, publications: Sequence[Publication]) -> None:
+        """Nobody listens for events."""
+
+    def announce(self, task: str, message: Any, discard: Discard, producer: Any) -> None:
+        """No results are kept."""
+
+    def now(self) -> float:
+        return self._fleet.clock.now
+
+    def wait_for_room(
+        self, refusal: BacklogFull, deadline: float, stopping: threading.Event
+    ) -> None:
+        clock = self._fleet.clock
+        until = min(deadline, clock.next_time())
+        if until == inf:
+            raise refusal
+        clock.advance(until - clock.now)
 
 
 class _SimulatedCallers(Callers):

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import uuid
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
-from celery.result import AsyncResult
+from celery import Task
+from celery.backends.redis import RedisBackend
 from kombu import Message
-from kombu.common import Broadcast
 from kombu.serialization import dumps
-from kombu.transport.virtual.exchange import STANDARD_EXCHANGE_TYPES
+
+from throttle.jobs.messages import RESERVATION_HEADER
+from throttle.rules.hiding import with_hidden_arguments
+
+_active: ContextVar[Capture | None] = ContextVar("throttle_capture", default=None)
 
 
 class Publication(NamedTuple):
@@ -18,6 +26,7 @@ class Publication(NamedTuple):
 
     body: Any
     options: dict[str, Any]
+    producer: Any = None  # The one that Celery has taken from its pool for this, if any.
 
     @property
     def is_task(self) -> bool:
@@ -59,66 +68,145 @@ _FOR_KOMBU = frozenset(
 )
 
 
+def has_own_apply_async(task: Any) -> bool:
+    """Such a task may take a lock, change the message, send it later or not send it at all."""
+    definer = next(each for each in (task, *type(task).__mro__) if "apply_async" in vars(each))
+    return definer is not Task
+
+
 class Capture:
-    """Stands in for a kombu producer in `apply_async`. Its `connection` is not connected yet."""
+    """One call of a task's `apply_async`. What that publishes goes to `receive`, even later on.
 
-    def __init__(self, connection: Any, needs_backend: Callable[[Any], bool]) -> None:
+    `connection` is a broker's, and is never opened. An `offline` call has no result backend.
+    """
+
+    def __init__(
+        self, task: Any, receive: Callable[[Publication], None], connection: Any, offline: bool
+    ) -> None:
+        self.task = task
+        self.receive = receive
         self.connection = connection
-        self.needs_backend = needs_backend  # Whether a result backend may prepare for the task.
-        self._publications: list[Publication] = []
+        self.offline = offline
+        self.is_preview = False
+        _intercept(task.app)
 
-    def build(self, task: Any, signature: Any) -> tuple[Any, list[Publication]]:
-        """Return the task's result, and what `apply_async` would have published."""
-        backend = task.app.backend
-        if "on_task_call" not in vars(backend):
-            backend.on_task_call = partial(_on_task_call, backend)
-        self._publications = []
-        options = {**signature.options, "producer": self, "add_to_parent": False}
-        result = task.apply_async(signature.args, signature.kwargs, **options)
-        if isinstance(result, AsyncResult):
-            result.backend = None  # It would unsubscribe when it is collected.
-        return result, self._publications
+    def apply(
+        self,
+        signature: Any,
+        place: str | None = None,
+        on_forgotten: Callable[[], object] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Return the task's result. `on_forgotten` is called once no more messages can follow."""
+        task, options = self.task, {**signature.options, **options}
+        task_id = options["task_id"] = options.get("task_id") or str(uuid.uuid4())
+        if has_own_apply_async(task):
+            mark = _Mark(place or task_id)
+            mark.capture = self
+            options["headers"] = {**(options.get("headers") or {}), RESERVATION_HEADER: mark}
+            if on_forgotten:
+                weakref.finalize(mark, on_forgotten).atexit = False
+        else:
+            options["producer"] = _Producer(self, None)
+        with _activated(self):
+            result = task.apply_async(signature.args, signature.kwargs, **options)
+        return task.AsyncResult(task_id) if result is None else result
+
+    def preview(self, signature: Any) -> None:
+        """Pass on the message as Celery's own `apply_async` builds it, with no signal or result."""
+        self.is_preview = True
+        options = {**signature.options, "producer": _Producer(self, None), "add_to_parent": False}
+        if options.get("argsrepr") is not None or options.get("kwargsrepr") is not None:
+            options["headers"] = with_hidden_arguments(options.get("headers") or {})
+        with _activated(self):
+            forget(Task.apply_async(self.task, signature.args, signature.kwargs, **options))
+
+
+def forget(result: Any) -> str:
+    """Return a result's id. Otherwise it would call its backend when it is collected."""
+    if hasattr(result, "backend"):
+        result.backend = None
+    return str(getattr(result, "id", result))
+
+
+class _Mark(str):
+    """A header's value, by which a message that is sent later, as on commit, finds its capture.
+
+    A copy is plain text. Its message goes by the broker, and a worker knows that it was accepted.
+    """
+
+    capture: Capture
+
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+class _Producer:
+    """Stands in for a kombu producer."""
+
+    def __init__(self, capture: Capture, real: Any) -> None:
+        self.connection = capture.connection
+        self.real = real
+        self._receive = capture.receive
 
     def publish(self, body: Any, **options: Any) -> None:
-        self._publications.append(Publication(body, options))
-
-    @property
-    def channel(self) -> Any:
-        """The `rpc://` result backend declares its reply queue here."""
-        return self.connection.default_channel
+        self._receive(Publication(body, options, self.real))
 
 
-def _on_task_call(backend: Any, producer: Any, task_id: str) -> None:
-    if not isinstance(producer, Capture) or producer.needs_backend(backend):
-        type(backend).on_task_call(backend, producer, task_id)
+@contextmanager
+def _activated(capture: Capture | None) -> Iterator[None]:
+    token = _active.set(capture)
+    try:
+        yield
+    finally:
+        _active.reset(token)
 
 
-def publish(app: Any, publications: list[Publication]) -> None:
-    if publications:
-        with app.producer_or_acquire() as producer:
-            for body, options in publications:
-                producer.publish(body, **options)
+def _intercept(app: Any) -> None:
+    """A task's own `apply_async` need not pass on a `producer`, but it cannot avoid these two."""
+    amqp, backend = app.amqp, app.backend
+    if getattr(amqp.send_task_message, "func", None) is not _send_task_message:
+        amqp.send_task_message = partial(_send_task_message, amqp.send_task_message)
+    if "on_task_call" not in vars(backend):
+        backend.on_task_call = partial(_on_task_call, backend)
 
 
-def find_queue(app: Any, exchange: str, routing_key: str) -> str | None:
-    """Return the one ordinary queue of the app's that this route leads to, if there is one."""
-    if not exchange:
-        return routing_key
-    queues = [
-        queue for queue in app.amqp.queues.values() if _is_bound(queue, exchange, routing_key)
-    ]
-    return (
-        str(queues[0].name) if len(queues) == 1 and not isinstance(queues[0], Broadcast) else None
+def _send_task_message(
+    send: Callable[..., Any], producer: Any, name: str, message: Any, *args: Any, **options: Any
+) -> Any:
+    given = options.get("headers") or {}
+    mark = given.get(RESERVATION_HEADER)
+    capture = mark.capture if isinstance(mark, _Mark) else _active.get()
+    real = producer.real if isinstance(producer, _Producer) else producer
+    if not capture or capture.task.name != name:
+        return send(producer, name, message, *args, **options)
+    options["headers"] = {key: given[key] for key in given if key != RESERVATION_HEADER}
+    if capture.is_preview:
+        return capture.receive(_previewed(capture.task, message, options))
+    with _activated(None):  # What a signal's handler sends is not this job.
+        return send(_Producer(capture, real), name, message, *args, **options)
+
+
+def _previewed(task: Any, message: Any, options: dict[str, Any]) -> Publication:
+    queue = getattr(options.get("queue"), "name", None) or task.app.conf.task_default_queue
+    return Publication(
+        message.body,
+        {
+            "exchange": "",
+            "routing_key": queue,
+            "serializer": options.get("serializer") or task.serializer,
+            "priority": options.get("priority"),
+            "headers": {**message.headers, **options["headers"]},
+        },
     )
 
 
-def _is_bound(queue: Any, exchange: str, routing_key: str) -> bool:
-    for binding in queue.bindings or [queue]:
-        if binding.exchange and binding.exchange.name == exchange:
-            if binding.exchange.type not in ("direct", "topic"):
-                return bool(binding.exchange.type == "fanout")
-            kind = STANDARD_EXCHANGE_TYPES[binding.exchange.type](None)
-            row = kind.prepare_bind(queue.name, exchange, binding.routing_key, None)
-            if kind.lookup([row], exchange, routing_key, None):
-                return True
-    return False
+def _on_task_call(backend: Any, producer: Any, task_id: str) -> None:
+    """The Redis backend would subscribe to the result. It does that anyway when someone waits."""
+    capture, prepare = _active.get(), type(backend).on_task_call
+    if not capture:
+        prepare(backend, producer, task_id)
+    elif not (capture.offline or capture.is_preview or isinstance(backend, RedisBackend)):
+        real = None if isinstance(producer, _Producer) else producer
+        with backend.app.producer_or_acquire(real) as real:
+            prepare(backend, real, task_id)

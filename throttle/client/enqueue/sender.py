@@ -1,89 +1,179 @@
-"""`Throttler.enqueue_many`: a burst goes straight into the store."""
+"""The way of a job from its signature into the store.
+
+The store judges a job as its message is published. There are two cases in which it cannot take the
+message at that moment, and then it judges the job ahead and reserves a place for it: a task's own
+`apply_async` may publish only later, and some routes are known to the broker alone.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import threading
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-from celery.backends.redis import RedisBackend
-
-from throttle.client.enqueue.batches import Batches, Entry, Holder, Progress
-from throttle.client.enqueue.capture import Capture, Publication, find_queue, publish
+from throttle.client.enqueue.batches import Batches
+from throttle.client.enqueue.capture import Capture, Publication, forget, has_own_apply_async
+from throttle.client.enqueue.holder import Entry, Holder, Progress, is_bounded
+from throttle.client.enqueue.outlet import Outlet
 from throttle.client.enqueue.signatures import task_of
-from throttle.client.routing import Router
-from throttle.jobs.messages import Call, pack, read_call
+from throttle.errors import StoreUnavailable
+from throttle.jobs.messages import RESERVATION_HEADER, Call, read_call
 from throttle.jobs.new_jobs import new_job
-from throttle.rules.declarations import throttled_task
-from throttle.store.placement import TaskSpec
+from throttle.store.placement import Placement
+from throttle.store.producers import Reservation
 
 
-@contextmanager
-def reporting() -> Iterator[Progress]:
-    """Whatever stops a burst says how far it got."""
-    progress = Progress()
+def send_one(
+    outlet: Outlet, task: Any, signature: Any, patience: float, progress: Progress, **options: Any
+) -> Any:
+    """Return the job's result once it is accepted."""
+    if not outlet.spec(task).throttled:
+        return outlet.apply_async(signature)
+    outlet.free_unused_places()
     try:
-        yield progress
-    except BaseException as error:
-        vars(error).update(accepted=progress.accepted, uncertain=progress.uncertain)
-        raise
+        return _Sending(outlet, task, patience, progress).send(signature, options)
+    finally:
+        outlet.free_unused_places()
+
+
+def send_each(
+    outlet: Outlet, signatures: Iterable[Any], patience: float, progress: Progress
+) -> None:
+    for signature in signatures:
+        task = task_of(outlet.app, signature, "enqueue_many")
+        own = Progress()  # A task's own apply_async may publish any number of messages.
+        try:
+            result = send_one(outlet, task, signature, patience, own, add_to_parent=False)
+            own.accepted = [forget(result)]
+        finally:
+            progress.accepted += own.accepted[:1]
+            progress.uncertain += own.uncertain
 
 
 def send_burst(
-    app: Any, router: Router, signatures: Iterable[Any], patience: float, progress: Progress
+    outlet: Outlet, signatures: Iterable[Any], patience: float, progress: Progress
 ) -> None:
-    holder = Holder(app, router, patience, progress)
-    with app.connection_for_write() as broker, Batches(holder) as batches:
-        burst = Burst(app, broker, batches, progress)
+    """Do what `send_each` does, with many jobs in each call of the store."""
+    outlet.free_unused_places()
+    with Batches(Holder(outlet, patience, progress)) as batches:
         try:
             for signature in signatures:
-                burst.add(signature)
+                task = task_of(outlet.app, signature, "enqueue_many")
+                if has_own_apply_async(task) or not outlet.spec(task).throttled:
+                    batches.flush()  # It must not run for a job that comes after a refused one.
+                    send_each(outlet, [signature], patience, progress)
+                    continue
+                built: list[Publication] = []
+                capture = Capture(task, built.append, outlet.connection, outlet.is_offline)
+                forget(capture.apply(signature, add_to_parent=False))
+                if queue := outlet.queue_of(task, built[0]):
+                    batches.add(_entry(outlet, task, built[0], queue)._replace(events=built[1:]))
+                else:
+                    batches.flush()
+                    sending = _Sending(outlet, task, patience, progress)
+                    for publication in built:
+                        sending.receive(publication)
         except Exception:
             batches.flush()  # The jobs before the bad one go in, as in a loop of `delay`.
             raise
         batches.flush()
 
 
-class Burst:
-    """Turns each signature into a job for the store or, failing that, a message for the broker."""
+def _entry(outlet: Outlet, task: Any, publication: Publication, queue: str) -> Entry:
+    spec, body, message = outlet.spec(task), publication.body, publication.message()
+    is_read = (spec.throttled and spec.throttled.declaration.pickers) or not isinstance(body, tuple)
+    # Selectors must see what a worker would decode. Nothing else reads the arguments.
+    call = read_call(message) if is_read else Call(message.headers, *body)
+    job = new_job(outlet.app, spec, queue, message, call, outlet.lowest_first)
+    return Entry(job, spec, message, publication.producer)
 
-    def __init__(self, app: Any, broker: Any, batches: Batches, progress: Progress) -> None:
-        self._app = app
-        self._batches = batches
+
+class _Sending:
+    """One job. A refusal is raised through its `apply_async`, as a broker's error would be."""
+
+    def __init__(self, outlet: Outlet, task: Any, patience: float, progress: Progress) -> None:
+        self._outlet = outlet
+        self._task = task
         self._progress = progress
-        self._lowest_first = broker.transport.driver_type == "redis"
-        # The Redis backend would subscribe to each result, which nobody here reads.
-        self._capture = Capture(broker, lambda each: not isinstance(each, RedisBackend))
-        self._specs: dict[str, TaskSpec] = {}
-        self._queues: dict[tuple[str, str], str | None] = {}
+        self._holder = Holder(outlet, patience, progress)
+        self._place_id = uuid.uuid4().hex
+        self._place: Reservation | None = None  # While it is reserved, and no message has used it.
+        self._foreseen: Placement | None = None  # What the place is for.
+        self._is_accepted = False  # Whether the caller has been told so.
 
-    def add(self, signature: Any) -> None:
-        task = task_of(self._app, signature, "enqueue_many")
-        if not (spec := self._specs.get(task.name)):
-            spec = self._specs[task.name] = TaskSpec(task.name, throttled_task(task))
-        if not spec.throttled:
-            self._batches.flush()
-            self._progress.accepted.append(signature.apply_async().id)
-            return
-        result, publications = self._capture.build(task, signature)
-        if queue := self._queue_of(publications):
-            body, message = publications[0].body, publications[0].message()
-            is_read = spec.throttled.declaration.pickers or not isinstance(body, tuple)
-            # Selectors must see what a worker would decode. Nothing else reads the arguments.
-            call = read_call(message) if is_read else Call(message.headers, *body)
-            job = new_job(self._app, spec, queue, message, call, self._lowest_first)
-            job.message = pack(message)
-            self._batches.add(Entry(job, spec, message, publications[1:]))
+    def send(self, signature: Any, options: dict[str, Any]) -> Any:
+        outlet, task = self._outlet, self._task
+        if has_own_apply_async(task) and is_bounded(outlet.spec(task)):
+            self._reserve_ahead(signature)
+        capture = Capture(task, self.receive, outlet.connection, outlet.is_offline)
+        try:
+            result = capture.apply(signature, self._place_id, self._give_up_place, **options)
+        except BaseException:
+            self._give_up_place()
+            raise
+        self._is_accepted = True
+        return result
+
+    def receive(self, publication: Publication) -> None:
+        outlet, task = self._outlet, self._task
+        if not publication.is_task:
+            return outlet.publish([publication])
+        queue = outlet.queue_of(task, publication)
+        entry = _entry(outlet, task, publication, queue or outlet.app.conf.task_default_queue)
+        if self._foreseen and not _is_alike(self._foreseen, entry.job.placement):
+            self._give_up_place()
+            outlet.free_unused_places()
+        if self._place or self._is_accepted:
+            entry.job.reservation = self._place_id
+        if queue:
+            self._hold(entry, publication)
         else:
-            self._batches.flush()
-            publish(self._app, publications)
-            self._progress.accepted.append(result.id)
+            self._send_by_broker(entry, publication)
+        self._place = self._foreseen = None
 
-    def _queue_of(self, publications: list[Publication]) -> str | None:
-        """Return None if only the broker can tell, or the task's own `apply_async` stepped in."""
-        if not publications or any(each.is_task for each in publications[1:]):
-            return None
-        route = publications[0].route
-        if route not in self._queues:
-            self._queues[route] = find_queue(self._app, *route)
-        return self._queues[route]
+    def _reserve_ahead(self, signature: Any) -> None:
+        """A full backlog stops the job before its `apply_async` has taken a lock or made a plan."""
+        outlet, task, built = self._outlet, self._task, list[Publication]()
+        entry = None
+        with suppress(Exception):  # Its own apply_async may mend the arguments, or raise the same.
+            Capture(task, built.append, outlet.connection, outlet.is_offline).preview(signature)
+            queue = outlet.queue_of(task, built[0])
+            entry = _entry(outlet, task, built[0], queue or outlet.app.conf.task_default_queue)
+        if entry:
+            self._place = self._holder.reserve(entry, self._place_id)
+            self._foreseen = entry.job.placement
+
+    def _hold(self, entry: Entry, publication: Publication) -> None:
+        try:
+            self._holder.hold([entry])
+        except StoreUnavailable:
+            if not self._is_accepted:
+                raise
+            self._send_by_broker(entry, publication)  # Nobody is there to send it again.
+
+    def _send_by_broker(self, entry: Entry, publication: Publication) -> None:
+        if is_bounded(entry.spec) and not entry.job.reservation:
+            entry.job.may_merge = False  # Its queue is only a guess.
+            self._place = self._holder.reserve(entry, self._place_id)
+        publication.options["headers"][RESERVATION_HEADER] = self._place_id
+        try:
+            self._outlet.publish([publication])
+        except BaseException:
+            self._give_up_place()
+            self._outlet.free_unused_places()
+            raise
+        self._progress.accepted.append(entry.job.task_id)
+
+    def _give_up_place(self) -> None:
+        """The garbage collector calls this after a rollback, so it must not call the store."""
+        place, self._place = self._place, None
+        if place:
+            self._outlet.unused_places.add(place)
+            if self._is_accepted:
+                threading.Thread(target=self._outlet.free_unused_places, daemon=True).start()
+
+
+def _is_alike(one: Placement, other: Placement) -> bool:
+    return (one.lane, one.line, one.costs) == (other.lane, other.line, other.costs)

@@ -1,30 +1,28 @@
-"""`Throttler.enqueue`: backpressure at the producer."""
+"""The signatures that a producer is given."""
 
 from __future__ import annotations
 
-import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from celery.canvas import Signature
-from kombu.serialization import dumps, loads
 
-from throttle.errors import BacklogFull, InvalidJob, StoreUnavailable
-from throttle.jobs.messages import RESERVATION_HEADER, rank_priority
-from throttle.rules.declarations import ThrottledTask
-from throttle.rules.demands import Demand
-from throttle.rules.quantities import show
-from throttle.store.producers import Reservation
-from throttle.store.script import Store
+from throttle.errors import InvalidJob
 
-SHORTEST_POLL, LONGEST_POLL = 0.005, 0.1
+
+def require_several(signatures: object) -> None:
+    if isinstance(signatures, Mapping | str) or not isinstance(signatures, Iterable):
+        raise InvalidJob(
+            "enqueue_many takes several signatures, such as (send.s(to) for to in people), "
+            f"not {_kind(signatures)}."
+        )
 
 
 def task_of(app: Any, signature: Any, verb: str) -> Any:
     if not isinstance(signature, Signature) or signature.get("subtask_type"):
         raise InvalidJob(
-            f"{verb} takes one task's signature, such as send.s(to), not {show(signature)}. "
+            f"{verb} takes one task's signature, such as send.s(to), not {_kind(signature)}. "
             "Send a chain, group or chord with apply_async."
         )
     name = signature["task"]
@@ -33,44 +31,13 @@ def task_of(app: Any, signature: Any, verb: str) -> Any:
     return task
 
 
-def poll_interval(refusal: BacklogFull, left: float) -> float:
-    return min(max(refusal.retry_after or LONGEST_POLL, SHORTEST_POLL), LONGEST_POLL, left)
+def _kind(value: object) -> str:
+    """A signature's text has its arguments, which may be secret."""
+    return f"a {type(value).__name__.lstrip('_')}"
 
 
-def demands_of(task: Any, throttled: ThrottledTask, signature: Any) -> list[Demand]:
-    """Run the selectors on the values that a worker will see."""
-    args, kwargs = signature.args, signature.kwargs
-    if throttled.declaration.pickers:
-        serializer = signature.options.get("serializer") or task.serializer
-        content_type, encoding, body = dumps((args, kwargs), serializer)
-        args, kwargs = loads(body, content_type, encoding, accept=[content_type])
-    return throttled.examine(args, kwargs, signature.options.get("headers") or {})[0]
-
-
-def send_reserved(
-    store: Store,
-    task: Any,
-    signature: Any,
-    demands: list[Demand],
-    timeout: float,
-    lowest_first: bool,
-) -> Any:
-    reservation = Reservation(store, uuid.uuid4().hex)
-    priority = rank_priority(signature.options.get("priority", task.priority), lowest_first)
-    deadline = time.monotonic() + timeout
-    while True:
-        left = deadline - time.monotonic()
-        discard = reservation.ask(task.name, priority, demands, last_try=left <= 0)
-        if discard is None or discard.error is None:
-            break
-        if left <= 0 or not isinstance(discard.error, BacklogFull):
-            raise discard.error
-        time.sleep(poll_interval(discard.error, left))
-
-    headers = {**(signature.options.get("headers") or {}), RESERVATION_HEADER: reservation.id}
-    try:
-        return signature.apply_async(headers=headers)
-    except BaseException:
-        with suppress(StoreUnavailable):
-            reservation.cancel()
-        raise
+def apply_async(signature: Any) -> Any:
+    """Send a job as `delay` would. A task's own `apply_async` need not return its result."""
+    task_id = signature.options.get("task_id") or str(uuid.uuid4())
+    result = signature.apply_async(task_id=task_id)
+    return signature.AsyncResult(task_id) if result is None else result

@@ -8,6 +8,7 @@ local backlog = require('queue.backlog')
 local call = require('base.call')
 local db = require('base.db')
 local depth = require('queue.depth')
+local hiding = require('limits.hiding')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local lines = require('queue.lines')
@@ -49,7 +50,7 @@ local function refused_by(need)
   return {
     reason = 'refused',
     rule = rule.name,
-    key = key_of(need),
+    key = need.per_host and call.ALL or hiding.shown(rule.name, need.limiter.key),
     most = rule.declared.max_waiting,
   }
 end
@@ -75,6 +76,10 @@ function max_waiting.refusal(job)
   return discard
 end
 
+local function is_older(one, other)
+  return one.position < other.position or one.position == other.position and one.id < other.id
+end
+
 local function oldest_in_line(lane, line, job, search)
   while search.reads < MOST_READ do
     local held = lines.read(lane, line, 1, search.place)[1]
@@ -97,11 +102,8 @@ local function oldest_waiting(job, need)
       or lines.of_key(lane, rule, key, MOST_LINES)
     for _, line in ipairs(names) do
       search.place = 0
-      local held = lines.head(lane, line) <= (oldest and oldest.since or call.now)
-        and oldest_in_line(lane, line, job, search)
-      if held and (not oldest or held.since < oldest.since or held.since == oldest.since and held.id < oldest.id) then
-        oldest = held
-      end
+      local held = (not oldest or lines.head(lane, line) <= oldest.position) and oldest_in_line(lane, line, job, search)
+      if held and (not oldest or is_older(held, oldest)) then oldest = held end
     end
   end
   return oldest
@@ -146,6 +148,14 @@ function max_waiting.refusal_ahead(job)
   end
 end
 
+-- Several workers bring jobs in out of order, so the oldest may be the one that comes last.
+local function is_oldest(job)
+  for _, need in ipairs(full_needs(job)) do
+    local oldest = need.limiter.rule.declared.overflow and oldest_waiting(job, need)
+    if oldest and oldest.priority == job.priority and is_older(job, oldest) then return true end
+  end
+end
+
 -- Judge a new job that repeats no held one. Return its discard, or nil if it may be held.
 -- `start_others`, if given, starts the jobs that came with it, since those may not have to wait.
 function max_waiting.admit(job, is_refusable, start_others)
@@ -164,7 +174,11 @@ function max_waiting.admit(job, is_refusable, start_others)
     start_others()
     discard = max_waiting.refusal(job)
   end
-  if not discard or max_waiting.make_room(job) or job.had_place then return nil end
+  if discard and not extra.accepted and is_oldest(job) then
+    discard.is_dropped = true
+  elseif not discard or max_waiting.make_room(job) or job.had_place then
+    return nil
+  end
   return discard
 end
 

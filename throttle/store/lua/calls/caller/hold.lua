@@ -1,10 +1,12 @@
 -- Hold a producer's jobs in order, up to the first that is refused or can never fit.
+-- Each is judged now, even if it is due later.
 -- In:  arrivals, lanes, limits (see dispatch/intake.lua), and `last_try` if a refusal is final
 -- Out: how many were `taken`, the `discard` of the next, and those taken that `merged` at once
 local call = require('base.call')
 local counters = require('base.counters')
 local declarations = require('workers.declarations')
 local intake = require('dispatch.intake')
+local max_waiting = require('queue.max_waiting')
 local upkeep = require('dispatch.upkeep')
 
 local input, merged = call.input, {}
@@ -12,6 +14,7 @@ declarations.introduce(input.limits)
 if call.meta.timers_at <= call.now then upkeep.run_timers() end
 for index, arrival in ipairs(input.arrivals) do
   local job = intake.new_job(arrival)
+  max_waiting.mark_accepted(job)
   local _, discard = intake.take(job, arrival)
   if discard and discard.reason == 'merged' then
     merged[#merged + 1] = { index - 1, discard }
