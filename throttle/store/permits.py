@@ -108,8 +108,8 @@ class Caller:
             waiting += ',"grant":1'
         try:
             reply = self.store.run("acquire", f"{{{self._fields}{waiting}}}", blobs)
-        except StoreUnconfirmed as error:  # The master has charged it, or reserved its turn.
-            self._keep_grant(error.reply)
+        except StoreUnconfirmed as unconfirmed:  # The master has charged it, or reserved its turn.
+            self._keep_grant(unconfirmed.reply)
             with suppress(StoreUnavailable):
                 self.give_up()
             raise
