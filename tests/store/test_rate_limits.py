@@ -1,11 +1,16 @@
 """Celery's `rate_limit` on a throttled task: each worker has its own."""
 
+from itertools import pairwise
+
 import pytest
 
+from tests.store.stories import TASKS, Story
 from tests.support.world import Worker
 from throttle import Concurrency, LeakyBucket
 from throttle.jobs.rate_limits import RateLimits
 from throttle.store.session import Report
+
+RATE = 3
 
 
 def limited(rate, **options):
@@ -101,3 +106,29 @@ def test_a_high_rate_is_taken_several_at_a_time_and_a_new_rate_counts_from_the_l
     assert limits.allowances(10.005) == {"send": 5}
     limits.rates = {"send": 0.5}
     assert limits.next_at(["send"], 11) == 12
+
+
+class RateLimitedStory(Story):
+    def _workers(self, version):
+        workers = super()._workers(version)
+        for worker in workers:
+            worker.rate_limits.rates = dict.fromkeys(self.dice.sample(TASKS, 2), RATE)
+            worker.starts = {task: [] for task in worker.rate_limits.rates}
+        return workers
+
+    def on_claim(self, worker, claim):
+        worker.starts.get(claim.task, []).append(self.now + claim.delay)
+        super().on_claim(worker, claim)
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_it_holds_and_strands_no_job_among_all_other_options(shared_redis, seed):
+    story = RateLimitedStory(shared_redis.url, seed, most_jobs=100)
+    for _ in range(40):
+        story.step()
+    assert story.faults() == []
+    story.end()
+    assert (story.unfinished(), story.faults()) == ([], [])
+    paced = [starts for worker in story.workers for starts in worker.starts.values()]
+    gaps = [later - earlier for starts in paced for earlier, later in pairwise(starts)]
+    assert min(gaps) >= 1 / RATE - 1e-6
