@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.store.formats.write import EPOCH, SOURCE, use_clock
-from throttle import RateLimited
+from throttle import RateLimited, StoreUnavailable
 from throttle.client.migration import migrate
 
 FIXTURES = Path(__file__).parent / "formats"
@@ -57,3 +57,19 @@ def test_a_stored_format_opens_and_drains(project, version):
     assert (project.app.AsyncResult("revoked").state, project.held("mail")) == ("REVOKED", 1)
     throttler.resume("mail")
     assert sorted(each.n for each in project.wait_records(7)) == list(range(7))
+
+
+@pytest.mark.parametrize("mark", ["2.1", "3", "three"])
+@pytest.mark.parametrize("field", ["repair", "rebuild", "clock"])
+def test_a_newer_format_is_refused_before_anything_is_read(world, mark, field):
+    meta = f"{world.store.prefix}meta"
+    world.store.client.hset(meta, mapping={"format": mark, field: "?"})
+    before = world.store.client.hgetall(meta)
+    for attempt in (
+        world.throttler.status,
+        lambda: migrate(world.throttler),
+        lambda: world.poll(world.worker),
+    ):
+        with pytest.raises(StoreUnavailable, match=f"format version {mark}, .*Upgrade"):
+            attempt()
+    assert world.store.client.hgetall(meta) == before

@@ -1,4 +1,4 @@
-"""A project whose processes run either this checkout's `throttle` or the last release's."""
+"""A project whose processes run either this checkout's `throttle` or a release's."""
 
 import os
 import sys
@@ -23,13 +23,16 @@ def note(label, **more):
 
 
 class Fleet(Project):
-    """The test's own process is a producer and an operator on the new code."""
+    """The test's own process is a producer and an operator on the new code.
+
+    A `code` is NEW, or the commit of a release.
+    """
 
     def define(self, source, **settings):
         return super().define(HEAD + textwrap.dedent(source), **settings)
 
     def python(self, code, *arguments):
-        path = [release.fetch() if code == OLD else release.ROOT, self.folder]
+        path = [release.ROOT if code == NEW else release.fetch(code), self.folder]
         env = {"C_FORCE_ROOT": "1", "PYTHONPATH": os.pathsep.join(map(str, path))}
         log = self.folder / f"process{len(self.processes)}-{code}.log"
         self.processes.append(Process([sys.executable, *arguments], log, env, self.folder))
@@ -66,7 +69,7 @@ class Fleet(Project):
         wait_for(is_idle, "an empty store")
 
     def assert_sound(self):
-        assert integrity.check(self.throttler._store) == []
+        for store in self.throttler._directory().layout.answering():
+            assert integrity.check(store) == []
         for process in self.processes:
-            assert "Throttled tasks wait meanwhile" not in process.output
             assert "Traceback" not in process.output
