@@ -19,16 +19,14 @@ def parse():
     add("--jobs", type=int, default=1_000_000)
     add("--rounds", type=int, default=6, help="how often each fault strikes")
     add("--store", choices=FAULTS, default="cluster")
-    add("--replicas", type=int, choices=(0, 1), help="throttle_replicas (1 if there are any)")
+    add("--replicas", type=int, choices=(0, 1), help="throttle_replicas, in place of its default")
     add("--only", metavar="FAULT", nargs="+", help="leave out all other faults")
     add("--break", dest="sabotage", choices=sabotage.KINDS, help="the run should then fail")
     add("--seed", type=int, default=random.randrange(10**6))
     options = parser.parse_args()
     if options.rounds < 1 or options.jobs < 1000 * options.rounds:
         parser.error("Give 1 round or more, and 1,000 jobs or more for each.")
-    if options.replicas is None:
-        options.replicas = int(options.store != "server")
-    elif options.replicas and options.store == "server":
+    if options.replicas and options.store == "server":
         parser.error("A single server has no replica.")
     faults = plan(options.store, options.rounds, options.seed)
     if unknown := set(options.only or ()) - (names := {each.__name__ for each in faults}):

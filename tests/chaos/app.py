@@ -1,7 +1,4 @@
-"""The project under chaos. Its tasks write each start and end to the history.
-
-The last release imports it too, and then has only the tasks that it can declare.
-"""
+"""The project under chaos. Its tasks write each start and end to the history."""
 
 import os
 import time
@@ -10,21 +7,25 @@ from random import choice
 
 from celery import Celery
 
-import throttle
 from tests.chaos import sabotage
-from tests.chaos.hooks import IS_RELEASE, SETUP, WatchedRequest, asked_at, lateness, note
+from tests.chaos.hooks import SETUP, WatchedRequest, asked_at, lateness, note
 from tests.chaos.workload import ACKS_LATE, LEASE, OWN_SERVER
 from throttle import (
+    Adapt,
     Concurrency,
     FixedWindow,
+    Host,
     LeakyBucket,
     RateLimited,
     RetryAfter,
+    Shard,
     SlidingLog,
     SlidingWindow,
     StoreUnavailable,
     Throttler,
     TokenBucket,
+    Unique,
+    current_job,
     throttled,
 )
 
@@ -58,14 +59,13 @@ def define(name, *rules, before_end=None, after_end=None, **options):
         is_first = not self.request.delivery_info.get("redelivered")
         if seconds and is_first:
             time.sleep(seconds)
-        if not IS_RELEASE:
-            keys = throttle.current_job().keys
-            assert {str(each) for each in keys.values()} <= {str(key), SETUP["host"]}, keys
+        keys = current_job().keys
+        assert {str(each) for each in keys.values()} <= {str(key), SETUP["host"]}, keys
         if before_end:
             before_end(job, key, cost)
         note("end", job, run=run, deferred=refused and is_first)
         if refused and is_first:
-            raise RetryAfter(0.05, **({} if IS_RELEASE else {"keep_place": cost > 1}))
+            raise RetryAfter(0.05, keep_place=cost > 1)
         if after_end:
             after_end(job, key, cost)
 
@@ -88,7 +88,7 @@ def define_caller(name, tokens, rules_by_name):
     define(name, SlidingWindow("100/s", name=name), after_end=call)
 
 
-def define_released_tasks():
+def define_plain_tasks():
     pace = LeakyBucket("40/s", name="pace")
     two = Concurrency(2, key="key", name="two")
     units = SlidingWindow("130/2s", cost="cost", name="units")
@@ -102,9 +102,7 @@ def define_released_tasks():
     define("bulk", SlidingWindow("800/2s", name="bulk"))
 
 
-def define_newer_tasks():
-    from throttle import Adapt, Host, Shard, Unique
-
+def define_tasks_with_options():
     plan = LeakyBucket(
         "50/s", key="key", name="plan", sized_by=lambda key: "2/s" if key == "a" else "4/s"
     )
@@ -159,6 +157,5 @@ def define_newer_tasks():
     define_caller("visit", tokens, callers)
 
 
-define_released_tasks()
-if not IS_RELEASE:
-    define_newer_tasks()
+define_plain_tasks()
+define_tasks_with_options()

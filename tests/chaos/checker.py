@@ -20,7 +20,7 @@ from tests.chaos.limits import Running
 from tests.chaos.workload import LEASE
 
 HAND_OVER = 1.0  # How long before a fault a job may have begun to change hands.
-UNKNOWN_LATENESS = 0.5  # What the last release's starts are allowed.
+
 LOST_WRITES = 1.0  # From the start of a failover until its master is dead, at the most.
 
 LATE = "duplicates of acks_late jobs"
@@ -189,9 +189,8 @@ class Checker:
                 if each.worker == start.worker and each.time <= start.time
             ]
             claimed = max(claims, default=start.time)
-            late = UNKNOWN_LATENESS if start.late is None else start.late
-            self.found.lateness += [] if start.late is None else [late]
-            run = Run(events["sent"][0], start.worker, claimed, start.time, start.host, late)
+            self.found.lateness.append(start.late)
+            run = Run(events["sent"][0], start.worker, claimed, start.time, start.host, start.late)
             if end := ends.get(start.run):
                 run.end, run.finished, run.deferred = end.time, True, end.deferred
             elif fault := self._hit(KILLS, start):

@@ -20,6 +20,7 @@ from tests.chaos.history import (
 )
 from tests.chaos.rig import POOLS, SOFT
 from tests.chaos.workload import LEASE
+from throttle.store import migration
 
 GRACE = 30  # Seconds from SIGQUIT to `kill -9`.
 
@@ -147,10 +148,19 @@ def deploy(rig, random):
 
 
 def upgrade(rig, random):
-    """From the last release, one worker at a time."""
+    """The last release's workers stop or are killed, and this one's find the backlog they left."""
+    rig.stop_old_producer()
+    killed = rig.workers[random.randrange(len(POOLS))]
+    with noted(rig, "kill -9 before an upgrade", killed, KILLS, FORGETS, DISCONNECTS):
+        killed.kill()
+    for worker in rig.workers.values():
+        with noted(rig, "an upgrade", worker):
+            worker.stop()
+            worker.kill()
+    states = migration.unfinished(migration.survey(rig.throttler._stores)).values()
+    assert any(each.is_old and each.jobs for each in states), "The release left no backlog."
     for index in range(len(POOLS)):
-        _shut_down(rig, index, "an upgrade")
-        rig.wait_ready()
+        rig.start(index)
 
 
 def _stall(rig, random, name, proxies_of, directions, *effects):
@@ -212,7 +222,7 @@ def restart_store(rig, random):
 
 def fail_over(rig, random):
     master = random.choice([each for each in rig.store.masters() if each.client.dbsize()])
-    with noted(rig, "a failover", None, *([] if rig.replicas else [LOSES_WRITES])):
+    with noted(rig, "a failover", None, *([LOSES_WRITES] if rig.replicas == 0 else [])):
         rig.store.fail_over(master)
 
 

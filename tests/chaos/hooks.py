@@ -6,6 +6,7 @@ import re
 import socket
 import time
 from contextvars import ContextVar
+from pathlib import Path
 
 from celery import current_task, signals
 from celery.worker.request import Request
@@ -15,7 +16,6 @@ import throttle
 from tests.chaos.history import write
 
 SETUP = json.loads(os.environ["CHAOS_SETUP"])
-IS_RELEASE = not hasattr(throttle, "Shard")
 
 asked_at = ContextVar("asked_at")  # When `acquire` last asked the store.
 
@@ -26,9 +26,7 @@ def note(kind, job, **more):
 
 
 def lateness():
-    """Return at most how long ago the running job's permit was for. The release does not say."""
-    if IS_RELEASE:
-        return None
+    """Return at most how long ago the running job's permit was for."""
     grant = throttle.jobs.runtime._running.get().grant
     return round(time.monotonic() - (grant.stale_at - grant.lifetime), 6)
 
@@ -56,8 +54,7 @@ def on_revoked(request, **_):
 
 @signals.worker_ready.connect(weak=False)
 def on_ready(**_):
-    with open(f"{SETUP['history']}.{os.getpgrp()}.ready", "w") as file:
-        file.write("old" if IS_RELEASE else "new")
+    Path(f"{SETUP['history']}.{os.getpgrp()}.ready").touch()
 
 
 @signals.worker_init.connect(weak=False)
@@ -69,8 +66,6 @@ def go_through_proxies(**_):
 
 @signals.worker_init.connect(weak=False)
 def watch_moves(**_):
-    if IS_RELEASE:
-        return
     from throttle.store.relocation import Relocation
 
     bring = Relocation._bring
@@ -104,8 +99,6 @@ def watch_the_broker(**_):
 @signals.worker_init.connect(weak=False)
 def watch_permits(**_):
     """`acquire` does not say how old its permit is, nor `follow` whether the store has heard."""
-    if IS_RELEASE:
-        return
     from throttle.jobs import runtime
     from throttle.store.permits import Caller
 
@@ -124,8 +117,6 @@ def watch_permits(**_):
 
 @signals.worker_init.connect(weak=False)
 def watch_limiters(**_):
-    if IS_RELEASE:
-        return
     from throttle.signals import limit_cleared, limit_reached
 
     def on_signal(signal, rule, **_):

@@ -53,35 +53,51 @@ class Rig(ExitStack):
         setup = {"settings": self._settings, "history": str(self.path), "version": 0}
         self.producer = ProcessPoolExecutor(2, get_context("spawn"), producer.prepare, [setup])
         self.callback(self.producer.shutdown, cancel_futures=True)
+        self._old_producer = is_released and self.enter_context(release.interpreter(release.LAST))
+        if is_released:
+            self._old_producer.submit(producer.prepare, setup | {"settings": self._old_settings()})
         for index in range(len(POOLS)):
             self.start(index, is_released)
         self.wait_ready()
 
+    def _old_settings(self):
+        """The release waits for replicas only if it is given a number."""
+        count = int(self._kind != "server") if self.replicas is None else self.replicas
+        return self._settings | {"throttle_replicas": count}
+
+    def stop_old_producer(self):
+        self._old_producer.shutdown()
+        self._old_producer = None
+
     def start(self, index, is_released=False):
-        settings = self._settings | {
+        """A worker of the release runs that commit's own copy of this folder."""
+        settings = (self._old_settings() if is_released else self._settings) | {
             "broker_url": self.to_broker[index].url,
             "throttle_host": HOSTS[index],
             "worker_soft_shutdown_timeout": float(index == SOFT),
         }
         routes = list(zip(self._ports, [x.port for x in self.to_store[index]], strict=True))
         setup = {"settings": settings, "history": str(self.path), "version": self.version}
-        setup |= {"routes": routes, "host": HOSTS[index], "break": self._sabotage}
-        path = [release.fetch()] * is_released + [release.ROOT]
+        setup |= {
+            "routes": routes,
+            "host": HOSTS[index],
+            "break": None if is_released else self._sabotage,
+        }
+        path = [release.fetch(release.LAST)] * is_released + [release.ROOT]
         env = {"C_FORCE_ROOT": "1", "CHAOS_SETUP": json.dumps(setup)}
         env["PYTHONPATH"] = os.pathsep.join(map(str, path))
         command = f"-m celery -A tests.chaos.app worker -n w{index} -c 4 -P {POOLS[index]}"
         quiet = "--without-mingle", "--without-gossip", "--without-heartbeat"
         log = self.folder / f"worker{index}.log"
         worker = Process([sys.executable, *command.split(), *quiet], log, env, self.folder)
-        self.workers[index], worker.code = worker, "old" if is_released else "new"
+        self.workers[index] = worker
         worker.version = self.version
         self.callback(worker.kill)
 
     def wait_ready(self):
         for worker in self.workers.values():
             ready = self.folder / f"history.{worker.pid}.ready"
-            worker.wait_until(lambda x=ready: x.exists() and x.read_text(), "the worker was ready")
-            assert ready.read_text() == worker.code
+            worker.wait_until(ready.exists, "the worker was ready")
 
     def last(self, kind, **fields):
         return latest(self.path, kind, **fields)
@@ -89,7 +105,8 @@ class Rig(ExitStack):
     def send(self, function, count, *arguments):
         """Have the producer send so many jobs, and return the future of that."""
         self.sent += count
-        return self.producer.submit(function, range(self.sent - count, self.sent), *arguments)
+        sender = self._old_producer or self.producer
+        return sender.submit(function, range(self.sent - count, self.sent), *arguments)
 
     def wait_backlog(self, most):
         def is_small():

@@ -7,7 +7,7 @@ from tests.chaos import producer
 from tests.chaos.checker import check_file
 from tests.chaos.faults import FAULTS, upgrade
 from tests.chaos.rig import Rig
-from tests.chaos.workload import LIMITS, RELEASED_TASKS, TASKS
+from tests.chaos.workload import LIMITS, TASKS
 from throttle.store import integrity
 
 MOST_HELD = 3000  # Faults wait for the backlog to fall to this, so that they spread over the run.
@@ -15,12 +15,14 @@ FLOOD = 50  # The last jobs come all at once, and are sure to overflow their rul
 
 
 def plan(store, rounds, seed):
-    """A rolling upgrade from the last release, and then each fault once a round."""
+    """An upgrade from the last release, and then each fault once a round."""
     random, kinds = Random(f"faults {seed}"), FAULTS[store]
     return [upgrade, *(each for _ in range(rounds) for each in random.sample(kinds, len(kinds)))]
 
 
-def run(folder, jobs, faults, seed, store="server", replicas=0, sabotage=None, say=lambda _: None):
+def run(
+    folder, jobs, faults, seed, store="server", replicas=None, sabotage=None, say=lambda _: None
+):
     """Each fault strikes while a burst of jobs comes in. Return the findings."""
     random, problems = Random(f"timing {seed}"), []
     with Rig(folder, store, replicas, sabotage) as rig:
@@ -28,8 +30,7 @@ def run(folder, jobs, faults, seed, store="server", replicas=0, sabotage=None, s
         for done, fault in enumerate(faults):
             say(f"{rig.sent:>9,} jobs sent. Next: {fault.__name__}")
             count = max(1, (jobs - FLOOD - rig.sent) // (len(faults) - done))
-            tasks = RELEASED_TASKS if fault is upgrade else TASKS
-            burst = rig.send(producer.send, count, tasks, f"jobs {seed} {done}")
+            burst = rig.send(producer.send, count, TASKS, f"jobs {seed} {done}")
             time.sleep(random.uniform(0.3, 1))
             try:
                 fault(rig, random)

@@ -9,7 +9,7 @@ from tests.chaos.run import plan, run
 
 @pytest.mark.timeout(900)
 def test_the_promises_hold_through_one_round_of_faults(tmp_path):
-    found = run(tmp_path, 20_000, plan("cluster", 1, 1), 1, store="cluster", replicas=1)
+    found = run(tmp_path, 20_000, plan("cluster", 1, 1), 1, store="cluster")
     print(found)
     assert found.problems == []
     assert found.counts["jobs"] >= 20_000

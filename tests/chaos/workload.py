@@ -8,8 +8,8 @@ LEASE = 4
 OWN_SERVER = "away"  # The shard that has one.
 
 # Each task's share of the jobs: a little less than it may start in a second.
-RELEASED_TASKS = {"bulk": 370, "mail": 28, "charge": 6, "search": 24, "export": 4, "report": 18}
-TASKS = RELEASED_TASKS | {"bill": 6, "hook": 9, "refresh": 5, "sync": 5}
+TASKS = {"bulk": 370, "mail": 28, "charge": 6, "search": 24, "export": 4, "report": 18}
+TASKS |= {"bill": 6, "hook": 9, "refresh": 5, "sync": 5}
 TASKS |= {"tenant": 240, "ledger": 13, "roam": 35}
 TASKS |= {"alert": 4, "digest": 5, "prompt": 4, "poll": 4, "visit": 12}
 KEYS = ["a", "b", "x{y}", 7]
