@@ -9,17 +9,22 @@ from typing import Any
 
 from celery import Celery
 
-from benchmarks import internals
 from benchmarks.bench import Bench
 from benchmarks.contenders import UNBOUND
 from benchmarks.envelopes import QUEUE, Envelopes, user
-from benchmarks.internals import Answer, Manifest, NewJob, Release, Report, Session, Store, TaskSpec
 from throttle import Throttler, TokenBucket, throttled
+from throttle.jobs.messages import pack
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.kinds import Rule
 from throttle.settings import read_settings
+from throttle.store.jobs import NewJob
+from throttle.store.manifests import Manifest
+from throttle.store.placement import TaskSpec
+from throttle.store.script import Store
+from throttle.store.session import Answer, Release, Report, Session
+from throttle.worker.poller import MOST_JOBS
 
-BATCH = internals.MOST_JOBS
+BATCH = MOST_JOBS
 LEASE = 3600  # No heartbeat is sent between measurements.
 
 
@@ -61,13 +66,13 @@ class Tasks:
     def join(self, queue: str = QUEUE) -> Session:
         session = Session(self._store, LEASE, self._settings.max_deliveries)
         session.declare(Manifest("bench", [queue], self._specs.values()))
-        internals.poll(session, Report(), [], 0)
+        session.poll(Report(), [], 0)
         return session
 
     def new_job(self, task: str, args: tuple[str, int], queue: str = QUEUE) -> NewJob:
         message = self._envelopes.as_delivered(task, args)
-        placement = internals.place(self._specs[task], queue, args, message.headers)
-        return NewJob(message.headers["id"], internals.pack(message), placement)
+        placement = self._specs[task].place(queue, 0, args, {}, message.headers)
+        return NewJob(message.headers["id"], pack(message), placement)
 
     def hold(self, session: Session, tasks: Iterable[str], queue: str = QUEUE) -> None:
         """Hold a job for each of these names."""
@@ -77,7 +82,7 @@ class Tasks:
 
 
 def _checked_poll(session: Session, ended: list[Release], jobs: list[NewJob], slots: int) -> Answer:
-    answer = internals.poll(session, Report(released=ended), jobs, slots)
+    answer = session.poll(Report(released=ended), jobs, slots)
     if answer.held != len(jobs) or answer.lost:
         raise RuntimeError(f"The store refused a job or lost a lease: {answer}")
     return answer

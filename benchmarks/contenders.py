@@ -7,8 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.figures import OURS, RELEASED
-from harness.release import is_released
+from benchmarks.figures import OURS
 
 PLAIN = "plain Celery"
 OUR_TOKENS = f"{OURS}, TokenBucket"
@@ -44,8 +43,6 @@ def _plain(app: Any, setup: Setup, body: Body) -> None:
 def _ours(app: Any, setup: Setup, body: Body) -> None:
     import throttle
 
-    if is_released(throttle.__file__) != (setup.contender == RELEASED):
-        raise RuntimeError(f"{throttle.__file__} is not the code of {setup.contender}.")
     app.task(name="job")(throttle.throttled(f"{setup.per_second}/s")(body))
 
 
@@ -125,7 +122,6 @@ def _heimdall(app: Any, setup: Setup, body: Body) -> None:
 DECLARE: dict[str, Callable[[Any, Setup, Body], None]] = {
     PLAIN: _plain,
     OURS: _ours,
-    RELEASED: _ours,
     OUR_TOKENS: _our_tokens,
     OUR_CHATS: _our_chats,
     OUR_KEYS: _our_keys,

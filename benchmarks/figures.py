@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from harness.release import COMMIT
-
 OURS = "celery-throttler"  # Every subject that is the product begins with this.
-RELEASED = f"release {COMMIT}"
 Better = Literal["more", "less"] | None
 
 

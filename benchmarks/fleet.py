@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from math import inf
 
-from benchmarks import internals
 from benchmarks.backlog import Clock, Tasks
 from benchmarks.bench import Bench
-from benchmarks.internals import Release, Report, Session
+from throttle.store.session import Release, Report, Session
 
 SLOTS = 2
 RUNTIME = 0.001
@@ -58,9 +57,9 @@ class Fleet:
         ended = [Release(token, "succeeded") for token, end in one.running.items() if end <= now]
         one.running = {token: end for token, end in one.running.items() if end > now}
         free = SLOTS - len(one.running)
-        answer = internals.poll(one.session, Report(released=ended), [], free, AHEAD)
+        answer = one.session.poll(Report(released=ended), [], free, ahead=AHEAD)
         for job in answer.claims:
-            one.running[job.token] = now + getattr(job, "delay", 0) + ROUND_TRIP + RUNTIME
+            one.running[job.token] = now + job.delay + ROUND_TRIP + RUNTIME
         wait = inf if answer.place is None else answer.wake + answer.place * BACKUP_DELAY
         one.planned, one.notified = now + min(max(wait, ROUND_TRIP), HEARTBEAT), inf
         return len(answer.claims)
@@ -70,8 +69,4 @@ class Fleet:
         while (message := self._listener.get_message(timeout=10))["type"] != "pong":
             if message["type"] == "pmessage":
                 one = self._dispatchers[message["channel"].decode().rpartition(":")[2]]
-                time = self._clock.now + max(float(message["data"]) / 1e6, ROUND_TRIP)
-                if internals.IS_RELEASED:  # There, a notification can only bring a call forward.
-                    one.notified = min(one.notified, time)
-                else:
-                    one.notified = time
+                one.notified = self._clock.now + max(float(message["data"]) / 1e6, ROUND_TRIP)

@@ -14,7 +14,6 @@ from unittest.mock import patch
 
 from benchmarks.bench import Bench
 from benchmarks.meters import redis_cpu, scripts
-from benchmarks.versions import interpreter
 from harness.redis_server import RedisServer
 from throttle.store.address import Address
 
@@ -73,16 +72,9 @@ def _recorded() -> Iterator[Recording]:
 Scene = Callable[[Bench, Recording], None]
 
 
-def _record(scene: Scene, quick: bool) -> Recording:
-    with Bench(quick) as bench, _recorded() as recording:
-        scene(bench, recording)
-    return recording
-
-
-def record(bench: Bench, subject: str, scene: Scene) -> Recording:
-    """Play the scene on the subject's code."""
-    with interpreter(subject) as process:
-        recording = process.submit(_record, scene, bench.quick).result()
+def record(bench: Bench, scene: Scene) -> Recording:
+    with Bench(bench.quick) as own, _recorded() as recording:
+        scene(own, recording)
     if len(recording.calls) == recording.first_measured:
         raise RuntimeError("No script call was recorded.")
     return recording

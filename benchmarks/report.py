@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import loads
 from benchmarks.bench import ROOT
 from benchmarks.contenders import PLAIN
-from benchmarks.figures import OURS, REDIS_CPU, RELEASED, Figure, Measure, number
+from benchmarks.figures import OURS, REDIS_CPU, Figure, Measure, number
 from benchmarks.results import Result
 
 Results = dict[str, Result]
@@ -78,11 +78,11 @@ def wins(results: Results) -> Iterator[str]:
 
 
 def _winner(ours: Figure, table: list[Figure]) -> Figure | None:
-    """Plain Celery limits nothing, and the release is no alternative, so neither can win."""
+    """Plain Celery limits nothing, so it cannot win."""
     rivals = [
         each
         for each in table
-        if each.measure == ours.measure and not each.subject.startswith((OURS, PLAIN, RELEASED))
+        if each.measure == ours.measure and not each.subject.startswith((OURS, PLAIN))
     ]
     best = (max if ours.better == "more" else min)([ours, *rivals], key=lambda each: each.value)
     return None if best is ours else best

@@ -16,9 +16,7 @@ from benchmarks import record
 from benchmarks.bench import ROOT, Bench, Cost, Meter
 from benchmarks.contenders import Setup
 from benchmarks.envelopes import Envelopes, push, user
-from benchmarks.figures import RELEASED
 from benchmarks.record import Start
-from harness import release
 from harness.processes import Process, wait_for
 from harness.proxy import Proxy
 from throttle import Throttler
@@ -53,10 +51,8 @@ class Site:
             "BENCH_STORE": setup.store or (self.proxy or self.server).url,
             "PYTHONPATH": str(ROOT),
         }
-        # Celery puts the working folder first on the path.
-        home = release.fetch() if setup.contender == RELEASED else ROOT
         options = ["-n", name, f"-c{setup.processes}", *quiet]
-        worker = Process([*command, *options], self._folder / f"{name}.log", env, home)
+        worker = Process([*command, *options], self._folder / f"{name}.log", env, ROOT)
         bench.callback(worker.kill)
         return worker
 

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from statistics import median
 
-import redis
 from celery import Celery
 
 from benchmarks.bench import Bench, Cost, cpu_figures, rates
 from benchmarks.contenders import UNBOUND
 from benchmarks.deciders import PERIODS, Decide, decide_often, from_limits, from_throttled_py
-from benchmarks.figures import CLIENT_CPU, OURS, RELEASED, Figure, Measure, ratios
-from benchmarks.meters import Reachable
-from benchmarks.versions import interpreter
+from benchmarks.figures import CLIENT_CPU, OURS, Figure, Measure, ratios
 from throttle import Throttler, TokenBucket
 
 SPEED = Measure("decisions/s", "more")
 TIMES_FASTEST = Measure("speed ÷ the fastest alternative's")
 
 
-@cache
 def acquirer(url: str, rules: int) -> Decide:
     throttler = Throttler(Celery("bench", broker=url))
     buckets = [
@@ -37,28 +33,20 @@ def acquirer(url: str, rules: int) -> Decide:
     return acquire
 
 
-def acquire_often(url: str, rules: int, count: int) -> Cost:
-    with redis.Redis.from_url(url) as client:
-        return decide_often(Reachable(client), acquirer(url, rules), count)
-
-
 def compare(bench: Bench, rules: int, target: float | None) -> Iterator[Figure]:
-    server, apart = bench.redis(), bench.redis()
-    released = bench.enter_context(interpreter(RELEASED))
+    server = bench.redis()
     theirs = dict([*from_limits(server, rules), *from_throttled_py(server, rules)])
     count = bench.size(1200, 60) // rules
     trials: dict[str, Callable[[], Cost]] = {
-        OURS: partial(acquire_often, server.url, rules, count),
-        RELEASED: lambda: released.submit(acquire_often, apart.url, rules, count).result(),
+        OURS: partial(decide_often, server, acquirer(server.url, rules), count),
         **{name: partial(decide_often, server, theirs[name], count) for name in theirs},
     }
     costs = bench.interleave(trials)
     fastest = max((rates(costs[name]) for name in theirs), key=median)
     for name, own in costs.items():
         yield SPEED.of(name, rates(own))
-        if name not in theirs:
-            least = target if name == OURS else None
-            yield TIMES_FASTEST.of(name, ratios(rates(own), fastest), at_least=least)
+        if name == OURS:
+            yield TIMES_FASTEST.of(name, ratios(rates(own), fastest), at_least=target)
         yield from cpu_figures(name, own, CLIENT_CPU)
 
 

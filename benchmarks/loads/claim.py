@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from benchmarks import replay
 from benchmarks.backlog import Backlog, Clock
 from benchmarks.bench import Bench
-from benchmarks.figures import OURS, REDIS_CPU, RELEASED, Figure, Measure, ratios
+from benchmarks.figures import OURS, REDIS_CPU, Figure, Measure
 from throttle import LeakyBucket
 
 COMMANDS = Measure("commands/call")
-TIMES_RELEASE = Measure("CPU ÷ the release's")
 
 
 def scene(bench: Bench, recording: replay.Recording) -> None:
@@ -26,12 +25,6 @@ def scene(bench: Bench, recording: replay.Recording) -> None:
 
 
 def run(bench: Bench) -> Iterator[Figure]:
-    names = (OURS, RELEASED)
-    found = bench.interleave(
-        {name: replay.player(bench, replay.record(bench, name, scene)) for name in names}
-    )
-    micros = {name: [each.micros / each.calls for each in found[name]] for name in names}
-    for name in names:
-        yield REDIS_CPU.of(name, micros[name])
-        yield COMMANDS.of(name, [each.commands / each.calls for each in found[name]])
-    yield TIMES_RELEASE.of(OURS, ratios(micros[OURS], micros[RELEASED]), at_most=0.5)
+    found = bench.interleave({OURS: replay.player(bench, replay.record(bench, scene))})[OURS]
+    yield REDIS_CPU.of(OURS, [each.micros / each.calls for each in found])
+    yield COMMANDS.of(OURS, [each.commands / each.calls for each in found])

@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks.bench import Bench, Cost, Meter, cpu_figures, rates
 from benchmarks.contenders import PLAIN, Setup
-from benchmarks.figures import OURS, RATE, RELEASED, TIMES_PLAIN, WORKER_CPU, Figure, ratios
+from benchmarks.figures import OURS, RATE, TIMES_PLAIN, WORKER_CPU, Figure, ratios
 from benchmarks.site import Site
 
 
@@ -24,7 +24,6 @@ def run(bench: Bench) -> Iterator[Figure]:
         {
             OURS: partial(drain_held, Site(bench, Setup(OURS)), count),
             PLAIN: partial(Site(bench, Setup(PLAIN)).drain, "job", count),
-            RELEASED: partial(drain_held, Site(bench, Setup(RELEASED)), count),
         },
         rounds=3,
     )
@@ -32,5 +31,5 @@ def run(bench: Bench) -> Iterator[Figure]:
         yield RATE.of(name, rates(own))
         if name != PLAIN:
             times = ratios(rates(own), rates(costs[PLAIN]))
-            yield TIMES_PLAIN.of(name, times, at_least=1.8 if name == OURS else None)
+            yield TIMES_PLAIN.of(name, times, at_least=1.8)
         yield from cpu_figures(name, own, WORKER_CPU)

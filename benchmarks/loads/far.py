@@ -13,7 +13,7 @@ from functools import partial
 from benchmarks import record
 from benchmarks.bench import Bench
 from benchmarks.contenders import Setup
-from benchmarks.figures import OURS, RELEASED, Figure, Measure
+from benchmarks.figures import OURS, Figure, Measure
 from benchmarks.site import Site
 
 LIMIT = 200
@@ -34,22 +34,18 @@ def spell(site: Site, seconds: float) -> tuple[float, int]:
     return 100 * settled / (ended - began) / LIMIT, record.most_within(starts, 1)
 
 
-def compare(bench: Bench, sites: dict[str, Site], delay: float) -> Iterator[Figure]:
+def measure(bench: Bench, site: Site, delay: float) -> Iterator[Figure]:
     count, seconds = bench.size((2400, 1.5), (600, 0.2))
-    for site in sites.values():
-        assert site.proxy
-        site.proxy.delay = 0
-        site.hold(count - sum(queue.held for queue in site.throttler.queues()))
-        site.proxy.delay = delay
-    found = bench.interleave({name: partial(spell, sites[name], seconds) for name in sites}, 3)
-    for name, own in found.items():
-        least, most = (95, LIMIT) if name == OURS else (None, None)
-        yield SHARE.of(name, [share for share, _ in own], at_least=least)
-        yield PEAK.of(name, max(peak for _, peak in own), at_most=most)
+    assert site.proxy
+    site.proxy.delay = 0
+    site.hold(count - sum(queue.held for queue in site.throttler.queues()))
+    site.proxy.delay = delay
+    found = bench.interleave({OURS: partial(spell, site, seconds)}, 3)[OURS]
+    yield SHARE.of(OURS, [share for share, _ in found], at_least=95)
+    yield PEAK.of(OURS, max(peak for _, peak in found), at_most=LIMIT)
 
 
 def run(bench: Bench) -> Iterator[Figure]:
-    setup = partial(Setup, per_second=LIMIT, processes=bench.size(32, 4), is_far=True)
-    sites = {name: Site(bench, setup(name)) for name in (OURS, RELEASED)}
+    site = Site(bench, Setup(OURS, per_second=LIMIT, processes=bench.size(32, 4), is_far=True))
     for ms in bench.size((2, 10, 40), (10,)):
-        yield from (replace(each, case=f"{ms} ms") for each in compare(bench, sites, ms / 1000))
+        yield from (replace(each, case=f"{ms} ms") for each in measure(bench, site, ms / 1000))

@@ -7,13 +7,13 @@ from functools import partial
 
 from benchmarks.bench import Bench, cpu_figures, rates
 from benchmarks.contenders import HEIMDALL, OUR_TOKENS, PLAIN, RATE_LIMIT, RETRY, Setup
-from benchmarks.figures import OURS, RATE, RELEASED, TIMES_PLAIN, WORKER_CPU, Figure, ratios
+from benchmarks.figures import OURS, RATE, TIMES_PLAIN, WORKER_CPU, Figure, ratios
 from benchmarks.site import Site
 
 
 def run(bench: Bench) -> Iterator[Figure]:
     # Where nothing is refused, `limits` with a sleep runs the same code as with a retry.
-    names = (OURS, PLAIN, OUR_TOKENS, RELEASED, RATE_LIMIT, RETRY, HEIMDALL)
+    names = (OURS, PLAIN, OUR_TOKENS, RATE_LIMIT, RETRY, HEIMDALL)
     count = bench.size(1000, 100)
     costs = bench.interleave(
         {name: partial(Site(bench, Setup(name)).drain, "job", count) for name in names}

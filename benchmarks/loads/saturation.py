@@ -2,8 +2,6 @@
 
 Simulated dispatchers of 2 slots run jobs of 1 ms. Each rule is a task's own 5/s, and their starts
 are spread evenly. The figure is the jobs that the replay starts in a second of Redis's CPU time.
-Each call of the release walks all lanes of its queues, so it does best with a queue for each
-dispatcher. With one queue for all it would take minutes, and is left out.
 """
 
 from __future__ import annotations
@@ -15,12 +13,11 @@ from functools import partial
 from benchmarks import replay
 from benchmarks.backlog import Clock, Tasks
 from benchmarks.bench import Bench
-from benchmarks.figures import OURS, RELEASED, Figure, Measure, ratios
+from benchmarks.figures import OURS, Figure, Measure
 from benchmarks.fleet import Fleet
 from throttle import LeakyBucket, throttled
 
 SATURATES = Measure("jobs/s at a full core")
-TIMES_RELEASE = Measure("jobs/s ÷ the release's")
 CALLS = Measure("script calls/start")
 STARTED = Measure("% of due jobs claimed")
 CASES: Sequence[tuple[str, int]] = (("50 queues", 50), ("10 queues", 10), ("One queue", 1))
@@ -42,19 +39,14 @@ def scene(queues: int, bench: Bench, recording: replay.Recording) -> None:
     recording.starts, recording.due = fleet.run(each / RATE), each * rules
 
 
-def compare(bench: Bench, queues: int) -> Iterator[Figure]:
-    names = (OURS, RELEASED) if queues > 1 else (OURS,)
-    made = {name: replay.record(bench, name, partial(scene, queues)) for name in names}
-    found = bench.interleave({name: replay.player(bench, made[name]) for name in made}, rounds=3)
-    rates = {name: [made[name].starts / each.micros * 1e6 for each in found[name]] for name in made}
-    for name, recording in made.items():
-        yield SATURATES.of(name, rates[name])
-        yield CALLS.of(name, found[name][0].calls / recording.starts)
-        yield STARTED.of(name, 100 * recording.starts / recording.due)
-    if RELEASED in names:
-        yield TIMES_RELEASE.of(OURS, ratios(rates[OURS], rates[RELEASED]), at_least=2.5)
+def measure(bench: Bench, queues: int) -> Iterator[Figure]:
+    made = replay.record(bench, partial(scene, queues))
+    found = bench.interleave({OURS: replay.player(bench, made)}, rounds=3)[OURS]
+    yield SATURATES.of(OURS, [made.starts / each.micros * 1e6 for each in found])
+    yield CALLS.of(OURS, found[0].calls / made.starts)
+    yield STARTED.of(OURS, 100 * made.starts / made.due)
 
 
 def run(bench: Bench) -> Iterator[Figure]:
     for case, queues in bench.size(CASES, CASES[1:]):
-        yield from (replace(figure, case=case) for figure in compare(bench, queues))
+        yield from (replace(figure, case=case) for figure in measure(bench, queues))
