@@ -10,6 +10,7 @@ from random import Random
 from unittest.mock import patch
 
 import throttle
+from harness.release import is_released
 from tests.support.world import Worker, World
 from throttle import (
     Concurrency,
@@ -71,6 +72,11 @@ def fill(world, has_later_options):
         job.duration = 0
 
 
+def follow(caller, remaining, resets_in):
+    if is_released(throttle.__file__):  # This checkout's own store is thrown away.
+        caller.follow("quota", remaining, resets_in)
+
+
 def fill_with_later_options(world, mixed):
     from throttle import Host, Unique
 
@@ -80,6 +86,12 @@ def fill_with_later_options(world, mixed):
     world.send_each("sized", [{"user": n % 2, "rate": f"{3 + n % 2}/h"} for n in range(6)])
     world.task("merged", LeakyBucket("1/h", name="merging"), unique=Unique("id", quiet=1))
     world.send_each("merged", mixed(8, id=range(4)))
+    quota = SlidingWindow("9/min", name="quota")
+    world.task("followed", quota)
+    with_reply = world.caller(quota)
+    with_reply.ask(0, 0)
+    follow(with_reply, remaining=2, resets_in=3000)
+    world.send("followed", 5)
     world.task("learnt", LeakyBucket("60/h", name="learnt", adapt=True, warm_up=5))
     world.send("learnt", 4)
     world.task("hosted", TokenBucket("1/h", burst=2, key=Host(), name="hosts", reserve=1))
@@ -161,7 +173,7 @@ def bounded():
 
 def record_places(url):
     """For the last release: return a store in which producers hold all places."""
-    from throttle.store.producers import Reservation
+    from throttle.store.permits import Reservation
 
     world = World(url)
     world.task("send", bounded())

@@ -160,6 +160,25 @@ def test_whoever_needs_to_write_migrates(shared_redis, written_by, writer):
     assert migrate(world.throttler) == []
 
 
+@pytest.mark.parametrize("commit", COMMITS)
+def test_limiters_lose_their_ttls_and_still_go_when_idle(shared_redis, written_by, commit):
+    def ttls():
+        found = copy(world.store).items()
+        return [ttl for name, (ttl, _) in found if ":limiter:" in name or ":log:" in name]
+
+    world = open_copy(shared_redis.url, written_by(commit).stored)
+    assert any(ttls())
+    count = len(ttls())
+    migrate(world.throttler)
+    assert ttls() == [0] * count
+    for rule in world.throttler.status():
+        world.throttler.purge(rule.name)
+    world.run(3 * 86400)
+    world.add(Worker(lease=30))
+    world.run(100)
+    assert len(ttls()) <= 2  # The dead worker's jobs have come back.
+
+
 def test_producers_keep_their_places_until_these_lapse(shared_redis, written_by):
     stored = written_by(LAST).process.submit(scenario.record_places, shared_redis.url).result()
     world = open_copy(shared_redis.url, stored, at=1000)

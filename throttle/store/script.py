@@ -35,7 +35,7 @@ MOST_LOADS = 8
 # A store in an earlier format refuses these calls. Any other migrates it first.
 READING = frozenset(
     {"catalogue", "changes", "check", "costs", "explain", "jobs", "keys", "limiters", "lines"}
-    | {"queues", "read_jobs", "scan", "status", "survey", "workers"}
+    | {"queues", "read_jobs", "scan", "status", "successors", "survey", "workers"}
 )
 REBUILD_PATIENCE = 2.0  # A call helps with a repair or a migration for this long.
 

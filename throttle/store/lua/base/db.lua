@@ -45,35 +45,31 @@ function db.zset(key, member, score, old)
   end
 end
 
-local function remember_ttl(key)
-  local ends = run('PEXPIRETIME', key)
-  if ends >= 0 then
-    remember('PEXPIREAT', key, string.format('%d', ends))
-  elseif ends == -1 then
-    remember('PERSIST', key)
-  end
-end
-
 -- Set a key's `ttl` in milliseconds, or with false, take it away.
 function db.expire(key, ttl)
-  remember_ttl(key)
+  local ends = run('PEXPIRETIME', key)
   if ttl then
     run('PEXPIRE', key, ttl)
   else
     run('PERSIST', key)
   end
+  if ends >= 0 then
+    remember('PEXPIREAT', key, string.format('%d', ends))
+  else
+    remember('PERSIST', key)
+  end
 end
 
--- A string's `ttl` is in milliseconds, and may be nil.
+-- With a `ttl` in milliseconds, the string gets that. Without, it keeps any that it has.
 function db.set(key, value, ttl, old)
   if old == nil then old = run('GET', key) end
-  if old then remember_ttl(key) end
-  if ttl then
-    run('SET', key, value, 'PX', ttl)
+  run('SET', key, value, 'KEEPTTL')
+  if old then
+    remember('SET', key, old, 'KEEPTTL')
   else
-    run('SET', key, value)
+    remember('DEL', key)
   end
-  remember(old and 'SET' or 'DEL', key, old)
+  if ttl then db.expire(key, ttl) end
 end
 
 -- Make any other write, given the command on the same key that undoes it.

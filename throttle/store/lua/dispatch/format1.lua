@@ -6,7 +6,8 @@ local call = require('base.call')
 local db = require('base.db')
 local format1 = {}
 local run, prefix, now = redis.call, call.prefix, call.now
-local MOST_OWNERS = 1000
+local MOST_OWNERS, FIELDS_A_STEP = 1000, 200
+local DAY = 86400 * call.SECOND
 
 -- A key's family is its name up to the first colon. Every table below goes by the old name. A key is
 -- converted, then its fields are renamed, and then it is.
@@ -15,11 +16,83 @@ local MOST_OWNERS = 1000
 local RENAMED_KEYS = {}
 
 -- For families of hashes: old field to new, or to false for one that is deleted.
-local RENAMED_FIELDS = {}
+local RENAMED_FIELDS = { meta = { calendars_until = false } }
 
 -- Each gets the key, the rest of its name, and a cursor. For a large key, it does one page and returns
 -- the cursor of the next. A scan may come to a key twice, so each must be safe to repeat.
 local conversions = {}
+
+-- Replace some of a hash's values with what `convert` returns for them. Return the next cursor.
+local function convert_values(key, cursor, convert)
+  local done = 0
+  repeat
+    local page = run('HSCAN', key, cursor, 'COUNT', 4)
+    for i = 1, #page[2], 2 do
+      local field, value = page[2][i], page[2][i + 1]
+      call.bytes = call.bytes + #value
+      db.hset(key, field, convert(value, field), value)
+    end
+    cursor, done = page[1], done + 4
+  until cursor == '0' or done >= FIELDS_A_STEP or call.is_full()
+  return cursor
+end
+
+-- A job's record ended with its message, and did not say when it was sent. One with a countdown
+-- counts as the oldest.
+local function convert_job(packed)
+  local _, _, _, _, since, extra, _, is_converted = cmsgpack.unpack(packed)
+  if is_converted then return packed end
+  local sent, position = extra.first_at or extra.delayed and 0 or since, extra.first_at or since
+  return packed .. cmsgpack.pack(since - sent, position - sent)
+end
+
+function conversions.jobs(key, _, cursor)
+  return convert_values(key, cursor, convert_job)
+end
+
+-- The first release left no mark on a charge that holds a Concurrency permit.
+local function mark_permits(charges)
+  for _, charge in ipairs(charges) do
+    local limit = not charge[4] and run('HGET', prefix .. 'rule:' .. charge[1], 'limit')
+    if limit and cjson.decode(limit).period == 0 then charge[4] = -1 end
+  end
+end
+
+local function convert_lease(packed, field)
+  if string.sub(field, 1, 1) == '!' then return packed end
+  local grant, waited, job, id, lane, most_returns, discarded = cmsgpack.unpack(packed)
+  if grant then mark_permits(grant[2]) end
+  return cmsgpack.pack(grant, waited, job and convert_job(job), id, lane, most_returns, discarded)
+end
+
+function conversions.leases(key, _, cursor)
+  return convert_values(key, cursor, convert_lease)
+end
+
+-- `followed` was the last reply that was followed, and `quota` the one quota that was kept.
+local function convert_quota(state)
+  local reply, quota = state.followed, state.quota or { left = 0, ends = 0 }
+  quota.name, quota.time, quota.spent = 'requests', reply.time, reply.spent
+  quota.has_lowered, quota.has_lowered_bucket = reply.has_lowered, reply.has_lowered
+  state.followed, state.quota = { quota }, nil
+end
+
+-- A limiter and its log had a TTL. While jobs waited that was a year, which says nothing of its need.
+function conversions.limiter(key, id)
+  local packed = run('GET', key)
+  local state, ttl = cmsgpack.unpack(packed), run('PTTL', key)
+  if state.expires_at then return end
+  local is_known = ttl >= 0 and not (state.has_jobs or state.is_reached)
+  state.expires_at, state.has_jobs = is_known and now + ttl * 1000 or call.FOREVER, nil
+  if state.size then
+    state.size.sent, state.size.kept_until = now, now + DAY
+    state.expires_at = math.max(state.expires_at, now + DAY)
+  end
+  if state.followed then convert_quota(state) end
+  db.set(key, cmsgpack.pack(state), nil, packed)
+  db.expire(key, false)
+  db.expire(prefix .. 'log:' .. id, false)
+end
 
 local function rename_fields(key, names)
   for old, new in pairs(names) do

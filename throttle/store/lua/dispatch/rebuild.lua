@@ -17,6 +17,7 @@ local call = require('base.call')
 local changes = require('base.changes')
 local counters = require('base.counters')
 local db = require('base.db')
+local expiry = require('limits.expiry')
 local format1 = require('dispatch.format1')
 local grants = require('limits.grants')
 local jobs = require('queue.jobs')
@@ -80,13 +81,17 @@ function reset.overrides(_, name)
   db.hset(prefix .. 'rule:' .. name, 'overridden', '1')
 end
 
-function reset.limiter(key)
+function reset.limiter(key, id)
   local packed = run('GET', key)
   local state = cmsgpack.unpack(packed)
+  local has_no_end = state.expires_at >= call.FOREVER and not state.leases
   if state.leases then
     state.leases, state.used, state.permits = nil, nil, nil
-    db.set(key, cmsgpack.pack(state), '86400000', packed)
   end
+  expiry.list_idle(id, state)
+  db.set(key, cmsgpack.pack(state), nil, packed)
+  local limiter = has_no_end and limiters.get(string.match(id, '([^|]*)|(.*)'))
+  if limiter then limiters.touch(limiter) end -- Saving it works out how long it is needed.
 end
 
 function reset.leases(_, owner)
