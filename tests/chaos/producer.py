@@ -67,10 +67,14 @@ def _reserve_and_send(signature):
     _, throttler, history = _open()
     try:
         throttler.enqueue(signature)
+        write(history, "stored", job=signature.id)
     except BacklogFull:
         write(history, "failed", job=signature.id, worker=None, error="BacklogFull")
-    except StoreUnavailable:
-        signature.apply_async()
+    except StoreUnavailable as error:
+        if error.uncertain:
+            write(history, "uncertain", job=signature.id)
+        else:
+            signature.apply_async()
 
 
 def _enqueue(signatures):

@@ -7,7 +7,6 @@ import pytest
 
 from tests.store.formats.write import EPOCH, SOURCE, use_clock
 from throttle import RateLimited, StoreUnavailable
-from throttle.client.migration import migrate
 
 FIXTURES = Path(__file__).parent / "formats"
 
@@ -35,7 +34,7 @@ def test_a_stored_format_opens_and_drains(project, version):
     proj = project.define(SOURCE)
     throttler = project.throttler
     restore(use_clock(project, EPOCH + 3), version)
-    migrate(throttler)
+    throttler.migrate()
 
     [mail] = throttler.status("mail")
     assert (mail.held, mail.running, mail.limit, mail.declared_limit) == (7, 0, "2/h", "1/h")
@@ -55,7 +54,7 @@ def test_a_stored_format_opens_and_drains(project, version):
     ]
     assert [result.get(timeout=90) for result in results] == [0, 1, 2, 3, 4, 6]
     assert (project.app.AsyncResult("revoked").state, project.held("mail")) == ("REVOKED", 1)
-    throttler.resume("mail")
+    throttler.resume("mail", key="paused")
     assert sorted(each.n for each in project.wait_records(7)) == list(range(7))
 
 
@@ -67,7 +66,7 @@ def test_a_newer_format_is_refused_before_anything_is_read(world, mark, field):
     before = world.store.client.hgetall(meta)
     for attempt in (
         world.throttler.status,
-        lambda: migrate(world.throttler),
+        world.throttler.migrate,
         lambda: world.poll(world.worker),
     ):
         with pytest.raises(StoreUnavailable, match=f"format version {mark}, .*Upgrade"):

@@ -178,6 +178,7 @@ def record_places(url):
     world = World(url)
     world.task("send", bounded())
     world.send("send")
+    world.run(0)
     for name in ("first", "second"):
         Reservation(world.store, name).ask(
             "send", 0, find_demands([("bounded", bounded())], {}, {}), True

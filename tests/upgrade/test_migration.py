@@ -14,7 +14,6 @@ from tests.support.world import Worker, World
 from tests.upgrade import scenario
 from tests.upgrade.scenario import DIES_AT, RETURNS_AT, copy, play, replace
 from throttle import StoreUnavailable
-from throttle.client.migration import migrate
 
 # An old release gives a dead worker one more lease, and `adapt` has changed its pace.
 AT_OTHER_TIMES = {"long", "learnt"}
@@ -80,7 +79,7 @@ def test_after_each_step_old_code_and_readers_are_refused(shared_redis, written_
             before = contents(world)
             with pytest.raises(StoreUnavailable, match="celery throttle migrate"):
                 world.throttler.status()
-            assert "Would migrate the main store" in migrate(world.throttler, dry_run=True)[0]
+            assert "Would migrate the main store" in world.throttler.migrate(dry_run=True)[0]
             assert contents(world) == before
             state, steps = world.store.call("migrate", {"advance": True})[0]["state"], steps + 1
             refusal = old.process.submit(scenario.try_to_read, shared_redis.url, world.store.prefix)
@@ -97,7 +96,7 @@ def test_after_each_step_old_code_and_readers_are_refused(shared_redis, written_
 def test_each_command_of_a_migration_may_fail(fresh_redis, written_by, request):  # noqa: F811
     world = open_copy(fresh_redis.url, written_by(LAST).stored)
     tries = request.getfixturevalue("sabotaged")
-    migrate(world.throttler)
+    world.throttler.migrate()
     assert tries["migrate"] > 10
     assert world.faults() == []
 
@@ -106,7 +105,7 @@ def test_a_store_left_at_any_step_of_a_repair_opens(shared_redis, written_by):
     old = written_by(LAST)
 
     def held(world):
-        migrate(world.throttler)
+        world.throttler.migrate()
         assert world.faults() == []
         return scenario.describe(world)
 
@@ -129,7 +128,7 @@ def test_nothing_changes_while_an_old_worker_is_live(shared_redis, written_by, c
     world = open_copy(shared_redis.url, written_by(commit).stored, at=DIES_AT + 1)
     before, rule = contents(world), scenario.bounded()
     attempts = [
-        lambda: migrate(world.throttler),
+        world.throttler.migrate,
         lambda: world.add(Worker()),
         lambda: world.allows(rule),
         lambda: world.throttler.pause("steered"),
@@ -137,7 +136,7 @@ def test_nothing_changes_while_an_old_worker_is_live(shared_redis, written_by, c
     for attempt in attempts:
         with pytest.raises(StoreUnavailable, match=r"earlier release.*\(1 worker\)"):
             attempt()
-    assert "cannot be migrated yet" in migrate(world.throttler, dry_run=True)[1]
+    assert "cannot be migrated yet" in world.throttler.migrate(dry_run=True)[1]
     assert contents(world) == before
 
 
@@ -146,7 +145,7 @@ def test_a_worker_is_live_while_it_cannot_renew_in_a_repair(shared_redis, writte
     world = open_copy(shared_redis.url, stored)
     world.store.client.hset(f"{world.store.prefix}meta", "clock", (world.epoch + 99) * 10**6)
     with pytest.raises(StoreUnavailable, match="1 worker"):
-        migrate(world.throttler)
+        world.throttler.migrate()
 
 
 @pytest.mark.parametrize("writer", ["acquire", "control"])
@@ -157,7 +156,7 @@ def test_whoever_needs_to_write_migrates(shared_redis, written_by, writer):
     else:
         world.throttler.pause("turns")
     assert world.status("turns").held == 57
-    assert migrate(world.throttler) == []
+    assert world.throttler.migrate() == []
 
 
 @pytest.mark.parametrize("commit", COMMITS)
@@ -169,7 +168,7 @@ def test_limiters_lose_their_ttls_and_still_go_when_idle(shared_redis, written_b
     world = open_copy(shared_redis.url, written_by(commit).stored)
     assert any(ttls())
     count = len(ttls())
-    migrate(world.throttler)
+    world.throttler.migrate()
     assert ttls() == [0] * count
     for rule in world.throttler.status():
         world.throttler.purge(rule.name)

@@ -9,7 +9,6 @@ from harness.release import COMMITS, LAST
 from tests.support.project import most_within
 from tests.upgrade.fleet import NEW, OLD
 from throttle import RateLimited, StoreUnavailable
-from throttle.client.migration import migrate
 
 # The margin is wide, so that a busy machine cannot push a start into the next window.
 SOURCE = """
@@ -86,7 +85,7 @@ def test_an_old_lease_in_a_shard_holds_up_every_partition(fleet):
     caller = fleet.call(LAST, "call")
     fleet.wait_records(1, "inside")
     with pytest.raises(StoreUnavailable, match=r"shard calls.*1 lease"):
-        migrate(fleet.throttler)
+        fleet.throttler.migrate()
     assert "quota" in fleet.operate(LAST, "status")
 
     fleet.touch("go")
@@ -95,5 +94,5 @@ def test_an_old_lease_in_a_shard_holds_up_every_partition(fleet):
         pass
     with pytest.raises(RateLimited), fleet.throttler.acquire(proj.quota):
         pass
-    assert migrate(fleet.throttler) == []
+    assert fleet.throttler.migrate() == []
     fleet.assert_sound()
