@@ -117,7 +117,7 @@ def test_callers_and_producers_need_no_worker(project):
         throttler.enqueue(proj.bounded.s("ann"))
     with pytest.raises(BacklogFull) as caught:
         throttler.enqueue_many(proj.bounded.s(user) for user in ["bob", "cy", "ann", "dee"])
-    assert len(caught.value.accepted) == project.held("bounded") == 2
+    assert (len(caught.value.accepted), project.held("bounded")) == (2, 3)
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads", "gevent", "solo"])

@@ -4,11 +4,13 @@ import re
 import traceback
 
 import pytest
+from celery import Celery
 
 from tests.support.world import make_plan
-from throttle import Header, InvalidJob, InvalidRule, LeakyBucket, SlidingLog
+from throttle import Header, InvalidJob, InvalidRule, LeakyBucket, RateLimited, SlidingLog
 from throttle.client import hiding
 from throttle.jobs.stamps import HEADER, Stamp
+from throttle.rules.hiding import hides_arguments
 from throttle.store.hiding import hide, name_limiters
 
 SECRET = "sk-live-4242"
@@ -88,6 +90,16 @@ def test_a_rule_that_is_new_on_a_marked_task(world, show_keys, is_shown):
     assert (SECRET in repr(world.throttler.changes())) == is_shown
 
 
+def test_refusals_have_the_digest(world):
+    rule = secret_rule(max_waiting=1)
+    world.task("sync", rule)
+    refused = world.send("sync", 3, token=SECRET)
+    [listed] = world.throttler.keys("api")
+    assert listed.key in str(refused.discard.error)
+    with pytest.raises(RateLimited, match=listed.key):
+        world.caller(rule, token=SECRET).ask(0, 0)
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
@@ -114,6 +126,25 @@ def test_only_keys_from_arguments_are_marked():
     for headers, expected in ((MARKED, [True, False, True, False]), ({}, [False] * 4)):
         demands = plan.throttled.examine((), {"token": SECRET}, headers)[0]
         assert [each.hides for each in demands] == expected
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        [],
+        ["it's é\n"],
+        ["x" * 5000, "y"],
+        [{"a": [[["deep"]]]}],
+        [["a", "b"], 7],
+        [list("ab") * 900],
+    ],
+)
+def test_an_unstamped_request_is_hidden_only_if_its_text_leaves_a_value_out(args):
+    with Celery(set_as_current=False) as app:
+        headers = app.amqp.as_task_v2("id", "name", args, {"token": SECRET}).headers
+    request = {**headers, "args": args, "kwargs": {"token": SECRET}}
+    assert not hides_arguments(request)
+    assert hides_arguments(request | {"kwargsrepr": "{'token': 'sk-***'}"})
 
 
 def test_show_keys_is_no_text():
