@@ -33,6 +33,7 @@ http {{
     scgi_temp_path temp;
     limit_req_status 429;
     split_clients $request_id $one_in_100 {{ 1% 1; * 0; }}
+    split_clients $request_id $one_in_50 {{ 2% 1; * 0; }}
     {zones}
     server {{
         listen 127.0.0.1:{port};

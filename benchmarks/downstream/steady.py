@@ -1,4 +1,4 @@
-"""The contenders against an nginx that takes 100 calls a second."""
+"""The contenders against an nginx that takes a steady rate of calls."""
 
 from __future__ import annotations
 
@@ -23,12 +23,13 @@ def compare(
     directives: str = "",
     ceiling: int = 3 * CAPACITY,
     names: Sequence[str] = CONTENDERS,
+    capacity: int = CAPACITY,
 ) -> Iterator[Figure]:
     for name in bench.some(names, 1):
         with bench.part() as part:
-            port = Nginx(part, [CAPACITY], burst=5, directives=directives).port
-            limit, length = (ceiling, seconds) if name == ADAPTIVE else (CAPACITY, BASELINE_SECONDS)
-            trial = Trial(part, Caller(name, port, limit), [CAPACITY])
+            port = Nginx(part, [capacity], burst=5, directives=directives).port
+            limit, length = (ceiling, seconds) if name == ADAPTIVE else (capacity, BASELINE_SECONDS)
+            trial = Trial(part, Caller(name, port, limit), [capacity])
             length = bench.size(length, 1)
             trial.run_until(length)
-            yield from trial.figures(length, CAPACITY * length, least_used, most_refused)
+            yield from trial.figures(length, capacity * length, least_used, most_refused)

@@ -34,6 +34,8 @@ NAMES = (
     "steps",
     "pauses",
     "errors",
+    "strays",
+    "outage",
     "database",
     "hosts",
     "quota",

@@ -96,6 +96,79 @@ def test_stray_errors_do_not_slow_it(world):
     assert len(world.run(30)) >= 0.9 * 1500
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("ceiling", [30, 90])
+def test_stray_refusals_do_not_slow_it(world, ceiling, seed):
+    world.task("call", leaky(f"{ceiling}/s", adapt=True))
+    downstream, dice = Downstream(world, lambda _: 30), random.Random(seed)
+    answer_with(
+        world, lambda job: downstream(job) or (refusal(job) if dice.random() < 0.02 else {})
+    )
+    world.send("call", 1900, duration=inf)
+    world.run(60)
+    assert len(downstream.served) >= 0.85 * 30 * 60
+    assert len(downstream.refused) <= 0.04 * len(downstream.served)
+    assert not any(job.discard for job in world.jobs.values())
+
+
+def test_a_job_that_alone_is_refused_slows_no_other_and_still_fails(make_world):
+    world = make_world(max_deliveries=3)
+    world.task("call", leaky("100/s", adapt=True))
+    answer_with(
+        world, lambda job: refusal(job) if job.arguments["page"] == 400 else {}, latency=0.5
+    )
+    jobs = world.send_each("call", [{"page": n, "duration": inf} for n in range(900)])
+    world.run(18)
+    assert isinstance(jobs[400].discard.error, TooManyDeliveries)
+    assert all(job.starts for job in jobs)
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "length", "failure"),
+    [
+        (60, 300, refusal),
+        (60, 30, refusal),
+        (180, 300, refusal),
+        (60, 300, lambda job: refusal(job, 30)),
+        (60, 300, lambda _: {"outcome": "failed", "strained": ["api"]}),
+    ],
+    ids=["5 minutes", "30 seconds", "under its ceiling", "with Retry-After", "with errors"],
+)
+def test_a_slow_rate_is_back_within_a_minute_of_an_outage(world, ceiling, length, failure):
+    world.task("call", leaky(f"{ceiling}/min", adapt=True, name="api"))
+    downstream, ends = Downstream(world, lambda _: 1), 200 + length
+    answer_with(world, lambda job: failure(job) if 200 <= world.now < ends else downstream(job))
+    world.send("call", 900, duration=inf)
+    world.run(ends + 300)
+    answered = [time for time in downstream.served if time >= ends]
+    assert sum(time < answered[0] + 60 for time in answered) >= 0.8 * 60
+
+
+def test_a_downstream_that_comes_back_weaker_is_not_overrun(world):
+    world.task("call", leaky("150/s", adapt=True))
+    downstream = Downstream(world, lambda now: 50 if now < 10 else 5)
+    answer_with(world, lambda job: refusal(job) if 10 <= world.now < 20 else downstream(job))
+    world.send("call", 1200, duration=inf)
+    world.run(140)
+    assert sum(time >= 40 for time in downstream.served) >= 0.85 * 500
+    assert sum(time >= 40 for time in downstream.refused) <= 0.03 * 500
+
+
+def test_a_slow_rate_reaches_its_limit_within_a_minute(world):
+    world.task("call", leaky("60/min", adapt=True))
+    world.send("call", 100, duration=0.02)
+    world.run(60)
+    assert len(world.run(20)) == 20
+
+
+@pytest.mark.parametrize(("reserve", "cost", "running"), [(10, 1, 90), (None, 3, 33), (10, 4, 22)])
+def test_concurrency_grows_though_its_jobs_cannot_fill_it(world, reserve, cost, running):
+    world.task("query", Concurrency(100, adapt=True, reserve=reserve, cost=cost, name="db"))
+    world.send("query", 1000, duration=1)
+    world.run(16.5 if cost > 1 else 12.5)
+    assert world.status("db").running == running
+
+
 def test_concurrency_settles_below_where_jobs_turn_slow(world):
     world.task("query", Concurrency(30, adapt=Adapt(slower_than=1), name="db"))
     slow = []
@@ -122,9 +195,11 @@ def test_a_trickle_teaches_nothing(world, together):
 
 def test_what_was_learnt_outlasts_an_idle_hour_and_shrinks_a_burst(world):
     world.task("call", TokenBucket("100/s", burst=50, margin=0, adapt=True, name="api"))
-    world.send("call", 20, duration=inf)
+    world.send("call", 200, duration=0.02)
     assert len(world.started) == 5
-    assert world.store.client.ttl(f"{world.store.prefix}limiter:api|*") > 3600
+    world.run(3700)
+    world.send("call", 100, duration=inf)
+    assert len(world.started) == 200 + 50
 
 
 def test_one_dead_host_slows_only_itself(world):

@@ -15,9 +15,8 @@ Errors = type[BaseException] | Iterable[type[BaseException]]
 class Adapt:
     """Let each key learn its own limit, between `floor` and the rule's.
 
-    A `RetryAfter` is always a sign of overload. So is an exception in `on`, and a body or
-    `acquire` block that takes longer than `slower_than`. `floor` is a rate, or for `Concurrency`
-    a count.
+    The signs of overload are a `RetryAfter`, an exception in `on`, and a body or `acquire` block
+    that takes longer than `slower_than`. `floor` is a rate, or for `Concurrency` a count.
     """
 
     floor: str | int | None

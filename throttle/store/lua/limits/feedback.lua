@@ -40,9 +40,10 @@ local function follow(limiter, outcome)
   end
 end
 
--- Return true if the limiter answered a refusal by slowing down, and can slow further.
+-- Return true if the limiter answered a refusal by slowing down, and can slow further. A stray does
+-- not slow it, so a job that alone is always refused still runs out of deliveries.
 function feedback.observe(limiter, outcome)
-  local is_slowing = false
+  local can_slow, is_stray = false, false
   if outcome.kind == 'quota' then
     follow(limiter, outcome)
   elseif is_adaptive(limiter) then
@@ -50,13 +51,14 @@ function feedback.observe(limiter, outcome)
     if outcome.is_guess or outcome.pause and not outcome.stops_limiter then
       heard = { kind = outcome.kind, started_at = outcome.started_at, cost = outcome.cost }
     end
-    is_slowing = adapt.observe(limiter, heard) and limiter.is_enforced
+    can_slow, is_stray = adapt.observe(limiter, heard)
+    can_slow = can_slow and limiter.is_enforced
     limiters.update(limiter)
     if limiter.limit.count > before then limiters.wake(limiter) end
   end
-  if outcome.stops_limiter and not (is_slowing and outcome.is_guess) then pause(limiter, outcome) end
+  if outcome.stops_limiter and not (can_slow and outcome.is_guess) then pause(limiter, outcome) end
   limiters.touch(limiter)
-  return is_slowing
+  return can_slow and not is_stray
 end
 
 local function as_set(names)

@@ -79,8 +79,7 @@ end
 local function binds(limiter, quota)
   local limit, algorithm = limiter.limit, limiter.algorithm
   if quota.left < 1 then return true end
-  local at_once = limit.burst or limit.kind == 'leaky_bucket' and 0 or limit.count
-  local paced = (quota.left - at_once) * limit.period / limit.count
+  local paced = (quota.left - algorithm.size(limit)) * limit.period / limit.count
   return now + math.max(paced, algorithm.wait(limiter, 1, quota.left)) < quota.ends
 end
 
