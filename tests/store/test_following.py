@@ -2,7 +2,6 @@
 
 from math import inf
 
-import msgpack
 import pytest
 
 from throttle import FixedWindow, LeakyBucket, SlidingLog, SlidingWindow, TokenBucket
@@ -193,14 +192,3 @@ def test_the_forecast_counts_each_quota(world, kind):
     reply(world, declare(world, kind, "200/s"), {"RateLimit": '"a";r=2;t=5, "day";r=3;t=4000'})
     world.send("call", 10)
     assert world.status("api").time_to_drain == pytest.approx(4000, abs=1)
-
-
-def test_a_quota_that_format_1_stored_still_binds(world):
-    declare(world, SlidingLog, "200/s")
-    key, now = f"{world.store.prefix}limiter:api|*", world.epoch * 10**6
-    state = msgpack.unpackb(world.store.client.get(key), strict_map_key=False)
-    state["followed"] = {"time": now, "spent": 1, "has_lowered": True}
-    state["quota"] = {"left": 3, "ends": now + 600 * 10**6}
-    world.store.client.set(key, msgpack.packb(state))
-    assert starts_after(world, 2) == 3
-    assert len(world.run(600)) == 27

@@ -18,16 +18,7 @@ local SAME_RESET = 2 * call.SECOND -- Rounding and latency move one reset by up 
 local LONGEST_GUESS = 3600 * call.SECOND -- A month's quota with no reset may come back at any hour.
 
 local function all(limiter)
-  local state = limiter.state
-  local followed = state.followed or {}
-  if followed.time then -- Format 1 stored the last reply here, and its one quota in `state.quota`.
-    local quota = state.quota or { left = 0, ends = 0 }
-    quota.name, quota.time, quota.spent = 'requests', followed.time, followed.spent
-    quota.has_lowered, quota.has_lowered_bucket = followed.has_lowered, followed.has_lowered
-    state.followed, state.quota = { quota }, nil
-    return state.followed
-  end
-  return followed
+  return limiter.state.followed or {}
 end
 
 -- Return the quotas that limit starts now.
