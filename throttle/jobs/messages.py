@@ -21,7 +21,7 @@ LARGEST_DEFLATED = 64 * 2**10  # Deflating more than this would hold up the work
 
 # Part of the stored format: a change needs a new first byte. It is what most messages have in
 # common, so that a small one deflates to little more than its ids and arguments.
-_PRESET = (
+_FIRST_PRESET = (
     b'"stamps":{}},"application/x-python-serialize","binary","redelivered":true,"ignore_result":true'
     b'{"callbacks":null,"errbacks":null,"chain":null,"chord":null}]'
     b'[{"lang":"py","task":"","id":"","shadow":null,"eta":null,"expires":null,"group":null,'
@@ -32,8 +32,10 @@ _PRESET = (
     b'"application/json","utf-8"]\n'
     b'[[], {}, {"callbacks": null, "errbacks": null, "chain": null, "chord": null}]'
 )
+_PRESET = _FIRST_PRESET.replace(b'{}},{"corr', b'{},"throttle_sent":"6 "},{"corr')
 _WINDOW_BITS = -11
-_PLAIN, _DEFLATED = b"0", b"1"
+_PLAIN, _DEFLATED = b"0", b"2"
+_PRESETS = {b"1": _FIRST_PRESET, _DEFLATED: _PRESET}  # By the first byte.
 # A task can read the properties that its producer gave, so only a transport's own are left out.
 _OF_ONE_DELIVERY = frozenset(
     ["delivery_info", "delivery_tag", "body_encoding", "application_headers", "consumer_tag"]
@@ -71,15 +73,15 @@ def pack(message: Message, envelope: bytes | None = None) -> bytes:
     whole = b"\n".join([envelope or envelope_of(message), body])
     if len(whole) > LARGEST_DEFLATED:
         return _PLAIN + whole
-    deflater = zlib.compressobj(1, zlib.DEFLATED, _WINDOW_BITS, 3, zdict=_PRESET)
+    deflater = zlib.compressobj(3, zlib.DEFLATED, _WINDOW_BITS, 3, zdict=_PRESET)
     return _DEFLATED + deflater.compress(whole) + deflater.flush()
 
 
 def unpack(packed: bytes, accept: Any = None) -> Message:
     """Return a message without a channel. `accept` is as for a kombu consumer."""
     whole = packed[1:]
-    if packed[:1] == _DEFLATED:
-        whole = zlib.decompressobj(_WINDOW_BITS, zdict=_PRESET).decompress(whole)
+    if preset := _PRESETS.get(packed[:1]):
+        whole = zlib.decompressobj(_WINDOW_BITS, zdict=preset).decompress(whole)
     envelope, _, body = whole.partition(b"\n")
     headers, properties, delivery_info, content_type, content_encoding = json.loads(envelope)
     return Message(
