@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from celery import Task
+from celery.backends.base import Backend
 from celery.backends.redis import RedisBackend
 from kombu import Message
 from kombu.serialization import dumps
@@ -204,7 +205,7 @@ def _previewed(task: Any, message: Any, options: dict[str, Any]) -> Publication:
 def _on_task_call(backend: Any, producer: Any, task_id: str) -> None:
     """The Redis backend would subscribe to the result. It does that anyway when someone waits."""
     capture, prepare = _active.get(), type(backend).on_task_call
-    if not capture:
+    if not capture or prepare is Backend.on_task_call:  # That one needs no real producer.
         prepare(backend, producer, task_id)
     elif not (capture.offline or capture.is_preview or isinstance(backend, RedisBackend)):
         real = None if isinstance(producer, _Producer) else producer

@@ -34,13 +34,12 @@ class Outlet:
         self.lowest_first = bool(self.connection.transport.driver_type == "redis")
         self.unused_places: set[Reservation] = set()
         self._router = router
-        self._specs: dict[str, TaskSpec] = {}
+        self._specs: dict[Any, TaskSpec] = {}  # By task.
 
     def spec(self, task: Any) -> TaskSpec:
-        spec, throttled = self._specs.get(task.name), throttled_task(task)
-        if not spec or spec.throttled is not throttled:
-            spec = self._specs[task.name] = TaskSpec(task.name, throttled)
-        return spec
+        if task not in self._specs:
+            self._specs[task] = TaskSpec(task.name, throttled_task(task))
+        return self._specs[task]
 
     def queue_of(self, task: Any, publication: Publication) -> str | None:
         """Return None if only the broker can tell."""
