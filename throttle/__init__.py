@@ -44,7 +44,9 @@ from throttle.store.snapshots import (
     OverrideStatus,
     PauseStatus,
     QueueStatus,
+    QuotaStatus,
     RuleStatus,
+    Side,
 )
 
 __all__ = [
@@ -67,11 +69,13 @@ __all__ = [
     "OverrideStatus",
     "PauseStatus",
     "QueueStatus",
+    "QuotaStatus",
     "RateLimited",
     "RetryAfter",
     "Rule",
     "RuleStatus",
     "Shard",
+    "Side",
     "SlidingLog",
     "SlidingWindow",
     "StoreUnavailable",

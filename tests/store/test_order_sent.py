@@ -2,10 +2,12 @@
 
 from collections import Counter
 from itertools import permutations
+from math import inf
 
 import pytest
 
-from throttle import LeakyBucket, Unique
+from tests.support.world import Worker
+from throttle import Concurrency, Host, LeakyBucket, Unique
 
 
 def paused(world, *, key=None, **options):
@@ -130,6 +132,16 @@ def test_a_repeat_runs_if_the_first_job_does_not(world, end, quiet):
     assert totals["arrived"] == sum(totals[n] for n in ("started", "merged", "expired", "revoked"))
 
 
+def test_a_repeat_runs_if_a_worker_finds_the_first_job_revoked(world):
+    paused(world, unique=Unique("id", keep="first"))
+    first, repeat = world.send_each("sync", [{"id": 1, "duration": inf}, {"id": 1}])
+    world.control("resume", "api")
+    world.run(1)
+    world.finish(first, "revoked")
+    world.run(5)
+    assert world.started == [first, repeat]
+
+
 def test_no_standby_runs_once_the_first_has_or_after_a_purge(world):
     paused(world, unique=Unique("id", keep="first"))
     world.send("sync", 2, id=1)
@@ -221,3 +233,18 @@ def test_a_repeat_that_is_not_kept_still_sizes_its_key(world):
     world.send("sync", id=3, plan="10/s")
     world.run(2)
     assert len(world.started) == 4
+
+
+@pytest.mark.parametrize("hosts", [5, 70])
+def test_every_machine_that_was_reached_is_cleared(make_world, hosts):
+    world = make_world(*(Worker(host=f"h{n}", slots=2) for n in range(hosts)))
+    world.task("render", Concurrency(1, key=Host(), name="machine"))
+    world.send("render", 2 * hosts, duration=30)
+    world.run(100)
+    reached, cleared = (
+        sorted(key for name, _, key in world.signals if name == wanted)
+        for wanted in ("limit_reached", "limit_cleared")
+    )
+    assert len(reached) >= hosts - 1
+    assert cleared == reached
+    assert world.leftovers() == []

@@ -39,7 +39,7 @@ NAMES = """
     Adapt Header Host Shard Unique RetryAfter Throttler CurrentJob current_job
     ThrottleError BacklogFull InvalidJob InvalidRule RateLimited StoreUnavailable TooManyDeliveries
     UnknownRule
-    Change Forecast
+    Change Forecast QuotaStatus Side
     Explanation HeldJob History KeyStatus OverrideStatus PauseStatus QueueStatus RuleStatus
 """
 

@@ -79,7 +79,7 @@ function intake.take(job, arrival, round)
     if round and not (discard and discard.reason == 'refused') then round.is_finished = false end
   end
   if discard then counters.count(job.demands, discard.reason) end
-  return true, discard
+  return discard
 end
 
 -- Hold a job that has been taken out of its lane in a new placement, where it may have repeats.

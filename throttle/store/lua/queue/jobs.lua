@@ -103,14 +103,9 @@ end
 function jobs.unpack(id, packed, lane_text)
   local lane_id, line, costs, task_id, since, extra, message, to_since, to_position, turn = cmsgpack.unpack(packed)
   local lane = lanes.get(lane_id, lane_text) or call.damaged('a lane is missing')
-  local job = jobs.new(id, task_id, since, extra, message)
-  if to_since then
-    job.sent = since - to_since
-    job.position, job.turn = job.sent + to_position, turn
-  else -- Format 1 has no stamps, and does not say when a job with a countdown arrived. That counts as the oldest.
-    job.sent = extra.first_at or extra.delayed and 0 or since
-    job.position = extra.first_at or since
-  end
+  local sent = since - to_since
+  local job = jobs.new(id, task_id, since, extra, message, sent, sent + to_position)
+  job.turn = turn
   job.packed = packed
   call.bytes = call.bytes + #packed
   return jobs.place(job, lane, line, costs)
@@ -128,11 +123,11 @@ function jobs.need(id)
 end
 
 -- Return enough of a job for admission. Unless it has `extra`, read it with `need` before moving it.
-function jobs.peek(lane, line, id, position)
+function jobs.peek(lane, line, id)
   local summary = lane.large and redis.call('HGET', lane.key, 'costs|' .. id)
   if not summary then return jobs.need(id) end
   local costs, since, turn = cmsgpack.unpack(summary)
-  return jobs.place({ id = id, since = since or position, turn = turn }, lane, line, costs)
+  return jobs.place({ id = id, since = since, turn = turn }, lane, line, costs)
 end
 
 -- Write a job's record. `old` is as for db.lua.

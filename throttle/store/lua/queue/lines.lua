@@ -31,7 +31,7 @@ function lines.first(lane, line)
     if not front[1] then call.damaged('a line is missing') end
     front.line, front.is_whole, lane.front = line, not front[3], front
   end
-  return jobs.peek(lane, line, front[1], tonumber(front[2]))
+  return jobs.peek(lane, line, front[1])
 end
 
 -- Return the score of a line's first job, or nil if it has none. The job is due if that has passed.

@@ -15,7 +15,7 @@ if call.meta.timers_at <= call.now then upkeep.run_timers() end
 for index, arrival in ipairs(input.arrivals) do
   local job = intake.new_job(arrival)
   max_waiting.mark_accepted(job)
-  local _, discard = intake.take(job, arrival)
+  local discard = intake.take(job, arrival)
   if discard and discard.reason == 'merged' then
     merged[#merged + 1] = { index - 1, discard }
   elseif discard then

@@ -117,7 +117,7 @@ local function take_arrivals(round)
     if limiters.woken[1] then scheduler.run(round) end
     local job = intake.new_job(arrival)
     job.arrival = index - 1
-    local _, discard = intake.take(job, arrival, round)
+    local discard = intake.take(job, arrival, round)
     if discard then note('discards', { index - 1, discard }) end
   end
   if limiters.woken[1] or not round.is_finished then scheduler.run(round) end
