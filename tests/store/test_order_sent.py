@@ -1,6 +1,7 @@
 """Jobs reach the store out of order, and go by when they were sent."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import permutations
 from math import inf
 
@@ -213,6 +214,15 @@ def test_the_newest_weight_holds_though_its_job_has_merged(world, keep, weights)
         world.send("sync", id=40, group="a", weight=weight, sent=sent)
     world.send("sync", id="retry", group="a", weight=1, sent=0, is_retry=True)
     assert Counter(job.arguments["group"] for job in drain(world)[:50])["a"] in (39, 40, 41)
+
+
+def test_a_large_job_starts_with_the_turn_that_it_kept(world):
+    paused(world, key="id", unique=Unique("id", quiet=1))
+    for _ in range(2):
+        job, new = world._make("sync", None, id=1)
+        world.poll(world.worker, [replace(new, message=new.message + b" " * 2**17)])
+        world.run(2)
+    assert drain(world) == [job]
 
 
 def test_a_stream_of_new_values_does_not_starve_a_weighted_one(world):

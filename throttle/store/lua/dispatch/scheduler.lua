@@ -198,6 +198,7 @@ local function examine(round, lane, ticket, entry)
   if not job.extra then
     local whole = jobs.need(job.id)
     job.task_id, job.extra, job.message, job.packed = whole.task_id, whole.extra, whole.message, whole.packed
+    job.sent, job.position = whole.sent, whole.position
   end
   backlog.pop(job)
   start(round, job, blocker and blocker.due or now)

@@ -122,7 +122,7 @@ end
 
 -- Move a due job forward to its position. Return whether it is its line's first.
 local function move_up(job)
-  local head = lines.head(job.lane, job.line)
+  local head = lines.head(job.lane, job.line) or call.damaged('a line is missing')
   if head <= now and job.position < head then reservations.cancel(jobs.weigh(lines.first(job.lane, job.line))) end
   lines.add(job, job.position, head, true)
   return job.position <= head
