@@ -39,6 +39,19 @@ WAYS = {
 def call(way):
     return count_granted(WAYS[way])
 
+@task
+@throttled(SlidingLog("1/day", key="token"))
+def signed(token):
+    pass
+
+@task
+def complain(token):
+    try:
+        for _ in range(2):
+            signed.apply([token if token not in complain.request.argsrepr else "other"], throw=True)
+    except RateLimited as error:
+        return str(error)
+
 class Base(Task):
     @throttled(SlidingLog("3/day"))
     def run(self):
@@ -137,6 +150,14 @@ def probe():
 def test_a_call_spends_the_limit_of_the_tasks_jobs(fleet, way):
     assert fleet.module.scarce.delay(way).get(timeout=60) == way
     assert fleet.module.call.delay(way).get(timeout=60) == 2
+
+
+def test_a_call_hides_its_key_only_if_its_caller_hides_its_arguments(fleet):
+    def refusal(**options):
+        return fleet.module.complain.apply_async(["s3cret"], **options).get(timeout=60)
+
+    assert "'other'" in refusal()
+    assert "s3cret" not in refusal(argsrepr="(hidden)")
 
 
 def test_a_base_classs_run_is_limited(fleet):

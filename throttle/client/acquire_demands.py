@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from celery import current_task
-
+from throttle.client.direct_calls import current_site
 from throttle.errors import InvalidRule
 from throttle.rules.declarations import check_count, check_shards
 from throttle.rules.demands import Demand, find_demands
@@ -34,7 +33,7 @@ def caller_demands(
         named.append((rule.name, rule))
     check_count(rules)
     check_shards(rules)
-    if current_task and hides_arguments(vars(current_task.request)):  # It may pass them on.
+    if (site := current_site()) and hides_arguments(site.headers):  # Its task may pass them on.
         headers = with_hidden_arguments(headers)
     if costs is None:
         return find_demands(named, arguments, headers)

@@ -81,7 +81,7 @@ def _is_enabled(app: Any) -> bool:
 def _site(app: Any, may_wait: bool, requests: Sequence[Any]) -> Site:
     headers: dict[str, Any] = {}
     for request in requests:
-        headers |= {**vars(request), **(request.headers or {})}
+        headers |= (request.headers or {}) if request.is_eager else vars(request)
     return Site(app, may_wait, headers)
 
 
