@@ -147,9 +147,17 @@ def deploy(rig, random):
     _shut_down(rig, any_worker(rig, random)[0], "a deploy")
 
 
+def _left_by_release(rig):
+    states = migration.unfinished(migration.survey(rig.throttler._stores)).values()
+    return sum(each.jobs for each in states if each.is_old)
+
+
 def upgrade(rig, random):
     """The last release's workers stop or are killed, and this one's find the backlog they left."""
+    for task, key in (("report", "a"), ("mail", "b"), ("tenant", 0), ("roam", "b")):
+        rig.send(producer.send_alike, 150, task, key, 0).result()
     rig.stop_old_producer()
+    wait_for(lambda: _left_by_release(rig) > 100, "a backlog")
     killed = rig.workers[random.randrange(len(POOLS))]
     with noted(rig, "kill -9 before an upgrade", killed, KILLS, FORGETS, DISCONNECTS):
         killed.kill()
@@ -157,10 +165,10 @@ def upgrade(rig, random):
         with noted(rig, "an upgrade", worker):
             worker.stop()
             worker.kill()
-    states = migration.unfinished(migration.survey(rig.throttler._stores)).values()
-    assert any(each.is_old and each.jobs for each in states), "The release left no backlog."
+    left = _left_by_release(rig)
     for index in range(len(POOLS)):
         rig.start(index)
+    assert left, "The release left no backlog."
 
 
 def _stall(rig, random, name, proxies_of, directions, *effects):
