@@ -107,3 +107,19 @@ def test_a_repair_keeps_each_lines_order_and_running_jobs_permits(world):
     world.finish(first)
     world.run(1)
     assert world.started == [first, *jobs]
+
+
+def test_a_repair_keeps_the_turns_of_lines_and_the_shares_of_weights(make_world):
+    def order(is_repaired):
+        world = make_world()
+        world.task("send", "1/s", LeakyBucket("1/9s", key="user"), fair_by="group", weight="weight")
+        dice = random.Random(1)
+        groups = [dice.randrange(4) for _ in range(60)]
+        jobs = [{"user": dice.randrange(15), "group": n, "weight": n + 1} for n in groups]
+        world.send_each("send", jobs)
+        world.run(6.5)
+        if is_repaired:
+            integrity.repair(world.store)
+        return [job.id for job in world.run(200)]
+
+    assert order(is_repaired=True) == order(is_repaired=False)

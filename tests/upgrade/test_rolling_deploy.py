@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from harness.processes import wait_for
+from harness.redis_server import RedisServer
 from harness.release import COMMITS, LAST
 from tests.support.project import most_within
 from tests.upgrade.fleet import NEW, OLD
@@ -80,8 +81,16 @@ def test_a_rolling_deploy_loses_nothing_and_keeps_the_limits(fleet, commit):
     fleet.assert_sound()
 
 
-def test_an_old_lease_in_a_shard_holds_up_every_partition(fleet):
-    proj = fleet.define(CALLERS)
+@pytest.fixture
+def shard_server(tmp_path):
+    with RedisServer(
+        tmp_path / "shard", "--appendonly", "yes", "--appendfsync", "always"
+    ) as server:
+        yield server
+
+
+def test_a_shard_with_an_old_lease_or_no_answer_holds_up_every_partition(fleet, shard_server):
+    proj = fleet.define(CALLERS, throttle_shards={"calls": shard_server.url})
     caller = fleet.call(LAST, "call")
     fleet.wait_records(1, "inside")
     with pytest.raises(StoreUnavailable, match=r"shard calls.*1 lease"):
@@ -90,6 +99,11 @@ def test_an_old_lease_in_a_shard_holds_up_every_partition(fleet):
 
     fleet.touch("go")
     assert caller.popen.wait(60) == 0
+    shard_server.kill()
+    with pytest.raises(StoreUnavailable, match="until all of it answers"):
+        fleet.throttler.migrate()
+    shard_server.start()
+    assert "quota" in fleet.operate(LAST, "status")
     with fleet.throttler.acquire(proj.quota, proj.one):
         pass
     with pytest.raises(RateLimited), fleet.throttler.acquire(proj.quota):
