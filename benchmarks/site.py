@@ -103,6 +103,7 @@ class Site:
 
     def hold(self, count: int) -> None:
         """Pause `job`, and have the workers take this many more of it into the store."""
+        wait_for(self.throttler.status, "a worker to declare its rules")
         self.throttler.pause("job")
         self.burst("job", count)
         self.wait_taken_in(self._sent)

@@ -157,6 +157,7 @@ class Operator(Operations):
         name = self._queue_name(queue)
         return warnings.requeue_warnings(self._directory(), target, name)
 
+    @migrates
     def purge_gradually(
         self,
         target: Target,
@@ -182,6 +183,7 @@ class Operator(Operations):
         known.layout.require()
         return done
 
+    @migrates
     def requeue_gradually(
         self, target: Target, *, queue: str | None = None, progress: Progress
     ) -> int:

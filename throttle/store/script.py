@@ -15,6 +15,7 @@ import redis
 from redis.exceptions import NoScriptError, OutOfMemoryError, RedisClusterException
 
 from throttle.errors import StoreUnavailable
+from throttle.formatting import printable
 from throttle.rules.calendars import windows_at
 from throttle.rules.schedules import phase_at
 from throttle.store import linker
@@ -285,7 +286,8 @@ class Store:
 
 
 def relocated(rule: str) -> Relocated:
-    return Relocated(f"{to_text(rule)} is moving to another shard. Try again in a moment.")
+    name = printable(to_text(rule))
+    return Relocated(f"{name} is moving to another shard. Try again in a moment.")
 
 
 def _bug(trace: str, cause: str) -> StoreBug:
