@@ -16,10 +16,9 @@ local run, now, ALL, integer = redis.call, call.now, call.ALL, call.integer
 local function store(target, command, ...)
   local draft = KEYS[1] .. ':draft'
   local size = run(command, draft, ...)
+  db.undo_with('DEL', draft)
   db.delete(target)
-  if size == 0 then return end
-  run('RENAME', draft, target)
-  db.undo_with('DEL', target)
+  if size > 0 then db.rename(draft, target) end
 end
 
 -- Add the pauses of single keys in one sorted set to another, of this scope.
