@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.world import Worker
 from throttle import Concurrency, Host, LeakyBucket, Unique
+from throttle.rules import names
 
 
 def paused(world, *, key=None, **options):
@@ -243,6 +244,18 @@ def test_a_repeat_that_is_not_kept_still_sizes_its_key(world):
     world.send("sync", id=3, plan="10/s")
     world.run(2)
     assert len(world.started) == 4
+
+
+def test_machines_are_cleared_though_a_deploy_has_taken_host_off_the_rule(make_world):
+    world = make_world(Worker(host="a"), Worker(host="b"))
+    world.task("render", Concurrency(1, key=Host(), name="machine"))
+    world.send("render", 80, duration=1)
+    world.run(2)
+    names._named.clear()
+    world.task("render", Concurrency(4, name="machine"))
+    world.run(100)
+    assert {key for name, _, key in world.signals if name == "limit_cleared"} >= {"a", "b"}
+    assert world.leftovers() == []
 
 
 @pytest.mark.parametrize("hosts", [5, 70])

@@ -22,18 +22,26 @@ local function hosts_key(rule)
   return call.prefix .. 'reached:' .. rule
 end
 
+-- A backlog may also end unseen, as when a deploy takes Host() off the rule.
+local function look_again(rule, queue, time)
+  timers.set('hosts', rule .. ' ' .. queue, time)
+end
+
 -- The limiter makes a job wait.
 function signals.reached(limiter, queue, is_per_host)
   local state = limiter.state
   if (state.reached_at or 0) + QUIET > call.now then return end
   state.is_reached, state.reached_at = true, call.now
   state.kept_until = math.max(state.kept_until or 0, call.now + QUIET)
+  if is_per_host then
+    look_again(limiter.rule.name, queue, call.now + QUIET)
+    -- An idle machine's state may have expired since it said so.
+    if not sets.add(hosts_key(limiter.rule.name), limiter.key) then return limiters.touch(limiter) end
+  end
   send('limit_reached', limiter, queue)
-  if is_per_host then sets.add(hosts_key(limiter.rule.name), limiter.key) end
 end
 
 local function clear(limiter, queue)
-  if not limiter.state.is_reached then return end
   limiter.state.is_reached = nil
   send('limit_cleared', limiter, queue)
   notifier.notify(queue, call.now)
@@ -42,22 +50,28 @@ end
 -- If no job waits for a rule under Host(), clear its machines. A timer goes on if they are many.
 function signals.clear_hosts(rule, queue)
   local hosts = redis.call('SRANDMEMBER', hosts_key(rule), MOST_HOSTS)
-  if not hosts[1] or depth.of_key('waiting', rule, call.ALL) > 0 then return end
+  if not hosts[1] then return end
+  if depth.of_key('waiting', rule, call.ALL) > 0 then return look_again(rule, queue, call.now + QUIET) end
   for _, host in ipairs(hosts) do
     sets.remove(hosts_key(rule), host)
     local limiter = limiters.get(rule, host)
     if limiter then clear(limiter, queue) end
   end
-  if #hosts == MOST_HOSTS then timers.set('hosts', rule .. ' ' .. queue, call.now) end
+  if #hosts == MOST_HOSTS then return look_again(rule, queue, call.now) end
+  timers.clear('hosts', rule .. ' ' .. queue)
 end
 
 -- A job has left, and was the last that is due in its line. Some limiter of its may have none left.
 function signals.after_last(job)
-  for _, need in ipairs(job.needs) do
-    if need.limiter.state.is_reached and depth.read('waiting', need) == 0 then clear(need.limiter, job.lane.queue) end
-  end
   for _, demand in ipairs(job.lane.per_host and job.demands or {}) do
     if demand.per_host then signals.clear_hosts(demand.rule, job.lane.queue) end
+  end
+  for _, need in ipairs(job.needs) do
+    local limiter = need.limiter
+    if limiter.state.is_reached and depth.read('waiting', need) == 0 then
+      if need.per_host then sets.remove(hosts_key(limiter.rule.name), limiter.key) end
+      clear(limiter, job.lane.queue)
+    end
   end
 end
 
