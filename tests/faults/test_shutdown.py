@@ -225,7 +225,7 @@ def test_a_cold_shutdown_between_a_jobs_start_and_its_ack_does_not_repeat_it(pro
         + f"""
 import signal
 from celery.worker.request import Request
-from throttle.worker.runs import JobRun
+from throttle.worker.loop.run import JobRun
 
 @signals.celeryd_init.connect(weak=False)
 def interrupt(**_):

@@ -7,10 +7,10 @@ import pytest
 from throttle.jobs.grants import patience
 from throttle.store.jobs import Job
 from throttle.worker.job import GrantedJob, State
+from throttle.worker.loop.slots import Slots
 from throttle.worker.policy.prefetch import Prefetch, look_ahead
 from throttle.worker.policy.staleness import Staleness
 from throttle.worker.policy.turns import Turns
-from throttle.worker.slots import Slots
 
 
 @pytest.mark.parametrize(

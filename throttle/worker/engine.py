@@ -9,8 +9,6 @@ from throttle.settings import Settings
 from throttle.store.address import TIMEOUT
 from throttle.store.placement import TaskSpec
 from throttle.store.session import Session
-from throttle.worker.acks import Acks
-from throttle.worker.arrivals import Arrivals
 from throttle.worker.celery_compat.commands import watch_commands
 from throttle.worker.celery_compat.pool import Pool
 from throttle.worker.celery_compat.rate_limits import watch_rate_limits
@@ -18,15 +16,17 @@ from throttle.worker.celery_compat.shutdown import guard_cold_shutdown
 from throttle.worker.celery_compat.strategies import Requests, take_messages, take_requests
 from throttle.worker.celery_compat.window import Window
 from throttle.worker.coordinator import Coordinator
-from throttle.worker.discards import Discards
-from throttle.worker.dispatcher import Dispatcher
-from throttle.worker.executor import Executor
-from throttle.worker.inbox import Inbox
-from throttle.worker.intake import Intake
-from throttle.worker.mailbox import LoopMailbox, Mailbox, ThreadMailbox
-from throttle.worker.outbox import Outbox
+from throttle.worker.dispatch.arrivals import Arrivals
+from throttle.worker.dispatch.dispatcher import Dispatcher
+from throttle.worker.dispatch.partitions import Pollers
+from throttle.worker.loop.acks import Acks
+from throttle.worker.loop.discards import Discards
+from throttle.worker.loop.executor import Executor
+from throttle.worker.loop.inbox import Inbox
+from throttle.worker.loop.intake import Intake
+from throttle.worker.loop.thread import HubLoop, Loop, ThreadLoop
+from throttle.worker.news import Outbox
 from throttle.worker.policy.staleness import Staleness
-from throttle.worker.pollers import Pollers
 from throttle.worker.specs import Specs
 
 
@@ -34,23 +34,23 @@ class Engine:
     def __init__(self, consumer: Any, settings: Settings) -> None:
         stores = settings.stores()
         session = Session(stores.main, settings.lease, settings.max_deliveries, settings.host)
-        mailbox: Mailbox = LoopMailbox(consumer.hub) if consumer.hub else ThreadMailbox()
+        loop: Loop = HubLoop(consumer.hub) if consumer.hub else ThreadLoop()
         outbox, staleness = Outbox(), Staleness(settings.lease)
         specs, requests, discards = Specs(consumer), Requests(consumer), Discards(consumer)
-        acks, pool = Acks(consumer, mailbox), Pool(consumer)
-        new_arrivals = partial(Arrivals, acks, discards, mailbox)
-        inbox = Inbox(new_arrivals, Window(consumer), outbox, mailbox)
+        acks, pool = Acks(consumer, loop), Pool(consumer)
+        new_arrivals = partial(Arrivals, acks, discards, loop)
+        inbox = Inbox(new_arrivals, Window(consumer), outbox, loop)
         coordinator = Coordinator(stores, settings, session.id, specs, outbox.bell)
         pollers = Pollers(session, settings, coordinator, specs, inbox, outbox)
 
         self._intake = Intake(consumer, specs, inbox, acks, discards, outbox)
         self._executor = Executor(
-            session.id, pool, requests, specs, staleness, discards, outbox, mailbox
+            session.id, pool, requests, specs, staleness, discards, outbox, loop
         )
         self._dispatcher = Dispatcher(
             pollers, coordinator, settings.lease, specs, inbox, staleness, self._executor, outbox
         )
-        self.mailbox = mailbox
+        self.loop = loop
         self._consumer, self._specs, self._requests = consumer, specs, requests
         self._acks, self._inbox, self._outbox = acks, inbox, outbox
         self._has_started = self._is_closing = False
@@ -98,8 +98,8 @@ class Engine:
             self._send_acks()
             self._dispatcher.stop(2 * TIMEOUT)
             self._send_acks()
-        self.mailbox.close()
+        self.loop.close()
 
     def _send_acks(self) -> None:
-        self.mailbox.drain()
+        self.loop.drain()
         self._acks.flush()

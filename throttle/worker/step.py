@@ -66,7 +66,7 @@ class Throttle(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def register_with_event_loop(self, consumer: Any, hub: Any) -> None:
         if self.engine:
-            self.engine.mailbox.attach()
+            self.engine.loop.attach()
 
     def start(self, consumer: Any) -> None:
         self._is_running = True

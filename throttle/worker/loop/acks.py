@@ -7,15 +7,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from throttle.worker.celery_compat.acks import ack_all
-from throttle.worker.mailbox import Mailbox
+from throttle.worker.loop.thread import Loop
 
 
 class Acks:
     """Safe across threads. The broker itself is only ever spoken to from the worker's loop."""
 
-    def __init__(self, consumer: Any, mailbox: Mailbox) -> None:
+    def __init__(self, consumer: Any, loop: Loop) -> None:
         self._consumer = consumer
-        self._mailbox = mailbox
+        self._loop = loop
         self._lock = threading.RLock()  # A cold shutdown runs callbacks inside a signal handler.
         self._owed: set[Any] = set()
         self._due: list[Any] = []
@@ -34,10 +34,10 @@ class Acks:
             self._due += owed
         if not owed:
             return
-        if self._mailbox.is_here:
+        if self._loop.is_here:
             self.flush()
         else:
-            self._mailbox.post(self.flush)
+            self._loop.post(self.flush)
 
     def flush(self) -> None:
         with self._lock:

@@ -19,13 +19,13 @@ from throttle.worker.celery_compat.pool import Pool
 from throttle.worker.celery_compat.run import Run
 from throttle.worker.celery_compat.shutdown import is_shutting_down
 from throttle.worker.celery_compat.strategies import Requests
-from throttle.worker.discards import Discards
 from throttle.worker.job import GrantedJob, State
-from throttle.worker.mailbox import Mailbox
-from throttle.worker.outbox import Outbox
+from throttle.worker.loop.discards import Discards
+from throttle.worker.loop.run import JobRun, Reply
+from throttle.worker.loop.slots import Offer, Slots
+from throttle.worker.loop.thread import Loop
+from throttle.worker.news import Outbox
 from throttle.worker.policy.staleness import Staleness
-from throttle.worker.runs import JobRun, Reply
-from throttle.worker.slots import Offer, Slots
 from throttle.worker.specs import Specs, as_invalid
 
 
@@ -41,7 +41,7 @@ class Executor:
         staleness: Staleness,
         discards: Discards,
         outbox: Outbox,
-        mailbox: Mailbox,
+        loop: Loop,
     ) -> None:
         self.runs: set[Run] = set()
         self._worker = worker
@@ -51,7 +51,7 @@ class Executor:
         self._staleness = staleness
         self._discards = discards
         self._outbox = outbox
-        self._mailbox = mailbox
+        self._loop = loop
         self._slots = Slots(pool.capacity)
         self._is_connected = False
         self._loop_moves = False
@@ -62,7 +62,7 @@ class Executor:
 
     def open(self) -> None:
         self._is_connected, self._timer_at = True, inf
-        self._mailbox.post(self._on_loop_moved)
+        self._loop.post(self._on_loop_moved)
 
     def close(self) -> None:
         """Drop all that still waits. The broker and the store will deliver it again."""
@@ -73,7 +73,7 @@ class Executor:
     def submit(self, request: Any) -> None:
         """Take an ordinary task."""
         self._slots.add_task(request)
-        if self._mailbox.is_here:
+        if self._loop.is_here:
             self._start_waiting()
         else:
             self._start_tasks()
@@ -96,7 +96,7 @@ class Executor:
             # The loop may be stuck, as in a soft shutdown. Claim nothing more until it has moved.
             self._loop_moves = False
             self.take_back()
-            self._mailbox.post(self._on_loop_moved)
+            self._loop.post(self._on_loop_moved)
         return self._slots.offer(self.is_open)
 
     def fill(
@@ -110,29 +110,29 @@ class Executor:
         unplaced, back_at = self._slots.fill(now, jobs, asked_for, passed, due)
         self._give_back(unplaced)
         if jobs or self._slots.tasks_wait:
-            self._mailbox.post(self._start_waiting)
+            self._loop.post(self._start_waiting)
         return back_at
 
     def suspend(self) -> None:
         """No job can be claimed for now."""
         self._slots.suspend()
         if self._slots.tasks_wait:
-            self._mailbox.post(self._start_waiting)
+            self._loop.post(self._start_waiting)
 
     def discard(self, partition: str, job: Job) -> None:
         """Tell Celery of a job that the store has discarded."""
-        self._mailbox.post(partial(self._discard, partition, job))
+        self._loop.post(partial(self._discard, partition, job))
 
     def send_signal(self, name: str, rule: str, key: Key) -> None:
         """Its handlers run on the loop, where a slow one cannot keep leases from being renewed."""
-        self._mailbox.post(partial(getattr(signals, name).send, sender=rule, rule=rule, key=key))
+        self._loop.post(partial(getattr(signals, name).send, sender=rule, rule=rule, key=key))
 
     def take_back(self, *ahead: GrantedJob) -> None:
         """Give back the jobs that have not gone to the pool, and any `ahead` of them."""
         with self._slots.taking_jobs(bool(ahead)) as jobs:
             self._give_back([*ahead, *jobs])
         if jobs and self._slots.tasks_wait:
-            self._mailbox.post(self._start_waiting)
+            self._loop.post(self._start_waiting)
 
     def _give_back(self, jobs: list[GrantedJob]) -> None:
         for job in reversed(jobs):  # A bucket can best refund its latest grant.
@@ -162,7 +162,7 @@ class Executor:
             self._start_job(job, now)
         if slots.jobs_waiting and (moment := slots.next_moment()) < self._timer_at:
             self._timer_at = moment
-            self._mailbox.call_at(moment, self._on_timer)
+            self._loop.call_at(moment, self._on_timer)
         self._start_tasks()
 
     def _on_timer(self) -> None:
@@ -241,4 +241,4 @@ class Executor:
             if self._pool.calls_back_on_loop and run.reached_pool:
                 self._start_waiting()
             else:
-                self._mailbox.post(self._start_waiting)
+                self._loop.post(self._start_waiting)

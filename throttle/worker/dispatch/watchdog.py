@@ -12,8 +12,8 @@ from throttle.jobs import progress
 from throttle.jobs.outcomes import Outcome
 from throttle.worker.celery_compat.run import Run
 from throttle.worker.job import GrantedJob, State
-from throttle.worker.outbox import Outbox
-from throttle.worker.runs import JobRun
+from throttle.worker.loop.run import JobRun
+from throttle.worker.news import Outbox
 
 logger = logging.getLogger("throttle")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from throttle.worker.arrivals import Arrivals
 from throttle.worker.celery_compat.window import Window
+from throttle.worker.dispatch.arrivals import Arrivals
 from throttle.worker.job import Arrival
-from throttle.worker.mailbox import Mailbox
-from throttle.worker.outbox import Outbox
+from throttle.worker.loop.thread import Loop
+from throttle.worker.news import Outbox
 
 # While the store is down or full, this many messages may wait in the worker on top of its
 # prefetch, so that the ordinary tasks behind them still get through.
@@ -22,12 +22,12 @@ class Inbox:
     """The intake adds, on the worker's loop. The dispatcher calls all else."""
 
     def __init__(
-        self, new_arrivals: Callable[[], Arrivals], window: Window, outbox: Outbox, mailbox: Mailbox
+        self, new_arrivals: Callable[[], Arrivals], window: Window, outbox: Outbox, loop: Loop
     ) -> None:
         self._new_arrivals = new_arrivals
         self._window = window
         self._outbox = outbox
-        self._mailbox = mailbox
+        self._loop = loop
         self._arrivals: dict[str, Arrivals] = {}
         self._is_stuck, self._spare = False, 0
 
@@ -75,7 +75,7 @@ class Inbox:
         changed = (is_stuck, spare) != (self._is_stuck, self._spare)
         self._is_stuck, self._spare = is_stuck, spare
         if changed or is_stuck:
-            self._mailbox.post(self._make_room)
+            self._loop.post(self._make_room)
 
     def _make_room(self) -> None:
         stuck = min(len(self), MOST_STUCK) if self._is_stuck else 0

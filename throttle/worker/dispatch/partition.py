@@ -15,12 +15,12 @@ from throttle.errors import StoreUnavailable
 from throttle.store.controls import revoke
 from throttle.store.partitions import home_at, partitions_of
 from throttle.store.session import Answer, Session
-from throttle.worker.arrivals import Arrivals
 from throttle.worker.connection import Connection
+from throttle.worker.dispatch.arrivals import Arrivals
+from throttle.worker.dispatch.leases import Leases
+from throttle.worker.dispatch.notifier import Notifier
 from throttle.worker.job import Arrival
-from throttle.worker.leases import Leases
-from throttle.worker.notifier import Notifier
-from throttle.worker.outbox import Outbox, Revoke
+from throttle.worker.news import Outbox, Revoke
 
 logger = logging.getLogger("throttle")
 
@@ -35,7 +35,7 @@ def heartbeat_for(lease: float) -> float:
 
 
 @dataclass(slots=True)
-class Call:
+class Poll:
     """One poll. Its `answer` stays None if the partition is down."""
 
     began_at: float
@@ -59,7 +59,7 @@ class Poller:
         self._other_ways = len(partitions_of(home_at(self.partition))) - 1
         self.connection = Connection(session)
         self.revokes: deque[Revoke] = deque()
-        self.call: Call | None = None
+        self.call: Poll | None = None
         self.is_answered = threading.Event()
         self.batch: list[Arrival] = []  # The arrivals that go with the report.
         self.next_at = self.polled_at = 0.0
@@ -71,7 +71,7 @@ class Poller:
         self._idle_for = min(LONGEST_IDLE, lease / 3)
         self._retry_delay = self._heartbeat if self.partition else min(RETRY_DELAY, self._heartbeat)
         self._notifier = Notifier(session, self.connection, outbox.bell, self._retry_delay)
-        self._calls: Queue[Call | None] | None = None
+        self._calls: Queue[Poll | None] | None = None
         self._audit_at = 0.0
 
     def start(self) -> None:
@@ -126,7 +126,7 @@ class Poller:
         if self.is_up:
             self.leases.write_report(is_audit)
 
-    def send(self, call: Call, patience: float | None) -> bool:
+    def send(self, call: Poll, patience: float | None) -> bool:
         """Return whether the call has ended. With `patience`, it goes on in the background."""
         if patience is None:
             self._ask(call)
@@ -140,7 +140,7 @@ class Poller:
             self.call = call
         return self.is_answered.is_set()
 
-    def _ask(self, call: Call) -> None:
+    def _ask(self, call: Poll) -> None:
         jobs, report = [each.job for each in call.batch], self.leases.report
         self.session.allowances = call.allowances
         call.answer = self.connection.poll(report, jobs, call.slots, call.may_discard, call.ahead)
@@ -155,7 +155,7 @@ class Poller:
             if self.call:
                 self._outbox.bell.set()
 
-    def observe(self, call: Call, now: float) -> None:
+    def observe(self, call: Poll, now: float) -> None:
         """Plan the next poll from the end of this one."""
         self.call, self.polled_at, answer = None, now, call.answer
         if answer is None:

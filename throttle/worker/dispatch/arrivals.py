@@ -10,10 +10,10 @@ from math import inf
 
 from throttle.store.jobs import Discard
 from throttle.store.session import Answer
-from throttle.worker.acks import Acks
-from throttle.worker.discards import Discards
 from throttle.worker.job import Arrival
-from throttle.worker.mailbox import Mailbox
+from throttle.worker.loop.acks import Acks
+from throttle.worker.loop.discards import Discards
+from throttle.worker.loop.thread import Loop
 
 MOST_BYTES = 2**20  # In one call, unless a single message has more.
 
@@ -21,10 +21,10 @@ MOST_BYTES = 2**20  # In one call, unless a single message has more.
 class Arrivals:
     """The intake adds, on the worker's loop. The dispatcher calls all else."""
 
-    def __init__(self, acks: Acks, discards: Discards, mailbox: Mailbox) -> None:
+    def __init__(self, acks: Acks, discards: Discards, loop: Loop) -> None:
         self._acks = acks
         self._discards = discards
-        self._mailbox = mailbox
+        self._loop = loop
         self._waiting: deque[Arrival] = deque()
         self._lock = threading.RLock()
 
@@ -78,7 +78,7 @@ class Arrivals:
                     accepted.append(each.message)
             self._acks.ack(accepted)
             if discarded:
-                self._mailbox.post(partial(self._discard, discarded))
+                self._loop.post(partial(self._discard, discarded))
         granted = {claim.arrival for claim in answer.claims}
         return bool(batch) and granted.issuperset(range(len(batch)))
 

@@ -14,16 +14,16 @@ from throttle.jobs.rate_limits import RateLimits
 from throttle.store.manifests import Manifest
 from throttle.store.session import Answer
 from throttle.worker.coordinator import Coordinator
-from throttle.worker.executor import Executor
-from throttle.worker.inbox import Inbox
+from throttle.worker.dispatch.partition import MOST_JOBS, WAY_TURN, Poll, Poller, heartbeat_for
+from throttle.worker.dispatch.partitions import Pollers
+from throttle.worker.dispatch.watchdog import Watchdog
 from throttle.worker.job import GrantedJob
-from throttle.worker.outbox import QUICK_JOB, Ended, Outbox
+from throttle.worker.loop.executor import Executor
+from throttle.worker.loop.inbox import Inbox
+from throttle.worker.news import QUICK_JOB, Ended, Outbox
 from throttle.worker.policy.prefetch import look_ahead
 from throttle.worker.policy.staleness import Staleness
-from throttle.worker.poller import MOST_JOBS, WAY_TURN, Call, Poller, heartbeat_for
-from throttle.worker.pollers import Pollers
 from throttle.worker.specs import Specs
-from throttle.worker.watchdog import Watchdog
 
 logger = logging.getLogger("throttle")
 
@@ -192,7 +192,7 @@ class Dispatcher:
         ahead = look_ahead(connection.round_trip) if offer.may_look_ahead else 0.0
 
         self._refund_unstarted(poller)
-        call = Call(now, batch, slots, may_discard, ahead, self._rate_limits.allowances(now))
+        call = Poll(now, batch, slots, may_discard, ahead, self._rate_limits.allowances(now))
         self._outbox.quiet_until = call.asked_at + GATHER if executor.is_streaming else 0.0
         if poller.send(call, self._patience(poller)):
             self._conclude(poller, call)
@@ -229,7 +229,7 @@ class Dispatcher:
         else:
             self._executor.suspend()
 
-    def _conclude(self, poller: Poller, call: Call) -> None:
+    def _conclude(self, poller: Poller, call: Poll) -> None:
         now = time.monotonic()
         poller.observe(call, now)
         if call.answer:
@@ -239,7 +239,7 @@ class Dispatcher:
         else:
             self._do_without()
 
-    def _start(self, poller: Poller, call: Call, answer: Answer, now: float) -> None:
+    def _start(self, poller: Poller, call: Poll, answer: Answer, now: float) -> None:
         staleness, store = self._staleness, poller.session.store
         passed = poller.arrivals.settle(call.batch, answer)
         jobs = []

@@ -23,7 +23,7 @@ def _call(callback: Callable[[], None]) -> None:
         logger.exception("Unexpected error in the throttler")
 
 
-class Mailbox:
+class Loop:
     def __init__(self) -> None:
         self._callbacks: deque[Callable[[], None]] = deque()
         self._rung = False
@@ -62,7 +62,7 @@ class Mailbox:
         raise NotImplementedError
 
 
-class LoopMailbox(Mailbox):
+class HubLoop(Loop):
     """For a worker with an event loop. Before kombu 5.7, `call_soon` does not wake that loop."""
 
     def __init__(self, hub: Any) -> None:
@@ -97,7 +97,7 @@ class LoopMailbox(Mailbox):
         self._writer.close()
 
 
-class ThreadMailbox(Mailbox):
+class ThreadLoop(Loop):
     """For a worker that blocks on its broker, as in the green pools, where this is a greenlet."""
 
     def __init__(self) -> None:
@@ -106,7 +106,7 @@ class ThreadMailbox(Mailbox):
         self._closed = False
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._numbers = count()
-        self._thread = threading.Thread(target=self._serve, name="throttle-mailbox", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="throttle-loop", daemon=True)
         self._thread.start()
 
     @property

@@ -8,9 +8,9 @@ from dataclasses import replace
 from throttle.jobs.messages import read_call
 from throttle.jobs.outcomes import GOES_BACK
 from throttle.store.session import Answer, Release, Report, poll_of
-from throttle.worker.inbox import Inbox
 from throttle.worker.job import Arrival, GrantedJob
-from throttle.worker.outbox import Ended, News
+from throttle.worker.loop.inbox import Inbox
+from throttle.worker.news import Ended, News
 from throttle.worker.specs import Specs
 
 logger = logging.getLogger("throttle")

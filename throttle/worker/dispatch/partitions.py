@@ -9,11 +9,11 @@ from throttle.store.partitions import MAIN
 from throttle.store.script import Store
 from throttle.store.session import Session
 from throttle.worker.coordinator import Coordinator
-from throttle.worker.inbox import Inbox
-from throttle.worker.leases import Leases
-from throttle.worker.outbox import Outbox
+from throttle.worker.dispatch.leases import Leases
+from throttle.worker.dispatch.partition import Poller
+from throttle.worker.loop.inbox import Inbox
+from throttle.worker.news import Outbox
 from throttle.worker.policy.rotation import Rotation
-from throttle.worker.poller import Poller
 from throttle.worker.specs import Specs
 
 PARK_PAST = 200  # Well below what the inbox lets be stuck.

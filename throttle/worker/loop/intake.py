@@ -14,16 +14,16 @@ from throttle.jobs.messages import RESERVATION_HEADER, Call, read_call
 from throttle.store.jobs import Discard
 from throttle.store.partitions import partitions_of
 from throttle.store.session import Dropped
-from throttle.worker.acks import Acks
 from throttle.worker.celery_compat.commands import is_revoked
 from throttle.worker.celery_compat.events import send_held
 from throttle.worker.celery_compat.queues import queue_of
 from throttle.worker.celery_compat.shutdown import is_shutting_down
 from throttle.worker.chord_keeper import note_chords
-from throttle.worker.discards import Discards
-from throttle.worker.inbox import Inbox
 from throttle.worker.job import Arrival
-from throttle.worker.outbox import Outbox
+from throttle.worker.loop.acks import Acks
+from throttle.worker.loop.discards import Discards
+from throttle.worker.loop.inbox import Inbox
+from throttle.worker.news import Outbox
 from throttle.worker.specs import Specs, as_invalid
 
 
