@@ -22,7 +22,7 @@ from throttle.store.manifests import Manifest
 from throttle.store.placement import TaskSpec
 from throttle.store.script import Store
 from throttle.store.session import Answer, Release, Report, Session
-from throttle.worker.poller import MOST_JOBS
+from throttle.worker.dispatch.partition import MOST_JOBS
 
 BATCH = MOST_JOBS
 LEASE = 3600  # No heartbeat is sent between measurements.

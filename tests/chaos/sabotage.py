@@ -23,10 +23,10 @@ def apply(kind, stack):
         linker.assemble.cache_clear()
         stack.callback(linker.assemble.cache_clear)
     elif kind == "ack":
-        from throttle.worker.acks import Acks
+        from throttle.worker.loop.intake import Intake
 
-        def ack_at_once(self, message, owe=Acks.owe):
-            owe(self, message)
-            self.ack([message])
+        def ack_at_once(self, arrival, pass_on=Intake._pass_on):
+            self.ack([arrival.message])
+            pass_on(self, arrival)
 
-        stack.enter_context(patch.object(Acks, "owe", ack_at_once))
+        stack.enter_context(patch.object(Intake, "_pass_on", ack_at_once))

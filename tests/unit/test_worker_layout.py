@@ -37,10 +37,17 @@ def test_there_is_no_import_cycle():
     TopologicalSorter({module: needs(module) for module in TREES}).prepare()
 
 
-def test_no_part_knows_the_one_before_it():
-    assert "executor" in reaches("dispatcher")
-    assert not reaches("executor") & {"dispatcher", "arrivals", "intake", "engine"}
-    assert not reaches("dispatcher") & {"intake", "engine"}
+def test_the_loop_reaches_the_dispatcher_only_through_its_news():
+    assert {"loop.executor", "loop.intake"} <= reaches("dispatch.dispatcher")
+    for module in TREES:
+        if module.startswith("loop."):
+            assert not [each for each in reaches(module) if each.startswith("dispatch.")]
+
+
+@pytest.mark.parametrize("module", sorted(n for n in TREES if n.startswith(("loop.", "dispatch."))))
+def test_each_file_says_which_thread_runs_it(module):
+    head = " ".join(ast.get_docstring(TREES[module]).split())
+    assert "Celery's loop" in head or "dispatcher's thread" in head
 
 
 @pytest.mark.parametrize("module", sorted(name for name in TREES if name.startswith("policy.")))

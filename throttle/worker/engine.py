@@ -1,4 +1,7 @@
-"""Joins the parts that throttle one worker, and takes them through its starts and stops."""
+"""Joins the parts that throttle one worker, and takes them through its starts and stops.
+
+Celery calls it from its loop, or in a shutdown from the main thread.
+"""
 
 from __future__ import annotations
 
@@ -14,18 +17,14 @@ from throttle.worker.celery_compat.pool import Pool
 from throttle.worker.celery_compat.rate_limits import watch_rate_limits
 from throttle.worker.celery_compat.shutdown import guard_cold_shutdown
 from throttle.worker.celery_compat.strategies import Requests, take_messages, take_requests
-from throttle.worker.celery_compat.window import Window
 from throttle.worker.coordinator import Coordinator
-from throttle.worker.dispatch.arrivals import Arrivals
 from throttle.worker.dispatch.dispatcher import Dispatcher
-from throttle.worker.dispatch.partitions import Pollers
-from throttle.worker.loop.acks import Acks
+from throttle.worker.dispatch.partitions import Partitions
 from throttle.worker.loop.discards import Discards
 from throttle.worker.loop.executor import Executor
-from throttle.worker.loop.inbox import Inbox
 from throttle.worker.loop.intake import Intake
 from throttle.worker.loop.thread import HubLoop, Loop, ThreadLoop
-from throttle.worker.news import Outbox
+from throttle.worker.news import News
 from throttle.worker.policy.staleness import Staleness
 from throttle.worker.specs import Specs
 
@@ -35,28 +34,24 @@ class Engine:
         stores = settings.stores()
         session = Session(stores.main, settings.lease, settings.max_deliveries, settings.host)
         loop: Loop = HubLoop(consumer.hub) if consumer.hub else ThreadLoop()
-        outbox, staleness = Outbox(), Staleness(settings.lease)
+        news, staleness = News(), Staleness(settings.lease)
         specs, requests, discards = Specs(consumer), Requests(consumer), Discards(consumer)
-        acks, pool = Acks(consumer, loop), Pool(consumer)
-        new_arrivals = partial(Arrivals, acks, discards, loop)
-        inbox = Inbox(new_arrivals, Window(consumer), outbox, loop)
-        coordinator = Coordinator(stores, settings, session.id, specs, outbox.bell)
-        pollers = Pollers(session, settings, coordinator, specs, inbox, outbox)
+        coordinator = Coordinator(stores, settings, session.id, specs, news.bell)
+        partitions = Partitions(session, settings, coordinator, specs, news)
 
-        self._intake = Intake(consumer, specs, inbox, acks, discards, outbox)
-        self._executor = Executor(
-            session.id, pool, requests, specs, staleness, discards, outbox, loop
+        self._intake = intake = Intake(consumer, specs, discards, news, loop)
+        self._executor = executor = Executor(
+            session.id, Pool(consumer), requests, specs, staleness, discards, news, loop
         )
         self._dispatcher = Dispatcher(
-            pollers, coordinator, settings.lease, specs, inbox, staleness, self._executor, outbox
+            partitions, coordinator, settings.lease, specs, staleness, intake, executor, news
         )
         self.loop = loop
-        self._consumer, self._specs, self._requests = consumer, specs, requests
-        self._acks, self._inbox, self._outbox = acks, inbox, outbox
+        self._consumer, self._specs, self._requests, self._news = consumer, specs, requests, news
         self._has_started = self._is_closing = False
 
         take_requests(consumer, self._executor.submit)
-        watch_commands(consumer, outbox.revoke)
+        watch_commands(consumer, news.revoke)
         watch_rate_limits(consumer, self._dispatcher.set_rate_limits)
         guard_cold_shutdown(consumer)
 
@@ -78,10 +73,9 @@ class Engine:
         """The broker has gone, or a shutdown has begun. Running jobs keep their leases."""
         # In a shutdown, acks can be sent until the pool has drained.
         if not self._is_closing:
-            self._inbox.forget()
-            self._acks.forget()
+            self._intake.forget()
         self._executor.close()
-        self._outbox.wake()
+        self._news.wake()
 
     def close(self) -> None:
         """A shutdown has begun. Ack what the store has, or the broker would deliver it again."""
@@ -102,4 +96,4 @@ class Engine:
 
     def _send_acks(self) -> None:
         self.loop.drain()
-        self._acks.flush()
+        self._intake.send_acks()

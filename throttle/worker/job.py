@@ -1,4 +1,4 @@
-"""A job in this worker, and the states that it goes through."""
+"""A job in this worker, and the states that it goes through. Any thread may have one."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ class Arrival:
     job: NewJob
     message: Any  # kombu's, which is acked once the store has the job.
     received_at: float
+    broker_has_it: bool = True  # If not, it is a job that the store has lost.
 
 
 class GrantedJob:

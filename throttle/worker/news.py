@@ -1,4 +1,4 @@
-"""What the worker has to tell the store, and the bell that makes the dispatcher call."""
+"""What the dispatcher has yet to hear. Any thread may add to it, and only the dispatcher takes."""
 
 from __future__ import annotations
 
@@ -10,9 +10,14 @@ from typing import NamedTuple
 
 from throttle.jobs.outcomes import GOES_BACK, Outcome
 from throttle.store.session import Dropped, Pause
-from throttle.worker.job import GrantedJob, State
+from throttle.worker.job import Arrival, GrantedJob, State
 
 QUICK_JOB = 0.005  # A start waits this long for its release, to share a round trip.
+
+
+class Started(NamedTuple):
+    token: str
+    is_final: bool  # The job must not run again if this worker is lost.
 
 
 class Ended(NamedTuple):
@@ -20,6 +25,7 @@ class Ended(NamedTuple):
     outcome: Outcome
     pause: Pause | None = None
     strained: tuple[str, ...] = ()
+    is_urgent: bool = False  # Some job may be waiting for it.
 
 
 class Revoke(NamedTuple):
@@ -28,34 +34,27 @@ class Revoke(NamedTuple):
     heard_at: float
 
 
+class BrokerLost:
+    """No more acks can be sent, so the broker will deliver again all that lacks one."""
+
+
+Item = Arrival | Started | Ended | Dropped | Revoke | BrokerLost
+
+
+def comes_again(item: Item) -> bool:
+    """Whether the broker would deliver it again, after a lost connection."""
+    return isinstance(item, Arrival) and item.broker_has_it
+
+
 class News:
-    """What one partition has yet to be told."""
+    """Its `bell` wakes the dispatcher, which polls by `send_at`."""
 
     def __init__(self) -> None:
-        self.starts: deque[tuple[GrantedJob, bool]] = deque()
-        self.releases: deque[Ended] = deque()
-        self.drops: deque[Dropped] = deque()
-        self.is_urgent = False  # Some job may be waiting for one of the releases.
-
-    def __bool__(self) -> bool:
-        return bool(self.starts or self.releases or self.drops)
-
-
-class Outbox:
-    """Any thread may add to it. Only the dispatcher takes from it."""
-
-    def __init__(self) -> None:
-        self._news: dict[str, News] = {}
-        self.revokes: deque[Revoke] = deque()  # For every partition.
-        self.drops: deque[Dropped] = deque()  # Likewise.
+        # In order, each with the name of its partition, or None if it is for all of them.
+        self.items: deque[tuple[str | None, Item]] = deque()
         self.bell = threading.Event()
         self.send_at = inf
         self.quiet_until = 0.0  # News that is not urgent gathers until then.
-
-    def news(self, partition: str) -> News:
-        if partition not in self._news:
-            self._news.setdefault(partition, News())
-        return self._news[partition]
 
     def wake(self) -> None:
         self.wake_at(self.quiet_until)
@@ -65,9 +64,12 @@ class Outbox:
             self.send_at = moment
             self.bell.set()
 
+    def tell(self, partition: str | None, item: Item) -> None:
+        self.items.append((partition, item))
+        self.wake()
+
     def started(self, job: GrantedJob, is_final: bool) -> None:
-        """`is_final` says that the job must not run again if this worker is lost."""
-        self.news(job.partition).starts.append((job, is_final))
+        self.items.append((job.partition, Started(job.claim.token, is_final)))
         self.wake_at(max(self.quiet_until, time.monotonic() + QUICK_JOB))
 
     def release(
@@ -79,24 +81,9 @@ class Outbox:
     ) -> None:
         """Only a job's first release counts. The caller wakes the dispatcher."""
         if job.move(State.RELEASED):
-            ended = Ended(job.claim.token, outcome, pause, strained)
-            news = self.news(job.partition)
-            news.releases.append(ended)
-            if job.claim.has_permit or outcome in GOES_BACK:
-                news.is_urgent = True
-
-    def release_discarded(self, partition: str, token: str, outcome: Outcome) -> None:
-        self.news(partition).releases.append(Ended(token, outcome))
-        self.wake()
-
-    def drop(self, partition: str, dropped: Dropped) -> None:
-        self.news(partition).drops.append(dropped)
-        self.wake()
-
-    def drop_everywhere(self, dropped: Dropped) -> None:
-        self.drops.append(dropped)
-        self.wake()
+            is_urgent = job.claim.has_permit or outcome in GOES_BACK
+            ended = Ended(job.claim.token, outcome, pause, strained, is_urgent)
+            self.items.append((job.partition, ended))
 
     def revoke(self, task_ids: list[str], tags: list[str]) -> None:
-        self.revokes.append(Revoke(task_ids, tags, time.monotonic()))
-        self.wake()
+        self.tell(None, Revoke(task_ids, tags, time.monotonic()))

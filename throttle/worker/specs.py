@@ -1,4 +1,7 @@
-"""What this worker's code says of its tasks: its manifest, and where each job belongs."""
+"""What this worker's code says of its tasks: its manifest, and where each job belongs.
+
+The loop replaces the task specs, and any thread may read them.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The thread that polls the store for a worker, and carries out the answers."""
+"""The dispatcher's thread. It decides when to poll which partition, and acts on the answers."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from throttle.jobs.rate_limits import RateLimits
 from throttle.store.manifests import Manifest
 from throttle.store.session import Answer
 from throttle.worker.coordinator import Coordinator
-from throttle.worker.dispatch.partition import MOST_JOBS, WAY_TURN, Poll, Poller, heartbeat_for
-from throttle.worker.dispatch.partitions import Pollers
+from throttle.worker.dispatch.link import Poll
+from throttle.worker.dispatch.partition import MOST_JOBS, Partition, heartbeat_for
+from throttle.worker.dispatch.partitions import Partitions
 from throttle.worker.dispatch.watchdog import Watchdog
 from throttle.worker.job import GrantedJob
 from throttle.worker.loop.executor import Executor
-from throttle.worker.loop.inbox import Inbox
-from throttle.worker.news import QUICK_JOB, Ended, Outbox
+from throttle.worker.loop.intake import Intake
+from throttle.worker.news import QUICK_JOB, BrokerLost, News
 from throttle.worker.policy.prefetch import look_ahead
 from throttle.worker.policy.staleness import Staleness
 from throttle.worker.specs import Specs
@@ -28,6 +29,7 @@ from throttle.worker.specs import Specs
 logger = logging.getLogger("throttle")
 
 GATHER = 0.005  # While quick jobs stream, news gathers for this long between polls.
+WAY_TURN = 0.01  # Of the ways that have only news which can wait, one is polled this often.
 # Among several partitions, one that is this slow to answer is left behind until it has.
 PATIENCE, PATIENCE_AT_THE_END = 0.2, 2.0
 UNSTARTED = (Outcome.UNUSED, Outcome.REVOKED, Outcome.INVALID)
@@ -36,23 +38,23 @@ UNSTARTED = (Outcome.UNUSED, Outcome.REVOKED, Outcome.INVALID)
 class Dispatcher:
     def __init__(
         self,
-        pollers: Pollers,
+        partitions: Partitions,
         coordinator: Coordinator,
         lease: float,
         specs: Specs,
-        inbox: Inbox,
         staleness: Staleness,
+        intake: Intake,
         executor: Executor,
-        outbox: Outbox,
+        news: News,
     ) -> None:
-        self._pollers = pollers
+        self._partitions = partitions
         self._coordinator = coordinator
         self._specs = specs
-        self._inbox = inbox
+        self._intake = intake
         self._staleness = staleness
         self._executor = executor
-        self._outbox = outbox
-        self._watchdog = Watchdog(executor.runs, outbox, lease / 2)
+        self._news = news
+        self._watchdog = Watchdog(executor.runs, news, lease / 2)
         self._rate_limits = RateLimits()
         self._rates = self._rate_limits.rates  # As Celery last gave them, on its loop.
         self._heartbeat = heartbeat_for(lease)
@@ -65,36 +67,41 @@ class Dispatcher:
         self._watch_at = self._gathers_until = self._round_ends_at = 0.0
         self._gathered_at = -inf  # When new jobs last had to wait for their way's turn.
 
+    # What Celery's loop calls.
+
     def start(self) -> None:
-        for poller in self._pollers:
-            poller.start()
+        for partition in self._partitions:
+            partition.link.start()
         self._thread.start()
 
     def set_rate_limits(self, rates: dict[str, float]) -> None:
         self._rates = rates
-        self._outbox.wake()
+        self._news.wake()
 
     def retire(self, patience: float) -> None:
         """Wait until the store has all that came in, if it is taking any. Then declare no more."""
 
-        def is_done(poller: Poller) -> bool:
-            return poller.connection.is_stuck or not poller.arrivals
+        def is_done(partition: Partition) -> bool:
+            link = partition.link
+            return link.is_down or link.is_full or not (self._news.items or partition.arrivals)
 
-        self._outbox.wake_at(0)
+        self._news.wake_at(0)
         with self._polled:
-            self._polled.wait_for(lambda: all(map(is_done, self._pollers)), patience)
+            self._polled.wait_for(lambda: all(map(is_done, self._partitions)), patience)
         self._is_retired = True
 
     def stop(self, patience: float) -> None:
         """Send what is left to say, and give up the remaining leases."""
         self._is_running, self._is_retired = False, True
-        self._outbox.bell.set()
+        self._news.bell.set()
         self._thread.join(patience)
 
+    # When to poll.
+
     def _run(self) -> None:
-        outbox = self._outbox
+        news = self._news
         while self._is_running:
-            outbox.bell.clear()
+            news.bell.clear()
             try:
                 wait = self._step()
             except Exception:
@@ -102,61 +109,68 @@ class Dispatcher:
                 time.sleep(1)
                 continue
             if wait > 0 and self._is_running:
-                outbox.bell.wait(wait)
+                news.bell.wait(wait)
         self._finish()
 
     def _step(self) -> float:
         """Poll the partitions that are due, or return how long until one is."""
-        pollers = self._pollers
-        pollers.follow_map()
-        for poller in pollers:
-            if poller.call and poller.is_answered.is_set():
-                self._conclude(poller, poller.call)
-        now, woken_at = time.monotonic(), min(self._outbox.send_at, self._back_at)
-        due_at = {poller: poller.due_at() for poller in pollers}
+        partitions = self._partitions
+        partitions.hear_news()
+        partitions.follow_map()
+        for partition in partitions:
+            if partition.link.late and partition.link.is_answered.is_set():
+                self._conclude(partition, partition.link.late)
+        now, woken_at = time.monotonic(), min(self._news.send_at, self._back_at)
+        due_at = {partition: partition.due_at(self._news.quiet_until) for partition in partitions}
         if (wait := min(woken_at, *due_at.values()) - now) > 0:
             return min(wait, self._heartbeat)
-        self._round(now, {poller for poller in due_at if due_at[poller] <= now}, woken_at)
-        gathering = len(pollers) if now < self._gathered_at + self._heartbeat else 0
-        self._inbox.fit_window(pollers.work_around_stuck(), self._executor.is_streaming, gathering)
+        self._round(now, {partition for partition in due_at if due_at[partition] <= now}, woken_at)
+        gathering = len(partitions) if now < self._gathered_at + self._heartbeat else 0
+        self._intake.fit_window(
+            partitions.work_around_stuck(), self._executor.is_streaming, gathering
+        )
         with self._polled:
             self._polled.notify_all()
         return 0
 
-    def _round(self, now: float, due: set[Poller], woken_at: float) -> None:
+    def _round(self, now: float, due: set[Partition], woken_at: float) -> None:
         """Poll those that are `due` or must hear news and, while slots are free, any with jobs."""
-        pollers, outbox = self._pollers, self._outbox
-        outbox.send_at = self._back_at = inf
+        partitions, news = self._partitions, self._news
+        news.send_at = self._back_at = inf
         self._round_ends_at = now + self._heartbeat
         self._prepare(now)
-        up = [poller for poller in pollers if poller.is_up and poller not in due]
-        has_news = {poller for poller in up if poller.has_report or poller.arrivals}
-        wanted = has_news | {poller for poller in up if poller.may_have_jobs}
+        up = [
+            partition for partition in partitions if partition.link.is_up and partition not in due
+        ]
+        has_news = {partition for partition in up if partition.has_report or partition.arrivals}
+        wanted = has_news | {partition for partition in up if partition.may_have_jobs}
         if woken_at > now and has_news:  # It can still wait, and share a round trip.
-            outbox.wake_at(min(woken_at, now + QUICK_JOB))
-            wanted = {poller for poller in wanted if poller.may_have_jobs}
+            news.wake_at(min(woken_at, now + QUICK_JOB))
+            wanted = {partition for partition in wanted if partition.may_have_jobs}
         elif up and not (due or wanted):
-            wanted = {min(up, key=lambda poller: poller.job_at)}
+            wanted = {min(up, key=lambda partition: partition.job_at)}
         later = self._gathering(now, wanted, has_news)
         has_slots = True
-        for poller in pollers.in_turn(now):
-            if poller in later:
-                if has_slots and poller.has_jobs(now):
-                    has_slots = self._poll(poller, False, only_to_claim=True)
-            elif poller in due or (poller in wanted and (has_slots or poller in has_news)):
-                has_slots = self._poll(poller, poller in due or len(pollers) == 1)
+        for partition in partitions.in_turn(now):
+            if partition in later:
+                if has_slots and partition.has_jobs(now):
+                    has_slots = self._poll(partition, False, only_to_claim=True)
+            elif partition in due or (partition in wanted and (has_slots or partition in has_news)):
+                has_slots = self._poll(partition, partition in due or len(partitions) == 1)
         if later and (has_slots or not later.isdisjoint(has_news)):
-            outbox.wake_at(self._gathers_until)
+            news.wake_at(self._gathers_until)
 
-    def _gathering(self, now: float, wanted: set[Poller], has_news: set[Poller]) -> set[Poller]:
+    def _gathering(
+        self, now: float, wanted: set[Partition], has_news: set[Partition]
+    ) -> set[Partition]:
         """Return the ways that must wait, so that each of their polls carries several jobs."""
-        later = {poller for poller in wanted if poller.can_gather}
-        if not later or self._inbox.fills_window:
+        later = {partition for partition in wanted if partition.can_gather}
+        if not later or self._intake.fills_window:
             return set()
         if now >= self._gathers_until:
             self._gathers_until = now + WAY_TURN
             later.remove(min(later, key=lambda each: (each not in has_news, each.polled_at)))
-        if any(poller.arrivals for poller in later):
+        if any(partition.arrivals for partition in later):
             self._gathered_at = now
         return later
 
@@ -164,147 +178,163 @@ class Dispatcher:
         if now >= self._watch_at:
             self._watch_at = now + self._heartbeat
             self._watchdog.check(now)
-        self._pollers.share_news()
+        self._partitions.hear_news()
         manifest = None if self._is_retired else self._specs.manifest()
         if manifest is not self._manifest:
             self._manifest = manifest
             self._coordinator.declare(manifest)
-            self._pollers.poll_all_now()
+            self._partitions.poll_all_now()
         if self._rates is not self._rate_limits.rates:
             self._rate_limits.rates = self._rates
-            self._pollers.poll_all_now()
+            self._partitions.poll_all_now()
 
-    def _poll(self, poller: Poller, is_due: bool, only_to_claim: bool = False) -> bool:
+    # One poll.
+
+    def _poll(self, partition: Partition, is_due: bool, only_to_claim: bool = False) -> bool:
         """Report, send new jobs and claim, in one round trip. Return whether slots may be left."""
-        executor, connection, now = self._executor, poller.connection, time.monotonic()
+        executor, link, now = self._executor, partition.link, time.monotonic()
         offer = executor.offer(now)
-        slots = min(offer.slots, MOST_JOBS) if poller.is_up else 0
+        slots = min(offer.slots, MOST_JOBS) if partition.link.is_up else 0
         if only_to_claim and not slots:
             return False
-        batch = poller.gather()
-        if not (is_due or slots or batch or poller.has_report):
-            poller.plan_arrivals()
+        self._partitions.hear_news()  # After the offer, which may be of a slot that it frees.
+        batch = partition.choose_batch()
+        if not (is_due or slots or batch or partition.has_report):
             return False
-        poller.session.capacity = executor.capacity()
-        poller.session.declare(self._manifest)
-        poller.write_report(now)
-        may_discard = MOST_JOBS - len(poller.leases.discarded) if executor.is_open else 0
-        ahead = look_ahead(connection.round_trip) if offer.may_look_ahead else 0.0
+        partition.session.capacity = executor.capacity()
+        partition.session.declare(self._manifest)
+        report = partition.write_report(now)
+        may_discard = MOST_JOBS - len(partition.discarded) if executor.is_open else 0
+        ahead = look_ahead(link.round_trip) if offer.may_look_ahead else 0.0
 
-        self._refund_unstarted(poller)
-        call = Poll(now, batch, slots, may_discard, ahead, self._rate_limits.allowances(now))
-        self._outbox.quiet_until = call.asked_at + GATHER if executor.is_streaming else 0.0
-        if poller.send(call, self._patience(poller)):
-            self._conclude(poller, call)
+        self._refund_unstarted(partition)
+        poll = Poll(
+            now, report, batch, slots, may_discard, ahead, self._rate_limits.allowances(now)
+        )
+        self._news.quiet_until = poll.asked_at + GATHER if executor.is_streaming else 0.0
+        if partition.link.send(poll, self._patience(partition)):
+            self._conclude(partition, poll)
         else:
             self._do_without()
-        return offer.slots > (len(call.answer.claims) if call.answer else 0)
+        return offer.slots > (len(poll.answer.claims) if poll.answer else 0)
 
-    def _refund_unstarted(self, poller: Poller) -> None:
-        for release in poller.leases.report.released:
-            if release.outcome in UNSTARTED and (job := poller.leases.jobs.get(release.token)):
+    def _refund_unstarted(self, partition: Partition) -> None:
+        for release in partition.report.released:
+            if release.outcome in UNSTARTED and (job := partition.jobs.get(release.token)):
                 self._rate_limits.refund(job.claim.task, (job.partition, release.token))
 
-    def _patience(self, poller: Poller) -> float | None:
-        if len(self._pollers) == 1:
+    def _patience(self, partition: Partition) -> float | None:
+        if len(self._partitions) == 1:
             return None
-        if poller.connection.is_down:
+        if partition.link.is_down:
             return 0
         if not self._is_running:
             return PATIENCE_AT_THE_END
         # Waiting for each of many slow partitions in turn would outlast the leases in all of them.
         left = max(0.0, self._round_ends_at - time.monotonic())
-        return min(PATIENCE + 2 * poller.connection.round_trip, left)
+        return min(PATIENCE + 2 * partition.link.round_trip, left)
 
-    def _job_at(self, now: float, but: Poller | None) -> float:
+    def _job_at(self, now: float, but: Partition | None) -> float:
         """Return when a job of another partition may next start."""
-        others = (each for each in self._pollers if each is not but and each.is_up)
+        others = (each for each in self._partitions if each is not but and each.link.is_up)
         return min((now if each.may_have_jobs else each.job_at for each in others), default=inf)
 
     def _do_without(self) -> None:
         """A partition has not answered, so no slot may be kept for it."""
-        if any(poller.is_up for poller in self._pollers):
+        if any(partition.link.is_up for partition in self._partitions):
             now = time.monotonic()
             self._back_at = self._executor.fill(now, [], 0, False, self._job_at(now, None))
         else:
             self._executor.suspend()
 
-    def _conclude(self, poller: Poller, call: Poll) -> None:
+    # Its answer.
+
+    def _conclude(self, partition: Partition, poll: Poll) -> None:
         now = time.monotonic()
-        poller.observe(call, now)
-        if call.answer:
-            self._start(poller, call, call.answer, now)
-            self._pass_on(poller, call.answer, now)
-            poller.revoke(call.began_at)
+        self._partitions.hear_news()
+        partition.plan_next(poll, now)
+        if poll.answer:
+            self._acknowledge(partition, poll, poll.answer)
+            self._start(partition, poll, poll.answer, now)
+            self._pass_on(partition, poll.answer, now)
+            if partition.revoke(poll.began_at):
+                self._news.wake()
         else:
             self._do_without()
 
-    def _start(self, poller: Poller, call: Poll, answer: Answer, now: float) -> None:
-        staleness, store = self._staleness, poller.session.store
-        passed = poller.arrivals.settle(call.batch, answer)
+    def _acknowledge(self, partition: Partition, poll: Poll, answer: Answer) -> None:
+        """The store has the new jobs' messages now, so the broker may forget them."""
+        stored, ends = partition.take_stored(poll.batch, answer), answer.discards
+        self._intake.ack(each.message for index, each in stored.items() if index not in ends)
+        if refused := [(stored[index], ends[index]) for index in ends if index in stored]:
+            self._intake.refuse(refused)
+
+    def _start(self, partition: Partition, poll: Poll, answer: Answer, now: float) -> None:
+        staleness, store = self._staleness, partition.session.store
         jobs = []
         for claim in answer.claims:
-            lifetime = staleness.lifetime(claim.margin, poller.connection.round_trip)
-            timing = staleness.timing(call.asked_at, now, claim.delay, lifetime, claim.misses)
-            decoded = None if claim.arrival is None else call.batch[claim.arrival].message
+            lifetime = staleness.lifetime(claim.margin, partition.link.round_trip)
+            timing = staleness.timing(poll.asked_at, now, claim.delay, lifetime, claim.misses)
+            decoded = None if claim.arrival is None else poll.batch[claim.arrival].message
             job = GrantedJob(claim, timing, decoded, store.partition, store.server.url)
-            poller.leases.jobs[claim.token] = job
+            partition.jobs[claim.token] = job
             if self._rate_limits.take(claim.task, (job.partition, claim.token), timing.start_at):
                 jobs.append(job)
-            else:  # The limit has changed during the call, or another partition has used it.
-                self._outbox.release(job, Outcome.UNUSED)
-        poller.expect_job_at(self._rate_limits.next_at(answer.passed_over, now))
+            else:  # The limit has changed during the poll, or another partition has used it.
+                self._news.release(job, Outcome.UNUSED)
+        partition.expect_job_at(self._rate_limits.next_at(answer.passed_over, now))
         if jobs:
-            self._pollers.rotation.observe_claims(now, store.partition)
-        job_at = min(poller.job_at, elsewhere := self._job_at(now, poller))
+            self._partitions.rotation.observe_claims(now, store.partition)
+        job_at = min(partition.job_at, elsewhere := self._job_at(now, partition))
+        granted = {claim.arrival for claim in answer.claims}
+        passed = bool(poll.batch) and granted.issuperset(range(len(poll.batch)))
         # A short answer is no reason to stop prefetching while other partitions have plenty.
-        passed |= elsewhere <= now or len(self._inbox) > len(poller.arrivals)
-        self._back_at = self._executor.fill(now, jobs, call.slots, passed, job_at)
+        passed |= elsewhere <= now or any(
+            each.arrivals for each in self._partitions if each is not partition
+        )
+        self._back_at = self._executor.fill(now, jobs, poll.slots, passed, job_at)
 
-    def _pass_on(self, poller: Poller, answer: Answer, now: float) -> None:
-        leases = poller.leases
-        leases.close_report(answer, now)
-        leases.news.releases.extend(Ended(each, Outcome.UNUSED) for each in reversed(answer.unused))
+    def _pass_on(self, partition: Partition, answer: Answer, now: float) -> None:
+        for arrival in partition.close_report(answer, now):
+            self._news.tell(arrival.job.placement.partition, arrival)
         for job in answer.discarded:
-            leases.discarded.add(job.token)
-            self._executor.discard(poller.partition, job)
+            self._executor.discard(partition.name, job)
         for name, rule, key in answer.signals:
             self._executor.send_signal(name, rule, key)
         for notice in answer.notices:
             logger.warning("%s", notice)
-        leases.report.refiled = [(job, self._specs.place_again(job)) for job in answer.outdated]
-        self._coordinator.observe(poller.partition, answer)
-        if leases.has_more or answer.outdated:
-            self._outbox.wake()
-        poller.plan_arrivals()
+        self._coordinator.observe(partition.name, answer)
+        self._partitions.hear_news()
+        if partition.must_report or partition.can_send_arrivals:
+            self._news.wake()
+
+    # The shutdown.
 
     def _finish(self) -> None:
         self._coordinator.stop(PATIENCE_AT_THE_END)
-        self._inbox.forget()
+        self._news.tell(None, BrokerLost())
         self._prepare(time.monotonic())
-        for poller in sorted(self._pollers, key=lambda poller: not poller.has_leases):
-            self._leave(poller)
-        lost = [task_id for poller in self._pollers for task_id in poller.leases.unreturned()]
-        if task_ids := self._inbox.task_ids() + lost:
+        for partition in sorted(self._partitions, key=lambda partition: not partition.has_leases):
+            self._leave(partition)
+        self._partitions.hear_news()
+        if task_ids := [task_id for each in self._partitions for task_id in each.unreturned()]:
             logger.error(
                 "The throttle store could not take these jobs back before the shutdown, so they "
                 "will not run again: %s",
                 ", ".join(task_ids),
             )
 
-    def _leave(self, poller: Poller) -> None:
-        for job in poller.leases.jobs.values():
+    def _leave(self, partition: Partition) -> None:
+        for job in partition.jobs.values():
             if not job.has_run:
-                self._outbox.release(job, Outcome.UNUSED)
-        if poller.call and poller.is_answered.wait(PATIENCE):
-            self._conclude(poller, poller.call)
-        if not poller.call:
-            self._poll(poller, True)
-        while poller.is_up and (
-            poller.leases.news or (poller.arrivals and poller.connection.may_hold)
-        ):
-            self._poll(poller, True)
-        poller.stop()
-        if poller.is_up:
+                self._news.release(job, Outcome.UNUSED)
+        if partition.link.late and partition.link.is_answered.wait(PATIENCE):
+            self._conclude(partition, partition.link.late)
+        if not partition.link.late:
+            self._poll(partition, True)
+        while partition.link.is_up and (partition.must_report or partition.can_send_arrivals):
+            self._poll(partition, True)
+        partition.link.stop()
+        if partition.link.is_up:
             with suppress(StoreUnavailable):
-                poller.session.leave()
+                partition.session.leave()

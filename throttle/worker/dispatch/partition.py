@@ -1,4 +1,7 @@
-"""A worker's polls of one partition: what goes into the next, and when that is due."""
+"""All that a worker has in one partition: new jobs, leases, the report on them, and the link.
+
+Only the dispatcher's thread runs this.
+"""
 
 from __future__ import annotations
 
@@ -7,25 +10,26 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
+from itertools import islice
 from math import inf
-from queue import Queue
 
 from throttle.errors import StoreUnavailable
+from throttle.jobs.messages import read_call
+from throttle.jobs.outcomes import GOES_BACK, Outcome
 from throttle.store.controls import revoke
 from throttle.store.partitions import home_at, partitions_of
-from throttle.store.session import Answer, Session
-from throttle.worker.connection import Connection
-from throttle.worker.dispatch.arrivals import Arrivals
-from throttle.worker.dispatch.leases import Leases
-from throttle.worker.dispatch.notifier import Notifier
-from throttle.worker.job import Arrival
-from throttle.worker.news import Outbox, Revoke
+from throttle.store.session import Answer, Dropped, Release, Report, Session, poll_of
+from throttle.worker.dispatch.link import Link, Poll
+from throttle.worker.job import Arrival, GrantedJob
+from throttle.worker.news import BrokerLost, Ended, Item, Revoke, Started, comes_again
+from throttle.worker.specs import Specs
 
 logger = logging.getLogger("throttle")
 
 MOST_JOBS = 32  # Held or claimed in one call, which blocks Redis while it runs.
-WAY_TURN = 0.01  # Of the ways that have only news which can wait, one is polled this often.
+MOST_BYTES = 2**20  # Of the new jobs in one call, unless a single message has more.
+MOST_REPORTS = 100
 RETRY_DELAY = 0.2
 LONGEST_IDLE = 10.0
 
@@ -34,159 +38,215 @@ def heartbeat_for(lease: float) -> float:
     return min(1.0, lease / 6)
 
 
-@dataclass(slots=True)
-class Poll:
-    """One poll. Its `answer` stays None if the partition is down."""
+class Partition:
+    def __init__(self, session: Session, lease: float, specs: Specs, bell: threading.Event) -> None:
+        self.name = session.store.partition
+        self.session = session
+        self._specs = specs
+        self._heartbeat = heartbeat_for(lease)
+        self._idle_for = min(LONGEST_IDLE, lease / 3)
+        self._has_other_ways = len(partitions_of(home_at(self.name))) > 1
+        retry_delay = self._heartbeat if self.name else min(RETRY_DELAY, self._heartbeat)
+        self.link = Link(session, bell, retry_delay)
 
-    began_at: float
-    batch: list[Arrival]
-    slots: int
-    may_discard: int
-    ahead: float
-    allowances: dict[str, int]
-    asked_at: float = field(default_factory=time.monotonic)
-    answer: Answer | None = None
+        self.arrivals: deque[Arrival] = deque()  # In order, until the store has them.
+        self.jobs: dict[str, GrantedJob] = {}  # By the tokens of their leases.
+        self.discarded: set[str] = set()  # The leases of jobs that Celery is told will never run.
 
+        # What the store has yet to be told.
+        self._starts: deque[Started] = deque()
+        self._ends: deque[Ended] = deque()
+        self._drops: deque[Dropped] = deque()
+        self._revokes: deque[Revoke] = deque()
+        self._is_urgent = False
 
-class Poller:
-    """Only for the dispatcher's thread, which leaves it alone while it has a `call` under way."""
+        # What goes into a poll. After a failure, the same is sent again.
+        self.report = Report()
+        self.batch: list[Arrival] = []
 
-    def __init__(
-        self, session: Session, lease: float, arrivals: Arrivals, leases: Leases, outbox: Outbox
-    ) -> None:
-        self.session, self.arrivals, self.leases = session, arrivals, leases
-        self.partition = session.store.partition
-        self._other_ways = len(partitions_of(home_at(self.partition))) - 1
-        self.connection = Connection(session)
-        self.revokes: deque[Revoke] = deque()
-        self.call: Poll | None = None
-        self.is_answered = threading.Event()
-        self.batch: list[Arrival] = []  # The arrivals that go with the report.
-        self.next_at = self.polled_at = 0.0
+        self.next_at = self.polled_at = self._audit_at = 0.0
         self.job_at = inf  # When a job may next start, as it last said.
         # Whether it was last asked with no slot to spare. If so, it will send no notification.
         self.may_have_jobs = True
-        self._outbox = outbox
-        self._heartbeat = heartbeat_for(lease)
-        self._idle_for = min(LONGEST_IDLE, lease / 3)
-        self._retry_delay = self._heartbeat if self.partition else min(RETRY_DELAY, self._heartbeat)
-        self._notifier = Notifier(session, self.connection, outbox.bell, self._retry_delay)
-        self._calls: Queue[Poll | None] | None = None
-        self._audit_at = 0.0
 
-    def start(self) -> None:
-        self._notifier.start()
+    def hear(self, item: Item) -> None:
+        match item:
+            case Arrival():
+                self.arrivals.append(item)
+            case Started():
+                self._starts.append(item)
+            case Ended():
+                self._ends.append(item)
+                self._is_urgent |= item.is_urgent
+            case Dropped():
+                self._drops.append(item)
+            case Revoke():
+                self._revokes.append(item)
+            case BrokerLost():
+                self.arrivals = deque(each for each in self.arrivals if not comes_again(each))
 
-    def stop(self) -> None:
-        self._notifier.stop()
-        if self._calls:
-            self._calls.put(None)
-
-    @property
-    def is_up(self) -> bool:
-        return not (self.call or self.connection.is_down)
-
-    @property
-    def is_stuck(self) -> bool:
-        """Whether it takes no new jobs."""
-        return bool(self.call) or self.connection.is_stuck
+    # When to poll.
 
     @property
     def has_report(self) -> bool:
-        return bool(self.leases.news or self.revokes or self.leases.report.refiled)
+        return bool(self._starts or self._revokes or self.must_report)
+
+    @property
+    def must_report(self) -> bool:
+        """Whether it has more to say than can wait for a later report."""
+        many_starts = len(self._starts) >= MOST_REPORTS
+        return bool(self._ends or self._drops or self.report.refiled or many_starts)
 
     @property
     def has_leases(self) -> bool:
-        return bool(self.leases.jobs or self.leases.discarded)
+        return bool(self.jobs or self.discarded)
+
+    @property
+    def can_send_arrivals(self) -> bool:
+        return bool(self.arrivals) and self.link.may_hold
 
     @property
     def can_gather(self) -> bool:
         """Whether its news may wait for its turn among its shard's ways."""
-        return self._other_ways > 0 and not self.leases.news.is_urgent
+        return self._has_other_ways and not self._is_urgent
 
     def has_jobs(self, now: float) -> bool:
         return self.may_have_jobs and self.job_at <= now
 
-    def due_at(self) -> float:
+    def due_at(self, quiet_until: float) -> float:
         """Return when to poll, if the worker has nothing to say before then."""
-        if not self.is_up:
-            return inf if self.call else self.next_at
-        return min(self.next_at, max(self._notifier.due_at, self._outbox.quiet_until))
-
-    def gather(self) -> list[Arrival]:
-        """Return the arrivals for the next poll. After a failure, the same are sent again."""
-        if self.is_up:
-            self.batch = self.arrivals.batch(MOST_JOBS) if self.connection.may_hold else []
-        return self.batch if self.arrivals.still_has(self.batch) else []
-
-    def write_report(self, now: float) -> None:
-        self._notifier.before_poll()
-        if is_audit := now >= self._audit_at:
-            self._audit_at = now + self._heartbeat
-        if self.is_up:
-            self.leases.write_report(is_audit)
-
-    def send(self, call: Poll, patience: float | None) -> bool:
-        """Return whether the call has ended. With `patience`, it goes on in the background."""
-        if patience is None:
-            self._ask(call)
-            return True
-        if self._calls is None:
-            self._calls = Queue()
-            threading.Thread(target=self._serve, name="throttle-poller", daemon=True).start()
-        self.is_answered.clear()
-        self._calls.put(call)
-        if not self.is_answered.wait(patience):
-            self.call = call
-        return self.is_answered.is_set()
-
-    def _ask(self, call: Poll) -> None:
-        jobs, report = [each.job for each in call.batch], self.leases.report
-        self.session.allowances = call.allowances
-        call.answer = self.connection.poll(report, jobs, call.slots, call.may_discard, call.ahead)
-
-    def _serve(self) -> None:
-        while self._calls and (call := self._calls.get()):
-            try:
-                self._ask(call)
-            except Exception:
-                logger.exception("Unexpected error in the throttler")
-            self.is_answered.set()
-            if self.call:
-                self._outbox.bell.set()
-
-    def observe(self, call: Poll, now: float) -> None:
-        """Plan the next poll from the end of this one."""
-        self.call, self.polled_at, answer = None, now, call.answer
-        if answer is None:
-            self.next_at = now + self._retry_delay
-            return
-        origin = now - self.connection.round_trip  # So that the next call arrives on time.
-        self._notifier.after_poll(origin, answer.wake, answer.place)
-        self.job_at, self.may_have_jobs = origin + answer.due, len(answer.claims) >= call.slots
-        has_work = self.has_leases or answer.claims or answer.discarded or answer.has_leaving_jobs
-        self.next_at = now + self._heartbeat
-        if self.partition and not has_work and answer.wake > self._idle_for:
-            self.next_at = (now // self._idle_for + 1) * self._idle_for  # All in one round.
+        if not self.link.is_up:
+            return inf if self.link.late else self.next_at
+        return min(self.next_at, max(self.link.due_at, quiet_until))
 
     def expect_job_at(self, moment: float) -> None:
         """Poll then, for a job that is held back only by this worker's own `rate_limit`."""
         self.job_at, self.next_at = min(self.job_at, moment), min(self.next_at, moment)
 
-    def plan_arrivals(self) -> None:
-        if self.arrivals and self.connection.may_hold:
-            self._outbox.wake()
+    # Before a poll.
 
-    def revoke(self, polled_at: float) -> None:
-        """Carry out each revoke once the store has the jobs that came before it."""
-        revokes, ends_at = self.revokes, time.monotonic() + self._heartbeat
-        if revokes and not self.is_stuck:
-            polled_at = min(polled_at, self.arrivals.oldest())
+    def choose_batch(self) -> list[Arrival]:
+        """Return the arrivals for the next poll. They stay here until it has been answered."""
+        if self.link.is_up:
+            self.batch = self._first_arrivals() if self.link.may_hold else []
+        return self.batch if self.batch and self._is_first(self.batch[0]) else []
+
+    def _first_arrivals(self) -> list[Arrival]:
+        first, room = list(islice(self.arrivals, MOST_JOBS)), MOST_BYTES
+        for index, each in enumerate(first):
+            room -= len(each.job.message)
+            if index and room < 0:
+                return first[:index]
+        return first
+
+    def _is_first(self, arrival: Arrival) -> bool:
+        """One that was sent is not, if the broker's connection has gone since."""
+        return bool(self.arrivals) and self.arrivals[0] is arrival
+
+    def write_report(self, now: float) -> Report:
+        report = self.report
+        if not self.link.is_up:
+            return report
+        self._is_urgent = False
+        while self._ends and len(report.released) < MOST_REPORTS:
+            token, outcome, pause, strained, _ = self._ends.popleft()
+            report.released.append(Release(token, outcome.value, pause, strained))
+        released = {release.token for release in report.released}
+        while self._starts and len(report.started) < MOST_REPORTS:
+            token, is_final = self._starts.popleft()
+            if token in self.jobs and token not in released:
+                report.started[token] = is_final
+        while self._drops and len(report.dropped) < MOST_REPORTS:
+            report.dropped.append(self._drops.popleft())
+        if now >= self._audit_at:
+            self._audit_at = now + self._heartbeat
+            report.has = [*self.jobs, *self.discarded]
+        return report
+
+    # After a poll.
+
+    def plan_next(self, poll: Poll, now: float) -> None:
+        self.link.conclude(poll, now)
+        self.polled_at, answer = now, poll.answer
+        if answer is None:
+            self.next_at = now + self.link.retry_delay
+            return
+        self.job_at = now - self.link.round_trip + answer.due  # So that a call arrives on time.
+        self.may_have_jobs = len(answer.claims) >= poll.slots
+        has_work = self.has_leases or answer.claims or answer.discarded or answer.has_leaving_jobs
+        self.next_at = now + self._heartbeat
+        if self.name and not has_work and answer.wake > self._idle_for:
+            self.next_at = (now // self._idle_for + 1) * self._idle_for  # All in one round.
+
+    def take_stored(self, batch: list[Arrival], answer: Answer) -> dict[int, Arrival]:
+        """Remove the arrivals that the store has taken, and return them by their indexes."""
+        return {
+            index: self.arrivals.popleft()
+            for index, each in enumerate(batch[: answer.held])
+            if self._is_first(each)
+        }
+
+    def close_report(self, answer: Answer, now: float) -> list[Arrival]:
+        """Return the jobs that must run again and that the store has lost, to arrive anew."""
+        report, self.report, again = self.report, Report(), []
+        if answer.forgotten_polls:
+            for token, each in self.jobs.items():
+                if poll_of(token) in answer.forgotten_polls:
+                    each.is_covered = False
+        for token, is_final in report.started.items():
+            if is_final and token not in answer.lost:
+                self.jobs[token].is_covered = False
+        for release in report.released:
+            self.discarded.discard(release.token)
+            job = self.jobs.pop(release.token, None)
+            if job and release.token in answer.lost and _is_only_here(job, release.outcome):
+                again.append(self._as_arrival(job, now))
+        if answer.lost:
+            logger.warning(
+                "This worker lost %d leases: it was silent for longer than throttle_lease, or the "
+                "throttle store lost data.",
+                len(answer.lost),
+            )
+        self._ends.extend(Ended(token, Outcome.UNUSED) for token in reversed(answer.unused))
+        self.discarded.update(job.token for job in answer.discarded)
+        self._refile(answer)
+        return again
+
+    def _as_arrival(self, job: GrantedJob, now: float) -> Arrival:
+        claim = job.claim
+        message = self._specs.unpack(claim.message)
+        new = self._specs.new_job(claim.task, claim.queue, message, read_call(message))
+        new = replace(new, message=claim.message, refusable=False, may_merge=False)
+        return Arrival(claim.task, new, message, now, broker_has_it=False)
+
+    def _refile(self, answer: Answer) -> None:
+        """Have the next poll file again the jobs whose decorator a deploy has changed."""
+        self.report.refiled = [(job, self._specs.place_again(job)) for job in answer.outdated]
+
+    def revoke(self, polled_at: float) -> bool:
+        """Carry out each revoke once the store has the jobs before it. Return whether any began."""
+        revokes, ends_at, began = self._revokes, time.monotonic() + self._heartbeat, False
+        if self.arrivals and not self.link.is_stuck:
+            polled_at = min(polled_at, self.arrivals[0].received_at)
         with suppress(StoreUnavailable):  # They are tried again after the next poll.
             while revokes and revokes[0].heard_at < polled_at:
                 for _job in revoke(self.session.store, revokes[0].task_ids, revokes[0].tags):
                     if time.monotonic() > ends_at:
-                        self._outbox.wake()
-                        return
+                        return True
                 revokes.popleft()
-                self._outbox.wake()
+                began = True
+        return began
+
+    def unreturned(self) -> list[str]:
+        """Return the task ids of jobs that should run again, and that only this worker knows of."""
+        ends: list[Release | Ended] = [*self.report.released, *self._ends]
+        return [each.job.task_id for each in self.arrivals if not each.broker_has_it] + [
+            job.claim.task_id
+            for each in ends
+            if (job := self.jobs.get(each.token)) and _is_only_here(job, each.outcome)
+        ]
+
+
+def _is_only_here(job: GrantedJob, outcome: str) -> bool:
+    """Whether a job must run again, although the store would not bring it back by itself."""
+    return outcome in GOES_BACK and not job.is_covered

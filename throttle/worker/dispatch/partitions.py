@@ -1,55 +1,68 @@
-"""A worker's pollers: one for the main partition, and one for each way of each shard in use."""
+"""A worker's partitions: the main one, and one for each way of each shard in use.
+
+Only the dispatcher's thread changes them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from throttle.settings import Settings
 from throttle.store.partitions import MAIN
 from throttle.store.script import Store
 from throttle.store.session import Session
 from throttle.worker.coordinator import Coordinator
-from throttle.worker.dispatch.leases import Leases
-from throttle.worker.dispatch.partition import Poller
-from throttle.worker.loop.inbox import Inbox
-from throttle.worker.news import Outbox
+from throttle.worker.dispatch.partition import Partition
+from throttle.worker.job import Arrival
+from throttle.worker.news import BrokerLost, Item, News, comes_again
 from throttle.worker.policy.rotation import Rotation
 from throttle.worker.specs import Specs
 
-PARK_PAST = 200  # Well below what the inbox lets be stuck.
+PARK_PAST = 200  # Well below what the intake lets be stuck.
 
 
-class Pollers:
-    """Only the dispatcher's thread changes it."""
-
+class Partitions:
     def __init__(
-        self,
-        main: Session,
-        settings: Settings,
-        coordinator: Coordinator,
-        specs: Specs,
-        inbox: Inbox,
-        outbox: Outbox,
+        self, main: Session, settings: Settings, coordinator: Coordinator, specs: Specs, news: News
     ) -> None:
         self.rotation = Rotation()
         self._main, self._settings, self._coordinator = main, settings, coordinator
-        self._specs, self._inbox, self._outbox = specs, inbox, outbox
+        self._specs, self._news = specs, news
         self._all = {MAIN: self._make(main)}  # Sorted, and replaced rather than changed.
         self._followed = coordinator.wanted
+        self._early: list[tuple[str | None, Item]] = []  # News from before its partition was here.
 
-    def __iter__(self) -> Iterator[Poller]:
+    def __iter__(self) -> Iterator[Partition]:
         return iter(self._all.values())
 
     def __len__(self) -> int:
         return len(self._all)
 
-    def in_turn(self, now: float) -> list[Poller]:
+    def in_turn(self, now: float) -> list[Partition]:
         return [self._all[each] for each in self.rotation.order(now, list(self._all))]
 
-    def _make(self, session: Session) -> Poller:
-        partition, inbox, outbox = session.store.partition, self._inbox, self._outbox
-        leases = Leases(self._specs, inbox, outbox.news(partition))
-        return Poller(session, self._settings.lease, inbox.of(partition), leases, outbox)
+    def poll_all_now(self) -> None:
+        for partition in self:
+            partition.next_at = 0
+
+    def hear_news(self) -> None:
+        """Give each item to its partition."""
+        items = self._news.items
+        while items:
+            name, item = items[0]
+            if isinstance(item, BrokerLost):
+                self._early = [each for each in self._early if not comes_again(each[1])]
+            if name is None:
+                for partition in self:
+                    partition.hear(item)
+            elif name in self._all:
+                self._all[name].hear(item)
+            else:
+                self._early.append((name, item))
+            items.popleft()  # Only now, so that a shutdown finds it in one place or the other.
+
+    # Following the map of shards.
 
     def follow_map(self) -> None:
         """Add the partitions that are wanted, and drop the others once it has nothing there."""
@@ -57,47 +70,48 @@ class Pollers:
         if wanted is self._followed:
             return
         kept = {}
-        for poller in self:
-            is_in_use = poller.call or poller.has_leases or poller.arrivals
-            if is_in_use or poller.session.store in wanted:
-                kept[poller.partition] = poller
+        for partition in self:
+            is_in_use = partition.link.late or partition.has_leases or partition.arrivals
+            if is_in_use or partition.session.store in wanted:
+                kept[partition.name] = partition
             else:
-                poller.stop()
-                self._coordinator.leave(poller.session)
+                partition.link.stop()
+                self._coordinator.leave(partition.session)
         for store in wanted:
             if store.partition not in kept:
                 kept[store.partition] = self._make(self._session_in(store))
-                kept[store.partition].start()
+                kept[store.partition].link.start()
         self._all = dict(sorted(kept.items()))
-        if [poller.session.store for poller in self] == wanted:
+        self._news.items.extendleft(reversed(self._early))
+        self._early.clear()
+        if [partition.session.store for partition in self] == wanted:
             self._followed = wanted
+
+    def _make(self, session: Session) -> Partition:
+        return Partition(session, self._settings.lease, self._specs, self._news.bell)
 
     def _session_in(self, store: Store) -> Session:
         settings = self._settings
         return Session(store, settings.lease, settings.max_deliveries, settings.host, self._main)
 
-    def poll_all_now(self) -> None:
-        for poller in self:
-            poller.next_at = 0
-
-    def share_news(self) -> None:
-        """Give each poller what the outbox has for every partition."""
-        while self._outbox.drops:
-            dropped = self._outbox.drops.popleft()
-            for poller in self:
-                poller.leases.news.drops.append(dropped)
-        while self._outbox.revokes:
-            revoke = self._outbox.revokes.popleft()
-            for poller in self:
-                poller.revokes.append(revoke)
+    # Parking new jobs while their partition takes none.
 
     def work_around_stuck(self) -> bool:
         """Return whether any takes no new jobs. Theirs must not fill the prefetch window."""
-        stuck = [poller for poller in self if poller.is_stuck]
-        self._coordinator.down = {poller.partition for poller in stuck if not poller.is_up}
-        if stuck and len(self._inbox) > PARK_PAST:
-            host = next((poller for poller in self if not poller.is_stuck), None)
-            for poller in stuck:
-                if host:  # Its last batch may have arrived, so that must go there again.
-                    self._inbox.park(poller.partition, len(poller.batch), host.partition)
+        stuck = [partition for partition in self if partition.link.is_stuck]
+        self._coordinator.down = {each.name for each in stuck if not each.link.is_up}
+        if stuck and sum(len(partition.arrivals) for partition in self) > PARK_PAST:
+            host = next((partition for partition in self if not partition.link.is_stuck), None)
+            for partition in stuck:
+                if host:
+                    self._park(partition, host)
         return bool(stuck)
+
+    def _park(self, stuck: Partition, host: Partition) -> None:
+        parked: list[Arrival] = []
+        while len(stuck.arrivals) > len(stuck.batch):  # Its last batch may have reached it.
+            parked.append(stuck.arrivals.pop())
+        for each in reversed(parked):
+            each.job = replace(each.job, placement=each.job.placement.parked(host.name))
+            host.hear(each)
+            self._news.wake()

@@ -2,6 +2,7 @@
 
 The dispatcher renews every lease of a worker whose loop is stuck, as on a dead broker connection,
 or whose pool process is frozen. So it looks at what the pool processes themselves have noted.
+It runs on the dispatcher's thread.
 """
 
 from __future__ import annotations
@@ -13,15 +14,15 @@ from throttle.jobs.outcomes import Outcome
 from throttle.worker.celery_compat.run import Run
 from throttle.worker.job import GrantedJob, State
 from throttle.worker.loop.run import JobRun
-from throttle.worker.news import Outbox
+from throttle.worker.news import News
 
 logger = logging.getLogger("throttle")
 
 
 class Watchdog:
-    def __init__(self, runs: set[Run], outbox: Outbox, patience: float) -> None:
+    def __init__(self, runs: set[Run], news: News, patience: float) -> None:
         self._runs = runs
-        self._outbox = outbox
+        self._news = news
         self._patience = patience
         self._ended_since: dict[GrantedJob, float] = {}
 
@@ -50,4 +51,4 @@ class Watchdog:
             job.claim.task_id,
             what,
         )
-        self._outbox.release(job, outcome)
+        self._news.release(job, outcome)

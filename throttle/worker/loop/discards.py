@@ -1,4 +1,4 @@
-"""Tells Celery of jobs that will never run. Only for the worker's loop."""
+"""Tells Celery of jobs that will never run. It runs on Celery's loop."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Starts jobs and ordinary tasks in the pool's slots, and reports how each job ends."""
+"""Starts jobs and ordinary tasks in the pool's slots, and reports how each job ends.
+
+Only Celery's loop feeds the pool. The sections below say which thread calls each method.
+"""
 
 from __future__ import annotations
 
@@ -24,14 +27,12 @@ from throttle.worker.loop.discards import Discards
 from throttle.worker.loop.run import JobRun, Reply
 from throttle.worker.loop.slots import Offer, Slots
 from throttle.worker.loop.thread import Loop
-from throttle.worker.news import Outbox
+from throttle.worker.news import Ended, News
 from throttle.worker.policy.staleness import Staleness
 from throttle.worker.specs import Specs, as_invalid
 
 
 class Executor:
-    """Safe across threads. The pool itself is only ever fed from the worker's loop."""
-
     def __init__(
         self,
         worker: str,
@@ -40,7 +41,7 @@ class Executor:
         specs: Specs,
         staleness: Staleness,
         discards: Discards,
-        outbox: Outbox,
+        news: News,
         loop: Loop,
     ) -> None:
         self.runs: set[Run] = set()
@@ -50,7 +51,7 @@ class Executor:
         self._specs = specs
         self._staleness = staleness
         self._discards = discards
-        self._outbox = outbox
+        self._news = news
         self._loop = loop
         self._slots = Slots(pool.capacity)
         self._is_connected = False
@@ -58,7 +59,7 @@ class Executor:
         self._timer_at = inf
         pool.keep_through_flush(self.runs)
 
-    # What the engine and Celery call.
+    # What the engine and Celery call, on the loop.
 
     def open(self) -> None:
         self._is_connected, self._timer_at = True, inf
@@ -78,7 +79,7 @@ class Executor:
         else:
             self._start_tasks()
 
-    # What the dispatcher calls.
+    # What the dispatcher calls, on its thread.
 
     @property
     def is_open(self) -> bool:
@@ -136,22 +137,22 @@ class Executor:
 
     def _give_back(self, jobs: list[GrantedJob]) -> None:
         for job in reversed(jobs):  # A bucket can best refund its latest grant.
-            self._outbox.release(job, Outcome.UNUSED)
+            self._news.release(job, Outcome.UNUSED)
         if jobs:
-            self._outbox.wake()
+            self._news.wake()
 
     # What runs on the loop.
 
     def _on_loop_moved(self) -> None:
         self._loop_moves = True
-        self._outbox.wake()
+        self._news.wake()
 
     def _discard(self, partition: str, job: Job) -> None:
         assert job.discard
         if is_open := self.is_open:
             self._discards.of_stored(job, job.discard)
         outcome = Outcome.ENDED if is_open else Outcome.UNUSED
-        self._outbox.release_discarded(partition, job.token, outcome)
+        self._news.tell(partition, Ended(job.token, outcome))
 
     def _start_waiting(self) -> None:
         slots = self._slots
@@ -206,14 +207,14 @@ class Executor:
 
     def _fail(self, job: GrantedJob, discard: Discard) -> None:
         self._discards.of_stored(job.claim, discard)
-        self._outbox.release(job, Outcome.FAILED if job.has_run else Outcome.INVALID)
+        self._news.release(job, Outcome.FAILED if job.has_run else Outcome.INVALID)
 
     # What the pool calls, on a thread of its choice.
 
     def _on_job_start(self, run: JobRun, accepted_at: float) -> None:
         job = run.job
         self._staleness.observe(accepted_at - job.timing.start_at)
-        self._outbox.started(job, run.reply is Reply.ACK)
+        self._news.started(job, run.reply is Reply.ACK)
 
     def _on_job_end(self, began_at: float, run: Run) -> None:
         assert isinstance(run, JobRun)
@@ -225,18 +226,18 @@ class Executor:
         outcome = run.outcome(self.is_open)
         if outcome is Outcome.UNUSED and run.reached_pool:
             self.take_back(run.job)
-        self._outbox.release(run.job, outcome, pause, strained)
+        self._news.release(run.job, outcome, pause, strained)
         progress.close_cell(run.cell)
         if pause:
             self.take_back()
         self._vacate(began_at, run)
-        self._outbox.wake_at(0 if pause else self._outbox.quiet_until)
+        self._news.wake_at(0 if pause else self._news.quiet_until)
 
     def _vacate(self, began_at: float, run: Run) -> None:
         self.runs.discard(run)
         now, slots = time.monotonic(), self._slots
         if slots.vacate(now, now - began_at if run.reached_pool else None, run.is_job):
-            self._outbox.wake()
+            self._news.wake()
         if slots.jobs_waiting or slots.tasks_wait:
             if self._pool.calls_back_on_loop and run.reached_pool:
                 self._start_waiting()

@@ -1,4 +1,7 @@
-"""A job's stay in the pool. It stands in for the broker, which Celery acks and rejects to."""
+"""A job's stay in the pool. It stands in for the broker, which Celery acks and rejects to.
+
+The pool calls it back: on Celery's loop in prefork and solo, and otherwise on its own threads.
+"""
 
 from __future__ import annotations
 

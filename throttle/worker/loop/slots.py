@@ -1,6 +1,7 @@
 """The pool's slots, and the jobs and ordinary tasks that wait for one.
 
-Ordinary tasks wait here and not in the pool, so that a freed slot can go to a due job.
+Ordinary tasks wait here and not in the pool, so that a freed slot can go to a due job. Celery's
+loop takes them out, the dispatcher puts jobs in, and the pool frees slots, all under one lock.
 """
 
 from __future__ import annotations

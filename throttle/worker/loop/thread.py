@@ -1,4 +1,4 @@
-"""Runs callbacks from other threads where Celery expects its own to run."""
+"""Celery's loop, as other threads reach it: they post callbacks, and it runs them."""
 
 from __future__ import annotations
 
