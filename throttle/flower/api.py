@@ -38,7 +38,7 @@ CONTROLS = {
 SWITCHES = ("keys", "on")
 
 
-class Reading(Api):
+class ReadApi(Api):
     def required(self, name: str) -> str:
         if not (value := self.query(name)):
             raise refusal(400, f"Missing argument {name}")
@@ -48,7 +48,7 @@ class Reading(Api):
         return {name: value for name in names if (value := self.query(name))}
 
 
-class Status(Reading):
+class Status(ReadApi):
     @authenticated
     async def get(self) -> None:
         target = self.query("target") or ALL
@@ -56,7 +56,7 @@ class Status(Reading):
         self.write({"rules": [asdict(rule) for rule in rules], "queues": await self.read_queues()})
 
 
-class Jobs(Reading):
+class Jobs(ReadApi):
     @authenticated
     async def get(self) -> None:
         target, limit = self.required("target"), self.query("limit") or 100
@@ -64,7 +64,7 @@ class Jobs(Reading):
         self.write({"jobs": [asdict(job) for job in jobs]})
 
 
-class Explain(Reading):
+class Explain(ReadApi):
     @authenticated
     async def get(self) -> None:
         task_id = self.required("task_id")
@@ -74,7 +74,7 @@ class Explain(Reading):
         self.write(asdict(found))
 
 
-class Forecast(Reading):
+class Forecast(ReadApi):
     @authenticated
     async def get(self) -> None:
         target, key, options = self.required("target"), self.query_key(), self.given("add", "limit")
@@ -82,7 +82,7 @@ class Forecast(Reading):
         self.write(asdict(found))
 
 
-class Keys(Reading):
+class Keys(ReadApi):
     @authenticated
     async def get(self) -> None:
         target, options = self.required("target"), self.given("match", "limit")
@@ -91,7 +91,7 @@ class Keys(Reading):
         self.write({"keys": [asdict(key) for key in keys]})
 
 
-class Changes(Reading):
+class Changes(ReadApi):
     @authenticated
     async def get(self) -> None:
         options = self.given("target", "limit")

@@ -37,7 +37,7 @@ class Limiter:
     settled: float = 1  # The share of its stated cost that a job turns out to cost.
 
 
-class Demand(NamedTuple):
+class Load(NamedTuple):
     limiter: Limiter
     costs: tuple[float, ...]  # The stated costs of the same sample of jobs, from the last.
     lines: float = 1  # How many of the lines that it stands for share this limiter.
@@ -54,7 +54,7 @@ class Line:
     task: str
     queue: str
     jobs: float
-    demands: list[Demand]
+    demands: list[Load]
     copies: float = 1
     priority: int = 0
     group: Hashable = None  # The lines of a group share one turn. None is a group of its own.

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 
-from throttle.forecast.backlog import Demand, Estimate, Limiter, Line
+from throttle.forecast.backlog import Estimate, Limiter, Line, Load
 from throttle.forecast.flows import merged, relevant, spaced, split_by_cost
 from throttle.forecast.meters import INSTANT, Meter, Smoothed, Traffic, meters_of
 from throttle.forecast.sharing import Flow, share
@@ -79,7 +79,7 @@ def _mixed(samples: list[tuple[float, ...]], jobs: list[float]) -> tuple[float, 
 
 class _Run:
     def __init__(self, lines: dict[Line, bool], now: float, finest: float) -> None:
-        users: dict[Limiter, list[tuple[Line, Demand]]] = defaultdict(list)
+        users: dict[Limiter, list[tuple[Line, Load]]] = defaultdict(list)
         for line in lines:
             for demand in line.demands:
                 users[demand.limiter].append((line, demand))
@@ -100,7 +100,7 @@ class _Run:
         self.time = 0.0
 
     def _meters(
-        self, limiter: Limiter, demands: list[tuple[Line, Demand]], now: float, finest: float
+        self, limiter: Limiter, demands: list[tuple[Line, Load]], now: float, finest: float
     ) -> list[Meter]:
         jobs = [line.jobs * demand.lines for line, demand in demands]
         costs = _mixed([demand.costs for _, demand in demands], jobs)

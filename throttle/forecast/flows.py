@@ -7,7 +7,7 @@ from collections.abc import Hashable, Set
 from dataclasses import replace
 from math import inf, log
 
-from throttle.forecast.backlog import Demand, Limiter, Line
+from throttle.forecast.backlog import Limiter, Line, Load
 from throttle.forecast.ceilings import possible, stretch_at
 from throttle.rules.limits import Limit
 
@@ -60,7 +60,7 @@ def spaced(line: Line, now: float) -> Line:
         return line
     slowest = max(gaps, key=lambda limiter: sum(gaps[limiter]))
     seconds = Limiter(slowest.rule, slowest.key, Limit("leaky_bucket", 1, 1, chosen_margin=0))
-    return replace(line, demands=[*line.demands, Demand(seconds, longest)])
+    return replace(line, demands=[*line.demands, Load(seconds, longest)])
 
 
 def relevant(lines: list[Line], wanted: Set[Line], now: float) -> list[Line]:
@@ -97,12 +97,12 @@ def merged(lines: list[Line], wanted: Set[Line], now: float) -> dict[Line, bool]
         for limiter, demands in users.items()
     }
 
-    def separate(line: Line, demand: Demand) -> Demand:
+    def separate(line: Line, demand: Load) -> Load:
         """Give a line its own copy of a limiter, and the load of all lines that use that."""
         if demand.limiter in shared or not demand.cost:
             return demand
         load = units[demand.limiter] / (line.jobs * demand.cost)
-        return Demand(replace(demand.limiter), demand.costs, load)
+        return Load(replace(demand.limiter), demand.costs, load)
 
     members: dict[Hashable, float] = defaultdict(float)
     for line in lines:
@@ -156,7 +156,7 @@ def _stand_in(slowest: Line, alike: list[Line], shared: Set[Limiter]) -> Line:
     return replace(slowest, copies=copies, demands=demands)
 
 
-def _users(lines: list[Line]) -> dict[Limiter, list[tuple[Line, Demand]]]:
+def _users(lines: list[Line]) -> dict[Limiter, list[tuple[Line, Load]]]:
     users = defaultdict(list)
     for line in lines:
         for demand in line.demands:

@@ -31,7 +31,7 @@ class Headers(Protocol):
     def items(self) -> Iterable[tuple[Any, Any]]: ...
 
 
-class Reading(NamedTuple):
+class RawQuota(NamedTuple):
     """One quota as a reply gives it, which may be unreadable."""
 
     name: str
@@ -149,7 +149,7 @@ def _fields(headers: Any) -> dict[str, str]:
     return fields
 
 
-def _readings(fields: dict[str, str]) -> Iterator[Reading]:
+def _readings(fields: dict[str, str]) -> Iterator[RawQuota]:
     for header, value in fields.items():
         if match := _REMAINING.fullmatch(header):
             yield from _listed(fields, header, _describe(fields, match))
@@ -159,10 +159,10 @@ def _readings(fields: dict[str, str]) -> Iterator[Reading]:
             used, _, size = value.split(",")[0].partition("/")
             spent, most = read_remaining(used), read_remaining(size)
             left = None if spent is None or most is None else max(most - spent, 0)
-            yield Reading(REQUESTS, REQUESTS, _quote(fields, header), left)
+            yield RawQuota(REQUESTS, REQUESTS, _quote(fields, header), left)
 
 
-def _describe(fields: dict[str, str], match: re.Match[str]) -> Reading:
+def _describe(fields: dict[str, str], match: re.Match[str]) -> RawQuota:
     """Read a `...-Remaining` header and its companions as one quota."""
     header, window, refills = match[0], None, False
     if match["owner"]:
@@ -177,7 +177,7 @@ def _describe(fields: dict[str, str], match: re.Match[str]) -> Reading:
     resets = [fields.get(header.replace("remaining", end), "") for end in ("reset-after", "reset")]
     reset = resets[0] if read_delay(resets[0], 0) is not None else resets[1] or resets[0]
     remaining = read_remaining(fields[header])
-    return Reading(name, unit, _quote(fields, header), remaining, reset, window, refills)
+    return RawQuota(name, unit, _quote(fields, header), remaining, reset, window, refills)
 
 
 def _split_window(name: str) -> tuple[str, float | None]:
@@ -192,7 +192,7 @@ def _split_window(name: str) -> tuple[str, float | None]:
     return REQUESTS if unit in ("", "req", "request") else unit, window
 
 
-def _listed(fields: dict[str, str], header: str, whole: Reading) -> Iterator[Reading]:
+def _listed(fields: dict[str, str], header: str, whole: RawQuota) -> Iterator[RawQuota]:
     """`Remaining: 0, 1985` with `Reset: 1, 1400000` is two quotas, which pair up by place."""
     counts, resets = fields[header].split(","), split_delays(whole.reset)
     if len(counts) == 1 or len(counts) != len(resets):
@@ -206,10 +206,10 @@ def _listed(fields: dict[str, str], header: str, whole: Reading) -> Iterator[Rea
             yield whole._replace(name=name, remaining=read_remaining(count), reset=reset)
 
 
-def _policies(value: str, source: str) -> Iterator[Reading]:
+def _policies(value: str, source: str) -> Iterator[RawQuota]:
     """Read `"default";r=50;t=30, ...`, or an earlier draft's `remaining=50, reset=30`."""
     for label, text in _POLICY.findall(value) or [(REQUESTS, value)]:
         name, given = _spelling(label.strip('"')), dict(_PARAMETER.findall(text))
         unit = "tokens" if "tokens" in name else REQUESTS
         remaining = read_remaining(given.get("r", given.get("remaining")))
-        yield Reading(name, unit, source, remaining, given.get("t", given.get("reset", "")))
+        yield RawQuota(name, unit, source, remaining, given.get("t", given.get("reset", "")))
