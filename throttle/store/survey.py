@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from math import ceil, inf, log2
 from typing import Any, NamedTuple
 
-from throttle.forecast.backlog import Demand, Limiter, Line
+from throttle.forecast.backlog import Limiter, Line, Load
 from throttle.rules.limits import Limit
 from throttle.store.controls import Part
 from throttle.store.layout import Layout
@@ -234,11 +234,11 @@ class Surveyor:
         copies: float = 1,
     ) -> Line:
         """Return an empty line under these limiters, which must have been read."""
-        found, demands = self.found, dict[tuple[str, str], Demand]()
+        found, demands = self.found, dict[tuple[str, str], Load]()
         for key, sample in zip(keys, costs, strict=True):
             before = demands[key].costs if key in demands else ()  # A rule may stand there twice.
             sample = tuple(map(sum, zip(sample, before, strict=True))) if before else sample
-            demands[key] = Demand(found.limiters[key], sample, copies)
+            demands[key] = Load(found.limiters[key], sample, copies)
         line = Line(task, queue, 0, list(demands.values()), copies)
         pauses = [(found.task_pauses[task, key], None) for _, key in keys]
         line.paused_until, line.paused_by = max(
@@ -255,7 +255,7 @@ class Surveyor:
             line.stranded = "removed task"
         jobs = (1.0,) * len(costs[0]) if costs else (1.0,)
         line.demands += [
-            Demand(slots, jobs, copies) for some, slots in found.slots.items() if pool <= some
+            Load(slots, jobs, copies) for some, slots in found.slots.items() if pool <= some
         ]
         return line
 
@@ -271,7 +271,7 @@ class Surveyor:
             for index, (limiter, costs, lines) in enumerate(line.demands):
                 if limiter.key != ALL and not run.line.get("is_cut"):
                     share = self.found.waiting[limiter] / seen[limiter] if seen[limiter] else 0
-                    line.demands[index] = Demand(limiter, costs, max(1.0, lines * share))
+                    line.demands[index] = Load(limiter, costs, max(1.0, lines * share))
 
 
 def _keys(run: _Run) -> list[tuple[str, str]]:
