@@ -9,7 +9,7 @@ import redis
 from tests.store.shard_stories import KEYS, ShardStory
 from tests.store.stories import Story
 from throttle import Shard, SlidingLog, StoreUnavailable
-from throttle.store import integrity, linker
+from throttle.store import hiding, integrity, linker, tags
 from throttle.store.clients import ServerClient
 
 # The last argument says which of the call's commands is to fail.
@@ -95,7 +95,11 @@ def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):
             story.step()
         assert story.faults() == []
         assert integrity.repair(story.store) == 0
-        assert story.store.call("migrate", {})[0]["state"] == "current"
+        assert story.throttler.migrate() == []
+        hiding.hide(story.store, ["rule|r0"])
+        hiding.name_limiters(story.store, ["r0"], {"r0": "ann"})
+        tags.held_tags(story.throttler._stores, ["t"])
+        story.store.call("successors", {"declared": story._manifest(story.worker).declared})
         story.end()
         assert story.unfinished() == []
     fresh_redis.client.flushall()
