@@ -1,0 +1,238 @@
+"""The promises. Each check watches the model as a history is replayed, and yields what is wrong."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+from tests.promises.history import Event
+from tests.promises.meters import BUCKETS
+from tests.promises.model import OPEN, UNLIMITED, Model
+from tests.promises.scenarios import SECOND_LIMIT
+
+
+class Breach(NamedTuple):
+    promise: str
+    time: float
+    text: str
+
+    def __str__(self):
+        return f'"{self.promise}" is broken at {self.time:.3f} s: {self.text}'
+
+
+class Check:
+    """A method that is named after an event is called before the model takes that event.
+
+    `ticks` is called every second, and `finishes` at the end.
+    """
+
+    def __init__(self, model, scenario, history):
+        self.model, self.scenario, self.history = model, scenario, history
+
+
+class Limits(Check):
+    promise = "no limit is exceeded"
+
+    def starts(self, message, host):
+        model = self.model
+        meter, reserve = model.meter(message.user, host), model.code.reserve
+        reserve = 0 if message.is_urgent else reserve
+        if meter.limit and meter.limit.kind == "Concurrency":
+            spent = sum(each.cost for each, its in model.running.items() if its is meter)
+            is_allowed = spent + message.cost <= meter.limit.count - reserve
+        else:
+            spent, is_allowed = meter.spent, not meter.limit or meter.allows(message.cost, reserve)
+        if not is_allowed:
+            yield (
+                f"{message.id} started with a cost of {message.cost} under {meter.limit}, of which "
+                f"{spent:.3g} was spent and {reserve} reserved"
+            )
+        if model.code.has_second_rule and not message.is_caller and not model.second.allows(1):
+            yield f"{message.id} started though the second rule, {SECOND_LIMIT}, was spent"
+
+
+class Pauses(Check):
+    promise = "no pause is passed"
+
+    def starts(self, message, host):
+        for pause in self.model.pauses(message, host):
+            if pause.is_sure:
+                whose = pause.user or pause.host or pause.task or "the rule"
+                yield f"{message.id} started during a {pause.action} of {whose}"
+
+
+class Losses(Check):
+    promise = "no job is lost"
+
+    def discarded(self, message, reason):
+        model, code = self.model, self.model.code
+        just_started = [x for x, time in model.started_at.items() if time == model.now]
+        rivals = [*model.held, *just_started]
+        rivals = [each for each in rivals if not code.is_by_user or each.user == message.user]
+        is_full = code.max_waiting and len(rivals) > code.max_waiting
+        is_refusable = is_full and not message.is_retry
+        if not ((reason == "merged" and code.keep) or (reason == "refused" and is_refusable)):
+            yield f"{message.id} was discarded as {reason}, with {len(rivals) - 1} others held"
+
+    def finishes(self, *_):
+        yield from (f"the store is damaged: {each}" for each in self.history.damage)
+
+
+class Starvation(Check):
+    promise = "no job starves"
+    MOST_PASSED = 24  # Above one round of turns: two tasks, three users and a weight of 3.
+
+    def __init__(self, *context):
+        super().__init__(*context)
+        self.passed = Counter()
+
+    def starts(self, message, host):
+        model = self.model
+        if message.is_caller:
+            return
+        own, ready = model.line(message), list(model.ready(message.user, host))
+        self.passed[own] = 0
+        for line in {
+            model.line(x.message) for x in ready if x.message.priority == message.priority
+        }:
+            self.passed[line] += line != own
+            if self.passed[line] > self.MOST_PASSED:
+                yield f"the line {line} was passed over {self.passed[line]} times in a row"
+        for job in passed_in_line(model, message, ready):
+            if job.has_repeats:
+                yield (
+                    f"{job.message.id} lost the place that its record has had since "
+                    f"{job.position:.3f} s, to {message.id}"
+                )
+
+    def finishes(self, *_):
+        ended = {x.subject for x in self.history.events if x.what in ("starts", "discarded")}
+        for message in [*self.model.held, *(x for x in self.scenario.messages if x not in ended)]:
+            yield f"{message.id}, sent at {message.sent} s, never started"
+
+
+def passed_in_line(model, message, ready):
+    position, line = model.held[message].position, model.line(message)
+    return [x for x in ready if x.position < position and model.line(x.message) == line]
+
+
+class Order(Check):
+    promise = "a line starts in the order sent"
+
+    def starts(self, message, host):
+        if message.is_caller:
+            return
+        if message not in self.model.held:
+            yield f"{message.id} started though it was not waiting"
+            return
+        if self.model.now < (message.eta or 0) - 1e-5:
+            yield f"{message.id} started before its countdown had ended"
+        for job in passed_in_line(self.model, message, self.model.ready(message.user, host)):
+            if not job.has_repeats:
+                yield f"{message.id} started before {job.message.id}, which was ahead of it"
+
+
+class Repeats(Check):
+    promise = "the newest repeat runs"
+
+    def discarded(self, message, reason):
+        """With keep="first" it is the oldest. A full backlog may still drop the one that is kept."""
+        model, keep = self.model, self.model.code.keep
+        if reason != "merged":
+            return
+        for time, what, other, detail in self.history.events:
+            is_end = what == "starts" or (what == "discarded" and detail == "refused")
+            is_repeat = is_end and time >= model.now and model.are_repeats(message, other)
+            if is_repeat and (other.sent > message.sent) == (keep == "last"):
+                return
+        side = "later" if keep == "last" else "earlier"
+        yield f"{message.id} was merged, and no repeat that was sent {side} ran after that"
+
+
+@dataclass
+class Stretch:
+    """A time in which a limiter has one limit and a backlog. It is measured from a start."""
+
+    limit: object
+    began: float
+    measured_from: float = inf
+    started: float = 0
+
+
+class Throughput(Check):
+    promise = "a backlog reaches its limit"
+    SHARE, ADAPTIVE_SHARE, CLIMB = 0.9, 0.8, 60
+    LONGEST_DEBT = 40  # The largest burst, paid off at the lowest rate, and a period or two.
+
+    def __init__(self, *context):
+        super().__init__(*context)
+        self.stretches = {}
+        self.largest_cost = max(each.cost for each in self.scenario.messages)
+
+    def follow(self):
+        model, before, self.stretches = self.model, self.stretches, {}
+        is_second_spent = model.code.has_second_rule and not model.second.allows(2)
+        is_overloaded = model.overloaded_at >= (0 if model.code.adapt else model.now)
+        if is_second_spent or model.is_shape_disputed or is_overloaded:
+            return
+        for user, host in model.limiters():
+            limit, meter = model.limit(user), model.meter(user, host)
+            if limit != OPEN and any(model.ready(user, host)):
+                is_same = meter in before and before[meter].limit == limit
+                self.stretches[meter] = before[meter] if is_same else Stretch(limit, model.now)
+
+    def starts(self, message, host):
+        self.follow()
+        model, code = self.model, self.model.code
+        if stretch := self.stretches.get(model.meter(message.user, host)):
+            if model.now >= stretch.began + (self.CLIMB if code.adapt else code.warm_up):
+                stretch.measured_from = min(stretch.measured_from, model.now)
+                stretch.started += message.cost
+
+    def arrives(self, *_):
+        self.follow()
+        return ()
+
+    def ticks(self, *_):
+        self.follow()
+        now, code = self.model.now, self.model.code
+        for stretch in self.stretches.values():
+            limit, length = stretch.limit, now - stretch.measured_from
+            if limit == UNLIMITED:
+                if now - stretch.began > 1:
+                    yield f"jobs have waited since {stretch.began:.3f} s under no limit"
+            elif length < 0:
+                if now - stretch.began > self.LONGEST_DEBT + self.CLIMB * code.adapt:
+                    yield f"nothing starts under {limit}, with a backlog since {stretch.began:.3f} s"
+            elif stretch.started < (least := self.least(limit, length)):
+                yield (
+                    f"{stretch.started:g} units started under {limit} in {length:.1f} s of "
+                    f"backlog, where at least {least:.1f} were due"
+                )
+
+    def least(self, limit, length):
+        code, count = self.model.code, limit.count
+        if limit.kind not in BUCKETS:  # Whole jobs may not fill a window.
+            count -= code.reserve + self.largest_cost - 1
+        share = self.ADAPTIVE_SHARE if code.adapt else self.SHARE
+        return share * count * (length / limit.period - 1) - self.largest_cost
+
+
+CHECKS = (Limits, Pauses, Losses, Order, Starvation, Repeats, Throughput)
+
+
+def find_breaches(scenario, history):
+    """Return the first breach of each promise."""
+    model, found = Model(history, scenario.code), {}
+    checks = [each(model, scenario, history) for each in CHECKS]
+    ticks = [Event(second, "ticks", None) for second in range(int(history.end))]
+    events = sorted([*history.events, *ticks], key=lambda event: event.time)
+    for event in [*events, Event(history.end, "finishes", None)]:
+        model.advance(event.time)
+        for check in checks:
+            if watch := getattr(check, event.what, None):
+                for text in watch(event.subject, event.detail) or ():
+                    found.setdefault(check.promise, Breach(check.promise, event.time, text))
+        if event.subject:
+            model.take(event)
+    return list(found.values())

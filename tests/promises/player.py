@@ -1,0 +1,213 @@
+"""Plays a scenario against the real store on the passed-in clock, and records its history."""
+
+import itertools
+from dataclasses import replace
+from functools import partial
+from math import inf
+from random import Random
+
+from tests.promises.declarations import SECOND_RULE, make_rule, make_tasks, rate_of
+from tests.promises.history import Event, History
+from tests.promises.scenarios import CLOCK_OFFSET, HOSTS, RUN_TIME
+from tests.support.world import EPOCH, Worker, World
+from throttle.store.session import Pause
+
+RETRY_AFTER = 6
+LONGEST = 900  # Several times what the slowest scenario needs.
+
+
+class Player(World):
+    def __init__(self, url, scenario):
+        self.scenario, self.rng, self.history = scenario, Random(scenario.seed), History()
+        self.run_time = RUN_TIME if scenario.code.limit.kind == "Concurrency" else 0.25
+        self.code = scenario.code  # The newest that is live.
+        self.versions, self.names, self.stopping = {}, {}, set()
+        self.messages, self.unfinished = {}, set(scenario.messages)
+        self.running = []
+        self.worker_numbers = itertools.count(1)
+        super().__init__(url, self.make_worker(self.code, 0), epoch=EPOCH + CLOCK_OFFSET)
+        for index in range(1, scenario.workers):
+            self.add(self.make_worker(self.code, index))
+
+    def play(self):
+        for message in self.scenario.messages:
+            action = self.call if message.is_caller else self.deliver
+            self.at(message.sent + message.transit, partial(action, message))
+        for control in self.scenario.controls:
+            self.at(control.at, partial(self.steer, control))
+            if not control.is_timed:
+                self.at(control.until, partial(self.lift, control))
+        if self.scenario.new_code:
+            self.plan_deploy()
+        while self.unfinished and self.now < LONGEST:
+            self.run(10)
+        self.history.end, self.history.damage = self.now, self.faults()
+        if keys := list(self.store.client.scan_iter(f"{self.store.prefix}*", 1000)):
+            self.store.client.delete(*keys)
+        return self.history
+
+    def note(self, what, subject, detail=None):
+        self.history.events.append(Event(self.now, what, subject, detail))
+
+    # Workers and deploys
+
+    def tasks_of(self, code):
+        return make_tasks(code)
+
+    def make_worker(self, code, index):
+        worker = Worker(plans=self.tasks_of(code), host=HOSTS[index % 2])
+        self.versions[worker] = code
+        self.names[worker] = f"w{next(self.worker_numbers)}@{worker.host}"
+        return worker
+
+    def add(self, worker):
+        code = self.versions[worker]
+        if code not in [self.versions[each] for each in self.workers]:
+            self.code = code
+        self.note("joins", self.names[worker], code)
+        super().add(worker)
+        self.wake()
+
+    def start_workers(self, code):
+        for index in range(self.scenario.workers):
+            self.add(self.make_worker(code, index))
+
+    def stop_workers(self, code):
+        """Shut them down warmly."""
+        for worker in [each for each in self.workers if self.versions[each] == code]:
+            self.note("drains", self.names[worker])
+            self.stopping.add(worker)
+            worker.slots = 0
+            self.leave_if_idle(worker)
+
+    def release(self, worker, release):
+        super().release(worker, release)
+        if worker in self.stopping:
+            worker.slots = 0
+
+    def leave_if_idle(self, worker):
+        if worker in self.stopping and worker not in self.running:
+            self.poll(worker)
+            self.note("leaves", self.names[worker])
+            self.stop(worker)
+            live = [self.versions[each] for each in self.workers]
+            if live and self.code not in live:
+                self.code = live[0]
+
+    def plan_deploy(self):
+        old, new = self.scenario.code, self.scenario.new_code
+        start, stop = self.start_workers, self.stop_workers
+        steps = {
+            "stop first": [(0, stop, old), (self.run_time + 0.25, start, new)],
+            "rolling": [(0, start, new), (8, stop, old)],
+            "rollback": [(0, start, new), (12, stop, new)],
+            "late rollback": [(0, start, new), (2, stop, old), (16, start, old), (18, stop, new)],
+            "disagree": [(0, start, new)],
+        }
+        for delay, action, code in steps[self.scenario.manner]:
+            self.at(self.scenario.deploy_at + 0.5 + delay, partial(action, code))
+
+    # Controls
+
+    def target_of(self, control):
+        rules = [each.name for each in self.throttler.status("send") if each.name != SECOND_RULE]
+        key = {"key": self.code.key_of(control.user)} if control.user else {}
+        return control.task or rules[0], key
+
+    def steer(self, control):
+        target, options = self.target_of(control)
+        if control.is_timed:
+            options["duration"] = control.until - control.at
+        self.note("steers", control)
+        if control.action == "pause":
+            self.control("pause", target, **options)
+        elif control.action == "override":
+            limit = self.code.limit.resized(control.count)
+            self.control("override", target, rate_of(limit), burst=limit.burst, **options)
+        else:
+            self.control("enforce", target, not self.code.enforce)
+
+    def lift(self, control):
+        target, options = self.target_of(control)
+        self.note("lifts", control)
+        if control.action == "switch":
+            self.control("enforce", target, self.code.enforce)
+        else:
+            undo = {"pause": "resume", "override": "clear_override"}[control.action]
+            self.control(undo, target, **options)
+
+    # Jobs
+
+    def fields_of(self, message):
+        names = ("user", "record", "cost", "plan", "priority", "sent", "is_retry", "may_merge")
+        fields = {name: getattr(message, name) for name in names}
+        fields |= {"task_id": message.id, "refusable": not message.is_retry}
+        return fields | ({"eta": message.eta} if message.eta else {})
+
+    def deliver(self, message):
+        consumers = [each for each in self.workers if each not in self.stopping]
+        if not consumers:
+            self.at(self.now + 1, partial(self.deliver, message))
+            return
+        worker = self.rng.choice(consumers)
+        self.messages[message.id] = message
+        self.note("arrives", message, f"at {self.names[worker]}")
+        [job] = self.send_each(message.task, [self.fields_of(message)], via=worker)
+        if job.discard and message in self.unfinished:
+            self.note_discard(message, job.discard)
+
+    def on_discard(self, stored):
+        self.note_discard(self.messages[self._find(stored).id], stored.discard)
+
+    def note_discard(self, message, discard):
+        self.note("discarded", message, discard.reason)
+        self.unfinished.discard(message)
+
+    def on_claim(self, worker, claim):
+        job = self._find(claim)
+        job.worker, job.token = worker, claim.token
+        job.starts.append(self.now)
+        self.running.append(worker)
+        self.note("starts", self.messages[job.id], worker.host)
+        self.at(self.now + self.run_time, partial(self.end, job))
+
+    def end(self, job):
+        message, worker = self.messages[job.id], job.worker
+        self.running.remove(worker)
+        self.note("ends", message)
+        if message.outcome == "RetryAfter" and len(job.starts) == 1:
+            self.note("returns", message, (worker.host, RETRY_AFTER))
+            self.finish(job, "deferred", Pause(RETRY_AFTER))
+        elif message.outcome == "retries" and not message.is_retry:
+            retry = replace(message, id=f"{message.id}r", is_retry=True, eta=round(self.now + 2, 6))
+            self.unfinished ^= {message, retry}
+            self.deliver(retry)
+            self.finish(job, "retried")
+        else:
+            self.unfinished.discard(message)
+            self.finish(job)
+        self.leave_if_idle(worker)
+
+    # Callers of acquire
+
+    def call(self, message, caller=None, code=None):
+        """A caller that waits is restarted when the code changes, as its process would be."""
+        if code != self.code:
+            if caller:
+                caller.give_up()
+            arguments = {"user": message.user, "cost": message.cost, "plan": message.plan}
+            caller = self.caller(make_rule(self.code), urgent=message.is_urgent, **arguments)
+        self.note("asks", message)
+        wait = caller.ask(inf, 0.25)
+        if wait is None:
+            self.note("starts", message, HOSTS[0])
+            self.at(self.now + self.run_time, partial(self.end_call, message, caller))
+        else:
+            self.at(self.now + wait + 0.005, partial(self.call, message, caller, self.code))
+        self.wake()
+
+    def end_call(self, message, caller):
+        self.note("ends", message)
+        self.unfinished.discard(message)
+        caller.finish()
+        self.wake()

@@ -1,0 +1,26 @@
+"""Users get what they were promised, whatever the options. `python -m tests.promises` runs more."""
+
+import pytest
+
+from tests.promises.checks import find_breaches
+from tests.promises.draws import covering_draws, draw, pairs_in, possible_pairs
+from tests.promises.options import OPTIONS
+from tests.promises.player import Player
+from tests.promises.scenarios import KINDS
+
+SEEDS = range(len(covering_draws()))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_promise_is_kept(shared_redis, seed):
+    scenario = draw(seed)
+    breaches = find_breaches(scenario, Player(shared_redis.url, scenario).play())
+    assert not breaches, f"{breaches[0]}. Run `python -m tests.promises --replay {seed}`."
+
+
+def test_these_seeds_draw_every_pair_that_can_be_declared():
+    drawn = set().union(*(pairs_in(draw(seed).options) for seed in SEEDS))
+    assert drawn == possible_pairs()
+    never = {pair for pair in pairs_in(OPTIONS) - drawn if "host" not in pair}
+    assert never == pairs_in(["rolling", "rollback", "disagree"])  # A deploy has one manner.
+    assert {name for pair in drawn for name in pair} == {*KINDS, *OPTIONS}
