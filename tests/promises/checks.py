@@ -66,9 +66,7 @@ class Losses(Check):
 
     def discarded(self, message, reason):
         model, code = self.model, self.model.code
-        just_started = [x for x, time in model.started_at.items() if time == model.now]
-        rivals = [*model.held, *just_started]
-        rivals = [each for each in rivals if not code.is_by_user or each.user == message.user]
+        rivals = [x for x in model.waiting() if not code.is_by_user or x.user == message.user]
         is_full = code.max_waiting and len(rivals) > code.max_waiting
         is_refusable = is_full and not message.is_retry
         if not ((reason == "merged" and code.keep) or (reason == "refused" and is_refusable)):
@@ -136,17 +134,12 @@ class Repeats(Check):
     promise = "the newest repeat runs"
 
     def discarded(self, message, reason):
-        """With keep="first" it is the oldest. A full backlog may still drop the one that is kept."""
-        model, keep = self.model, self.model.code.keep
-        if reason != "merged":
-            return
-        for time, what, other, detail in self.history.events:
-            is_end = what == "starts" or (what == "discarded" and detail == "refused")
-            is_repeat = is_end and time >= model.now and model.are_repeats(message, other)
-            if is_repeat and (other.sent > message.sent) == (keep == "last"):
-                return
-        side = "later" if keep == "last" else "earlier"
-        yield f"{message.id} was merged, and no repeat that was sent {side} ran after that"
+        """With keep="first" it is the oldest. Other checks see to it that the kept one runs."""
+        model, is_last = self.model, self.model.code.keep == "last"
+        repeats = [x for x in model.waiting() if x is not message and model.are_repeats(message, x)]
+        if reason == "merged" and not any((x.sent > message.sent) == is_last for x in repeats):
+            side = "later" if is_last else "earlier"
+            yield f"{message.id} was merged, though no repeat that was sent {side} was waiting"
 
 
 @dataclass
@@ -184,10 +177,10 @@ class Throughput(Check):
     def starts(self, message, host):
         self.follow()
         model, code = self.model, self.model.code
-        if stretch := self.stretches.get(model.meter(message.user, host)):
-            if model.now >= stretch.began + (self.CLIMB if code.adapt else code.warm_up):
-                stretch.measured_from = min(stretch.measured_from, model.now)
-                stretch.started += message.cost
+        stretch = self.stretches.get(model.meter(message.user, host))
+        if stretch and model.now >= stretch.began + (self.CLIMB if code.adapt else code.warm_up):
+            stretch.measured_from = min(stretch.measured_from, model.now)
+            stretch.started += message.cost
 
     def arrives(self, *_):
         self.follow()
@@ -203,7 +196,7 @@ class Throughput(Check):
                     yield f"jobs have waited since {stretch.began:.3f} s under no limit"
             elif length < 0:
                 if now - stretch.began > self.LONGEST_DEBT + self.CLIMB * code.adapt:
-                    yield f"nothing starts under {limit}, with a backlog since {stretch.began:.3f} s"
+                    yield f"no job has started under {limit} since {stretch.began:.3f} s"
             elif stretch.started < (least := self.least(limit, length)):
                 yield (
                     f"{stretch.started:g} units started under {limit} in {length:.1f} s of "

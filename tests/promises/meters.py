@@ -9,8 +9,9 @@ BUCKETS = ("LeakyBucket", "TokenBucket")
 class Meter:
     """It remembers the `spends`, each a time and a cost, that its limit still looks at.
 
-    They stay when the limit changes. A bucket has one, which is its level. A TokenBucket whose burst
-    a plan or a schedule changes `keeps_tokens`: its largest burst since it was last full bounds it.
+    They stay when the limit changes. A bucket has one, which is its level. Where a plan or a
+    schedule changes a TokenBucket's burst, it `keeps_tokens`, and so is bound by the largest burst
+    since it was last full.
     """
 
     def __init__(self, keeps_tokens=False):

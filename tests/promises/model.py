@@ -133,6 +133,10 @@ class Model:
         """A discard may be reported after other things that happen at the same moment."""
         return message in self.discards and self.discards[message].time <= self.now
 
+    def waiting(self):
+        """The messages that have waited at this moment, even if they have just started."""
+        return [*self.held, *(x for x, time in self.started_at.items() if time == self.now)]
+
     def is_due(self, job):
         code = self.code
         quiet_at = min(job.last_arrival + code.quiet, job.first_arrival + (code.within or inf))

@@ -1,7 +1,7 @@
 """The table of options. To add one, write a function here that changes a scenario.
 
-It is then drawn with every other. If it is a new keyword, also give it a field in `Code`, pass it on
-in `declarations.py`, and tell `model.py` what the manual promises of it.
+It is then drawn with every other. If it is a new keyword, also give it a field in `Code`, pass it
+on in `declarations.py`, and tell `model.py` what the manual promises of it.
 
 Options are applied in the order of this file, so deploys come last.
 """

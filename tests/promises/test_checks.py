@@ -40,6 +40,11 @@ class Deaf(Player):
         pass
 
 
+class Partial(Player):
+    def fields_of(self, message):
+        return super().fields_of(message) | {"priority": 0 if message.user == "Ann" else 3}
+
+
 class Forgetful(Player):
     def send_each(self, task, all_fields, via):
         changes = {"eta": 1e6} if all_fields[0]["task_id"] == "m50" else {}
@@ -54,7 +59,7 @@ SABOTAGE = [
     (checks.Losses, declaring(max_waiting=1), "LeakyBucket max_waiting"),
     (checks.Order, sending(sent=1e6), "LeakyBucket out_of_order"),
     (checks.Starvation, Forgetful, "LeakyBucket"),
-    (checks.Starvation, declaring(fair_by=False), "LeakyBucket fair_by"),
+    (checks.Starvation, Partial, "LeakyBucket fair_by"),
     (checks.Repeats, declaring(keep="first"), "LeakyBucket unique"),
     (checks.Throughput, counting(5), "LeakyBucket"),
     (checks.Throughput, counting(4), "FixedWindow"),
