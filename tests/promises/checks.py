@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tests.promises.history import Event
 from tests.promises.meters import BUCKETS
 from tests.promises.model import OPEN, UNLIMITED, Model
-from tests.promises.scenarios import SECOND_LIMIT
+from tests.promises.scenarios import RUN_TIME, SECOND_LIMIT
 
 
 class Breach(NamedTuple):
@@ -154,12 +154,16 @@ class Stretch:
 
 class Throughput(Check):
     promise = "a backlog reaches its limit"
-    SHARE, ADAPTIVE_SHARE, CLIMB = 0.9, 0.8, 60
+    SHARE, ADAPTIVE_SHARE = 0.9, 0.8
     LONGEST_DEBT = 40  # The largest burst, paid off at the lowest rate, and a period or two.
 
     def __init__(self, *context):
         super().__init__(*context)
         self.stretches = {}
+        code = self.scenario.code
+        self.climb = code.warm_up
+        if code.adapt:  # It learns from outcomes, which are slow to come under Concurrency.
+            self.climb = 20 * RUN_TIME if code.limit.kind == "Concurrency" else 60
         self.largest_cost = max(each.cost for each in self.scenario.messages)
 
     def follow(self):
@@ -176,9 +180,9 @@ class Throughput(Check):
 
     def starts(self, message, host):
         self.follow()
-        model, code = self.model, self.model.code
+        model = self.model
         stretch = self.stretches.get(model.meter(message.user, host))
-        if stretch and model.now >= stretch.began + (self.CLIMB if code.adapt else code.warm_up):
+        if stretch and model.now >= stretch.began + self.climb:
             stretch.measured_from = min(stretch.measured_from, model.now)
             stretch.started += message.cost
 
@@ -188,14 +192,14 @@ class Throughput(Check):
 
     def ticks(self, *_):
         self.follow()
-        now, code = self.model.now, self.model.code
+        now = self.model.now
         for stretch in self.stretches.values():
             limit, length = stretch.limit, now - stretch.measured_from
             if limit == UNLIMITED:
                 if now - stretch.began > 1:
                     yield f"jobs have waited since {stretch.began:.3f} s under no limit"
             elif length < 0:
-                if now - stretch.began > self.LONGEST_DEBT + self.CLIMB * code.adapt:
+                if now - stretch.began > self.LONGEST_DEBT + self.climb:
                     yield f"no job has started under {limit} since {stretch.began:.3f} s"
             elif stretch.started < (least := self.least(limit, length)):
                 yield (

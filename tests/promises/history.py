@@ -17,7 +17,7 @@ class Event(NamedTuple):
     def __str__(self):
         subject = self.subject
         if isinstance(subject, Message):
-            subject = describe(subject) if self.what == "arrives" else subject.id
+            subject = describe(subject) if self.what in ("arrives", "asks") else subject.id
         elif isinstance(subject, Control):
             subject = describe(subject)
         detail = describe(self.detail) if self.what == "joins" else self.detail or ""
