@@ -110,8 +110,11 @@ class Starvation(Check):
 
 
 def passed_in_line(model, message, ready):
-    position, line = model.held[message].position, model.line(message)
-    return [x for x in ready if x.position < position and model.line(x.message) == line]
+    """A job that RetryAfter has sent back may go to the very front."""
+    job, line = model.held.get(message), model.line(message)
+    if not job or job.has_returned:
+        return []
+    return [x for x in ready if x.position < job.position and model.line(x.message) == line]
 
 
 class Order(Check):

@@ -10,12 +10,12 @@ class Meter:
     """It remembers the `spends`, each a time and a cost, that its limit still looks at.
 
     They stay when the limit changes. A bucket has one, which is its level. Where a plan or a
-    schedule changes a TokenBucket's burst, it `keeps_tokens`, and so is bound by the largest burst
-    since it was last full.
+    schedule changes a TokenBucket's burst, a level above the new burst is `forgiven`. But the
+    largest burst since it was last full still bounds the whole level.
     """
 
-    def __init__(self, keeps_tokens=False):
-        self.keeps_tokens, self.largest_burst = keeps_tokens, 0
+    def __init__(self, forgives=False):
+        self.forgives, self.forgiven, self.largest_burst = forgives, 0, 0
         self.limit, self.spends, self.now = None, [], 0
         self.last_start, self.last_cost = 0, 0
 
@@ -34,6 +34,7 @@ class Meter:
             self.spends = [each for each in self.spends if each[0] >= began - 1e-9]
         else:
             self.spends = [each for each in self.spends if each[0] > now - limit.period + 1e-5]
+        self.forgiven = min(self.forgiven, self.spent)
 
     def change(self, limit):
         old, self.limit = self.limit, limit
@@ -44,6 +45,8 @@ class Meter:
         if limit and limit.kind == "LeakyBucket":  # The next job waits cost ÷ the rate in force.
             level = self.level_after([(self.last_start, self.last_cost)])
             self.spends = [(self.last_start, min(self.spent, level))]
+        if limit and limit.burst and self.forgives:
+            self.forgiven = max(self.forgiven, self.spent - limit.burst)
         self.advance(self.now)
 
     def level_after(self, spends):
@@ -57,8 +60,8 @@ class Meter:
         if self.limit.kind == "LeakyBucket":
             return self.spent <= SLACK
         size = self.limit.size
-        if self.limit.burst and self.keeps_tokens and self.spent and cost <= size - reserve:
-            size = max(size, self.largest_burst)
+        if self.limit.burst:
+            size = min(size + self.forgiven, max(size, self.largest_burst))
         return self.spent + cost <= size - reserve + SLACK
 
     def charge(self, cost):

@@ -22,6 +22,7 @@ class Held:
     first_arrival: float
     last_arrival: float
     has_repeats: bool = False
+    has_returned: bool = False
 
 
 @dataclass(eq=False)
@@ -62,8 +63,9 @@ class Model:
         self.now, self.code, self.agreed = 0, code, code  # `code` is the newest that is live.
         self.workers, self.draining, self.versions = {}, set(), [code]
         self.held, self.running, self.started_at, self.standing = {}, {}, {}, {}
+        self.positions = {}  # Those that jobs had when they started.
         self.newest = {}  # For each user: when its newest job was sent, and that job's plan.
-        self.meters = defaultdict(lambda: Meter(keeps_tokens=bool(code.plans or code.during)))
+        self.meters = defaultdict(lambda: Meter(forgives=bool(code.plans or code.during)))
         self.second = Meter()
         self.second.change(SECOND_LIMIT)
         self.overloaded_at = -inf
@@ -195,7 +197,8 @@ class Model:
             self.newest[message.user] = sent, message.plan
 
     def starts(self, message, host):
-        self.held.pop(message, None)
+        if job := self.held.pop(message, None):
+            self.positions[message] = job.position
         self.started_at[message] = self.now
         meter = self.meter(message.user, host)
         meter.charge(message.cost)
@@ -214,7 +217,7 @@ class Model:
         """After RetryAfter, the job is at the front of its line, and its limiters are paused."""
         host, ends = detail[0], round(self.now + detail[1], 6)
         again = replace(message, is_retry=True)  # It merges with nothing.
-        self.held[message] = Held(again, -inf, self.now, self.now)
+        self.held[message] = Held(again, self.positions[message], self.now, self.now, False, True)
         self.overloaded_at = self.now
         user = message.user if self.code.is_by_user else None
         host = host if self.code.key == "host" else None

@@ -197,7 +197,7 @@ class Player(World):
                 caller.give_up()
             arguments = {"user": message.user, "cost": message.cost, "plan": message.plan}
             caller = self.caller(make_rule(self.code), urgent=message.is_urgent, **arguments)
-        self.note("asks", message)
+            self.note("asks", message)
         wait = caller.ask(inf, 0.25)
         if wait is None:
             self.note("starts", message, HOSTS[0])

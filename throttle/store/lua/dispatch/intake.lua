@@ -71,6 +71,8 @@ function intake.take(job, arrival, round)
     discard = intake.never_fits(job)
     if not job.has_all_rules and round then call.damaged('a rule is missing') end
     has_started = not discard and round and not round.is_behind and scheduler.pass_through(round, job)
+  else
+    job.is_outdated = true
   end
   if arrival.reservation then max_waiting.take_place(job, arrival.reservation) end
   counters.count(job.demands, 'arrived', 1, 'extra_units_arrived')

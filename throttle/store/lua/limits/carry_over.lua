@@ -13,6 +13,7 @@ local MOST_NAMES, SHORTEST_MEMORY = 4, 86400 * call.SECOND
 -- The fields of a state that mean the same under any kind and period.
 local KEPT = { 'born', 'spent', 'charged_at', 'size', 'is_reached', 'reached_at', 'expires_at', 'replaced_at' }
 local KEPT_BY_RATES = { 'adapt', 'warm_from', 'active_until', 'last_pause', 'followed', 'quota' }
+local KEPT_BY_BUCKETS = { 'level', 'at', 'interval', 'burst', 'automatic' }
 
 local function copy(fields, from, to)
   for _, field in ipairs(fields) do
@@ -60,7 +61,7 @@ function carry_over.convert(limiter, old)
   if limiter.algorithm.holds_permits or old.algorithm.holds_permits then return state, {} end
   copy(KEPT_BY_RATES, before, state)
   if old.algorithm == limiter.algorithm and before.level then -- A bucket's level has no period.
-    state.level, state.at = before.level, before.at
+    copy(KEPT_BY_BUCKETS, before, state)
     return state, {}
   end
   return state, spends_of(old, now - declared.period - declared.margin)

@@ -43,7 +43,9 @@ local function given(job, i)
 end
 
 -- Give the job's limiters its sizes, unless a newer job has given its own. A caller counts as sent now.
+-- One that `is_outdated` has the sizes of old code, and gives its own once it is filed again.
 function sizes.apply(job)
+  if job.is_outdated then return end
   local sent = job.sent or now
   for i = 1, #job.demands do
     local limiter, limit = given(job, i)

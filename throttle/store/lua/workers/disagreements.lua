@@ -64,13 +64,17 @@ end
 -- Return the text of the limit that holds, given the one that was `agreed` and all the live `versions`.
 function disagreements.lowest(agreed, versions)
   local limit = cjson.decode(agreed)
+  local is_any_enforced = false -- If none is, an operator may still switch the rule on.
+  for _, version in ipairs(versions) do
+    is_any_enforced = is_any_enforced or not cjson.decode(version.limit).unenforced
+  end
   limit.largest_disputed = 0
   for _, version in ipairs(versions) do
     local other = cjson.decode(version.limit)
     limit.largest_disputed = math.max(limit.largest_disputed, other.largest or burst_of(other))
     if limit.unenforced and not other.unenforced then limit.unenforced = nil end
     if other.show_keys == false then limit.show_keys = false end
-    if not other.unenforced then
+    if not (other.unenforced and is_any_enforced) then
       lower(limit, other)
       lower_schedule(limit, other)
     end

@@ -37,9 +37,9 @@ function bucket.adjust(limiter, change, time)
   if change > 0 or time >= (limiter.state.full_at or 0) then leaky_bucket.adjust(limiter, change) end
 end
 
--- Until the limit changed, it refilled at the old rate. If a person has changed the burst, what was spent
--- stays spent. If that has changed by itself, the tokens that are left stay as many, or a limit that went
--- to and fro would make new ones each time.
+-- Until the limit changed, it refilled at the old rate. What was spent stays spent. If the burst has changed
+-- by itself, that leaves no debt and brings no more tokens, or a limit that went to and fro would make new
+-- ones each time.
 function bucket.resize(limiter)
   local state, limit = limiter.state, limiter.limit
   local interval, old_interval, old_burst = leaky_bucket.interval(limit), state.interval, state.burst
@@ -52,7 +52,7 @@ function bucket.resize(limiter)
   state.level, state.at = max(0, state.level - (changed_at - state.at) / old_interval), changed_at
   if is_automatic or was_automatic and limit.source ~= 'override' then
     local left = old_burst - state.level + full_for / interval
-    state.level = max(0, limit.burst - left)
+    state.level = max(math.min(state.level, limit.burst), limit.burst - left)
   end
   return true
 end

@@ -1,0 +1,45 @@
+"""A change of limit grants nothing extra, also in the middle of a deploy."""
+
+from tests.store.test_deploys import deploy, fill, leaky, version
+from throttle import SlidingLog, TokenBucket
+
+
+def test_the_lower_rate_holds_for_a_rule_that_an_operator_has_switched_on(make_world):
+    world = make_world(version(leaky("10/s", name="api", enforce=False)))
+    world.control("enforce", "api")
+    world.run(1)
+    world.add(version(leaky("1/s", name="api", enforce=False)))
+    world.send_each("send", [{}] * 50, via=world.worker)
+    world.run(4.5)
+    assert len(world.started) == 5
+
+
+def test_a_job_that_an_old_worker_takes_in_does_not_bring_the_old_size(make_world):
+    def rule(rates):
+        return SlidingLog("1/min", key="user", sized_by=lambda plan: rates[plan])
+
+    world = make_world(version(rule({"pro": "10/min"})))
+    old = world.worker
+    world.run(1)
+    new = world.add(version(rule({"pro": "2/min"})))
+    world.send_each("send", [{"plan": "pro"}] * 10, via=new)
+    world.run(1)
+    world.send_each("send", [{"plan": "pro"}], via=old)
+    world.run(1)
+    assert len(world.started) == 2
+
+
+def test_what_a_bucket_has_spent_stays_spent_under_a_smaller_plan(world):
+    world.task("send", TokenBucket("1/min", burst=40, key="user", sized_by="plan"))
+    world.send("send", 10, plan=None)
+    world.send("send", 10, plan=("1/min", 5))
+    world.run(1)
+    assert len(world.started) == 10
+
+
+def test_a_bucket_refills_at_its_old_rate_until_its_period_changes(make_world):
+    world, _ = fill(make_world, TokenBucket("1/h", burst=20, name="api"))
+    world.run(60)
+    deploy(world, TokenBucket("1/s", burst=20, margin=0, name="api"))
+    world.run(0.5)
+    assert len(world.started) == 20
