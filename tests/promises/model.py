@@ -186,8 +186,7 @@ class Model:
             kept.position = min(each.position for each in [kept, *merged])
             kept.first_arrival = min(each.first_arrival for each in [kept, *merged])
             kept.last_arrival, kept.has_repeats = self.now, True
-        if not (self.is_discarded(message) and self.discards[message].detail == "refused"):
-            self.give_size(message, message.sent)
+        self.give_size(message, message.sent)
 
     def asks(self, message, _):
         self.give_size(message, self.now)
