@@ -49,6 +49,15 @@ class Manifest:
         self.id = digest(canonical(self.declared))
 
 
+def join(store: Store, fields: dict[str, Any], manifest: Manifest | None) -> dict[str, Any]:
+    """Register a worker with its manifest. See lua/calls/worker/join.lua for the `fields`."""
+    if manifest:
+        # Under a limit for each machine, only one machine's workers stand in for each other.
+        own_id = digest(manifest.id + fields["host"]) if manifest.is_per_host else manifest.id
+        fields = fields | {"manifest": own_id, "declared": manifest.declared}
+    return store.call("join", fields)[0]
+
+
 def _key_version(rule: Rule) -> str:
     """Return a text that changes when the rule's keys may. It is empty if the rule has none."""
     return "host" if rule._per_host else digest(rule._key.version) if rule._key else ""
