@@ -172,7 +172,9 @@ class Throughput(Check):
     def follow(self):
         model, before, self.stretches = self.model, self.stretches, {}
         is_second_spent = model.code.has_second_rule and not model.second.allows(2)
-        is_overloaded = model.overloaded_at >= (0 if model.code.adapt else model.now)
+        # An adaptive limit stays wary after a RetryAfter, and the second rule loses its burst.
+        is_lasting = model.code.adapt or model.code.has_second_rule
+        is_overloaded = model.overloaded_at >= (0 if is_lasting else model.now)
         if is_second_spent or model.is_shape_disputed or is_overloaded:
             return
         for user, host in model.limiters():

@@ -1,5 +1,9 @@
 """A change of limit grants nothing extra, also in the middle of a deploy."""
 
+from functools import partial
+
+import pytest
+
 from tests.store.test_deploys import deploy, fill, leaky, version
 from throttle import SlidingLog, TokenBucket
 
@@ -43,3 +47,15 @@ def test_a_bucket_refills_at_its_old_rate_until_its_period_changes(make_world):
     deploy(world, TokenBucket("1/s", burst=20, margin=0, name="api"))
     world.run(0.5)
     assert len(world.started) == 20
+
+
+@pytest.mark.parametrize("kind", [partial(TokenBucket, burst=1), SlidingLog], ids=["bucket", "log"])
+def test_a_keys_size_outlasts_a_new_kind_though_no_job_was_held(world, kind):
+    options = {"key": "user", "sized_by": "plan", "name": "api"}
+    world.task("send", leaky("10/s", **options))
+    world.run(1)
+    world.send("send", plan="1/h")
+    world.task("send", kind("10/s", **options))
+    world.send("send", 5, plan=None, sent=0, is_retry=True)
+    world.run(60)
+    assert len(world.started) == 1

@@ -30,6 +30,15 @@ local function resized(declared, size, source)
   }
 end
 
+-- Return a key's size as the declared kind takes it, if it can. The size may be from before a deploy.
+local function for_kind(size, declared)
+  if size.kind == declared.kind then return size end
+  if size.unlimited or size.period == 0 or declared.period == 0 or declared.calendar then return nil end
+  local count = string.find(declared.kind, 'bucket$') and size.count or math.max(1, math.floor(size.count))
+  local burst = declared.burst and math.min(declared.burst, math.max(1, count))
+  return { count = count, period = math.floor(size.period * count / size.count), burst = burst }
+end
+
 local function lowered(limiter, share, source)
   local ceiling = limiter.ceiling
   local limit = resized(limiter.rule.declared, ceiling, source)
@@ -56,9 +65,8 @@ function effective.limit(limiter)
     standing, changes_at = phase.limit and resized(declared, phase.limit, 'schedule') or declared, phase.ends
     limiter.paused_until = phase.is_paused and phase.ends
   end
-  if declared.sized and size and size.limit and size.limit.kind == declared.kind then
-    standing = resized(declared, size.limit, 'job')
-  end
+  local given = declared.sized and size and size.limit and for_kind(size.limit, declared)
+  if given then standing = resized(declared, given, 'job') end
   local override = rule.overridden and overrides.find(rule, limiter.key)
   local ceiling = override and resized(declared, override, 'override') or standing
   limiter.ceiling, limiter.standing, limiter.changes_at =
