@@ -17,8 +17,8 @@ from throttle.store.arrivals import Encoder
 from throttle.store.hiding import new_salt
 from throttle.store.jobs import Discard, Job, NewJob, id_token
 from throttle.store.linker import LONGEST_AHEAD
-from throttle.store.manifests import Manifest
-from throttle.store.placement import Placement, digest, offer
+from throttle.store.manifests import Manifest, join
+from throttle.store.placement import Placement, offer
 from throttle.store.script import Store, compact, micros
 from throttle.store.tokens import ALL, from_token, to_text, to_token
 
@@ -167,15 +167,12 @@ class Session:
         main = self._main or self
         fields, dates = compact(**self._identity, since=self._since or main._since), main._dates
         fields |= {"capacity": self.capacity, "host": self._host, "is_first": not self._since}
-        if manifest := self._manifest:
-            # Under a limit for each machine, only one machine's workers stand in for each other.
-            own_id = digest(manifest.id + self._host) if manifest.is_per_host else manifest.id
-            fields |= {"manifest": own_id, "declared": manifest.declared}
-            if self._main and dates and dates[0] is manifest:
-                fields["dates"] = dates[1]
+        manifest = self._manifest
+        if manifest and self._main and dates and dates[0] is manifest:
+            fields["dates"] = dates[1]
         if main is self or main._since:
             fields["salt"] = main._salt
-        found = self.store.call("join", fields)[0]
+        found = join(self.store, fields, manifest)
         self._salt = found.get("salt") or self._salt
         if "dates" in found:
             dates = manifest, json.dumps(found["dates"], sort_keys=True)
