@@ -79,12 +79,12 @@ def test_a_job_waits_for_its_own_turn_and_not_the_whole_round(world):
 @pytest.mark.parametrize("meanwhile", ["arrives", "starts"])
 def test_a_job_that_comes_or_goes_while_it_is_explained(world, monkeypatch, meanwhile):
     world.task("t", LeakyBucket("1/s", margin=0))
-    before = world.throttler._directory()
+    before = world.throttler._connection.directory()
     job = world.send("t", 2)
     world.run(0)
     if meanwhile == "arrives":
-        directories = iter([before, world.throttler._directory()])
-        monkeypatch.setattr(world.throttler, "_directory", lambda: next(directories))
+        directories = iter([before, world.throttler._connection.directory()])
+        monkeypatch.setattr(world.throttler._connection, "directory", lambda: next(directories))
         assert world.throttler.explain(job.id).starts_in == near(1)
     else:
         of_job = Forecaster.of_job

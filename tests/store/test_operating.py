@@ -23,8 +23,8 @@ from throttle.store.session import Pause
 
 @pytest.fixture
 def operator(world):
-    operator = Operator(world.throttler._app)
-    vars(operator).update(vars(world.throttler))
+    connection = world.throttler._connection
+    operator = Operator(connection.app, connection)
     return operator
 
 

@@ -80,7 +80,9 @@ class World(Fleet):
             conf=SimpleNamespace(accept_content=[]),
         )
         self.throttler = Throttler(app)
-        vars(self.throttler).update(_store=self.store, _settings=Settings(address, prefix, 30, 25))
+        vars(self.throttler._connection).update(
+            store=self.store, settings=Settings(address, prefix, 30, 25)
+        )
         for worker in workers or [Worker()]:
             self.add(worker)
 
@@ -255,5 +257,6 @@ class World(Fleet):
             *("meta", "rules", "rule:", "limiter:", "log:", "history:", "calendars", "plans"),
             *("manifests", "members:", "tasks:", "consumers:", "holder", "idle:", "watches"),
             *("changes", "would_hold:", "last_poll:", "expiries"),
+            *("task_specs", "codes", "code_", "users:", "queues"),
         )
         return [key for key in self.stored_keys() if not key.startswith(lasting)]

@@ -17,7 +17,7 @@ FOR_SHOWING = BELOW_STORE | {
     "settings",
     "store.snapshots",
 }
-FOR_SHOWING |= {"client.operator", "client.operations", "formatting"}
+FOR_SHOWING |= {"client.operator", "client.control", "formatting"}
 MAY_IMPORT = {
     "errors": set(),
     "rules": {"errors"},
@@ -31,7 +31,7 @@ MAY_IMPORT = {
     "worker": BELOW_WORKER | {"client.direct_calls", "client.maps"},
     "testing": BELOW_WORKER | {"client"},
     "flower": FOR_SHOWING,
-    "cli": FOR_SHOWING | {"flower", "store", "client.migration"},  # `check` looks at the server.
+    "cli": FOR_SHOWING | {"flower", "store"},  # `check` looks at the server.
 }
 TOP_LEVEL = BELOW_WORKER | {"client", "decorator", "masking"}
 NAMES = """

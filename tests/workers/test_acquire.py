@@ -154,9 +154,9 @@ def test_concurrency_is_held_for_the_block(throttler):
 
 def test_async_callers_take_turns_without_blocking_the_loop(throttler, monkeypatch):
     db, inside, threads = Concurrency(1, name="db"), [], set()
-    call = throttler._store.call
+    call = throttler._connection.store.call
     monkeypatch.setattr(
-        throttler._store,
+        throttler._connection.store,
         "call",
         lambda *a, **k: threads.add(threading.get_ident()) or call(*a, **k),
     )

@@ -23,11 +23,10 @@ def migrate(dry_run: bool) -> None:
 
 def _migrate(dry_run: bool) -> list[str]:
     from throttle.cli.screen import progress_bar
-    from throttle.client import migration
 
     try:
         with progress_bar("Migrating") as show:
-            return migration.migrate(open_operator(), dry_run, show)
+            return open_operator().migrate(dry_run, show)
     except KeyboardInterrupt:
         raise click.ClickException(
             "Interrupted. Nothing is lost: run `migrate` again, or start a worker, for the rest."

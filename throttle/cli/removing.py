@@ -22,7 +22,7 @@ from throttle.errors import StoreUnavailable, ThrottleError
 from throttle.formatting import cause, counted, printable
 
 if TYPE_CHECKING:
-    from throttle.client.operations import Progress
+    from throttle.client.control import Progress
     from throttle.client.operator import Operator
 
 

@@ -3,60 +3,65 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from functools import cached_property
-from math import inf
-from typing import Any, Protocol
+from typing import Any
 
-from throttle.client import migration
-from throttle.client.acquire import Acquisition, Callers
-from throttle.client.acquire_demands import Costs, caller_demands
-from throttle.client.enqueue.holder import reporting
-from throttle.client.enqueue.outlet import Outlet
-from throttle.client.enqueue.sender import send_burst, send_one
-from throttle.client.enqueue.signatures import apply_async, require_several, task_of
-from throttle.client.operations import Operations
-from throttle.client.routing import Router
-from throttle.errors import InvalidRule
+from throttle.client.acquirer import Acquirer, Block, Costs
+from throttle.client.connection import Connection
+from throttle.client.control import Control
+from throttle.client.enqueue.enqueuer import Enqueuer
+from throttle.client.inspect import Inspector
+from throttle.client.targets import ALL, Target
 from throttle.rules.kinds import Rule
-from throttle.rules.quantities import Duration, parse_duration, show
-from throttle.settings import is_enabled
+from throttle.rules.quantities import Duration
+from throttle.store.snapshots import (
+    Change,
+    Explanation,
+    Forecast,
+    HeldJob,
+    KeyStatus,
+    QueueStatus,
+    RuleStatus,
+)
 
 
-class Block(AbstractContextManager[None], AbstractAsyncContextManager[None], Protocol):
-    """Works with `with` and with `async with`."""
+class _OldNames(Connection):
+    """For tests that still set `_store` and `_settings` on a Throttler."""
+
+    def __init__(self, app: Any, throttler: Throttler) -> None:
+        super().__init__(app)
+        self._set = vars(throttler)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("store", "settings") and f"_{name}" in self._set:
+            return self._set[f"_{name}"]
+        return super().__getattribute__(name)
 
 
-class Throttler(Operations):
+class Throttler:
     """It needs no running worker, connects on first use, and is safe across threads and forks.
 
     A `target` is a rule, a rule's name or a task's name. Leaving `key` out means all keys.
     """
 
-    @cached_property
-    def _router(self) -> Router:
-        return Router(self._stores, self._settings.lease)
+    def __init__(self, app: Any) -> None:
+        connection: Connection = _OldNames(app, self)
+        self._connection = connection
+        self._enqueuer = Enqueuer(connection)
+        self._acquirer = Acquirer(connection)
+        self._inspector = Inspector(connection)
+        self._control = Control(connection)
 
-    @cached_property
-    def _callers(self) -> Callers:
-        return Callers(self._router, self._settings.lease, self._settings.host)
-
-    @cached_property
-    def _outlet(self) -> Outlet:
-        return Outlet(self._app, self._router)
+    def __getattr__(self, name: str) -> Any:  # Goes with _OldNames.
+        if name in ("_app", "_settings", "_store", "_stores", "_directory"):
+            return getattr(self._connection, name[1:])
+        raise AttributeError(name)
 
     def enqueue(self, signature: Any, *, timeout: Duration | None = 0) -> Any:
         """Put a job straight into the store, and return its AsyncResult. It is never refused later.
 
         Waits up to `timeout` (None: for ever) for room, then raises BacklogFull.
         """
-        patience = read_timeout(timeout)
-        with reporting() as progress:
-            if not self._holds_jobs():
-                task_of(self._app, signature, "enqueue")
-                return apply_async(signature)
-            task = task_of(self._outlet.app, signature, "enqueue")
-            return send_one(self._outlet, task, signature, patience, progress)
+        return self._enqueuer.enqueue(signature, timeout)
 
     def enqueue_many(self, signatures: Iterable[Any], *, timeout: Duration | None = 0) -> list[str]:
         """Do what `enqueue` does for each job, in order and in batches, and return their task ids.
@@ -64,29 +69,7 @@ class Throttler(Operations):
         An error has `accepted`, the ids that are in, and `uncertain`, those of a batch whose reply
         was lost.
         """
-        require_several(signatures)
-        patience = read_timeout(timeout)
-        with reporting() as progress:
-            if self._holds_jobs():
-                send_burst(self._outlet, signatures, patience, progress)
-            else:
-                for signature in signatures:
-                    task_of(self._app, signature, "enqueue_many")
-                    progress.accepted.append(apply_async(signature).id)
-        return progress.accepted
-
-    def migrate(self, *, dry_run: bool = False) -> list[str]:
-        """Bring the store in line with this code. Return what was done, in sentences.
-
-        Raises StoreUnavailable while a worker or lease of an earlier release is live.
-        """
-        return migration.migrate(self, dry_run)
-
-    def _holds_jobs(self) -> bool:
-        return self._is_enabled() and not self._app.conf.task_always_eager
-
-    def _is_enabled(self) -> bool:
-        return is_enabled(self._app)
+        return self._enqueuer.enqueue_many(signatures, timeout)
 
     def acquire(
         self,
@@ -102,14 +85,97 @@ class Throttler(Operations):
         An `urgent` caller goes ahead of all that waits, and may take a rule's `reserve`. `cost`
         replaces the rules' own: a number for each of them, or a mapping from rule to number.
         """
-        if type(urgent) is not bool:
-            raise InvalidRule(f"urgent={show(urgent)} must be True or False.")
-        patience = read_timeout(timeout)
-        demands = caller_demands(rules, arguments or {}, headers or {}, cost)
-        if not self._is_enabled():
-            return nullcontext()
-        return Acquisition(self._callers, rules, demands, patience, urgent)
+        return self._acquirer.acquire(rules, arguments, headers, timeout, urgent, cost)
 
+    def status(self, target: Target = ALL) -> list[RuleStatus]:
+        """Return a snapshot of each rule, by name."""
+        return self._inspector.status(target)
 
-def read_timeout(timeout: Duration | None) -> float:
-    return inf if timeout is None else 0.0 if timeout == 0 else parse_duration(timeout, "timeout")
+    def queues(self) -> list[QueueStatus]:
+        """Return each Celery queue's held jobs and live workers, and whether it needs another."""
+        return self._inspector.queues()
+
+    def jobs(self, target: Target, *, key: object = ALL, limit: int = 100) -> list[HeldJob]:
+        """Return the held jobs that are next in line."""
+        return self._inspector.jobs(target, key=key, limit=limit)
+
+    def keys(
+        self, target: Target, *, match: str = "", after: object = None, limit: int = 100
+    ) -> list[KeyStatus]:
+        """Return a page of the rule's keys that have jobs, a pause or an override.
+
+        `match` is the start of a key's text, and `after` the last item or key of the page before.
+        Of a hidden key, `match` is the start of its digest, or the whole key.
+        """
+        return self._inspector.keys(target, match=match, after=after, limit=limit)
+
+    def explain(self, task_id: str) -> Explanation | None:
+        """Say why a job waits and until about when, or return None if it is not held."""
+        return self._inspector.explain(task_id)
+
+    def forecast(
+        self, target: Target, *, key: object = ALL, add: int = 0, limit: str | int | None = None
+    ) -> Forecast:
+        """Say when the backlog will be gone, with `add` more jobs or under another `limit`."""
+        return self._inspector.forecast(target, key=key, add=add, limit=limit)
+
+    def changes(self, target: Target = ALL, *, limit: int = 100) -> list[Change]:
+        """Return the latest controls and deployed limits, the newest first."""
+        return self._inspector.changes(target, limit=limit)
+
+    def pause(self, target: Target, *, key: object = ALL, duration: Duration | None = None) -> None:
+        """Start none of these jobs until `resume`, or until `duration` has passed."""
+        self._control.pause(target, key=key, duration=duration)
+
+    def resume(self, target: Target, *, key: object = ALL, keys: bool = False) -> int:
+        """End the target's pauses, those from RetryAfter too. Return how many were single keys'.
+
+        Each key keeps a pause of its own, unless `keys=True`.
+        """
+        return self._control.resume(target, key=key, keys=keys)
+
+    def override(
+        self,
+        target: Target,
+        limit: str | int,
+        *,
+        burst: float | None = None,
+        key: object = ALL,
+        duration: Duration | None = None,
+    ) -> None:
+        """Change one rule's limit live: a rate, or a count for Concurrency."""
+        self._control.override(target, limit, burst=burst, key=key, duration=duration)
+
+    def clear_override(self, target: Target, *, key: object = ALL, keys: bool = False) -> int:
+        """End the rule's overrides. Return how many were single keys'.
+
+        Each key keeps an override of its own, unless `keys=True`.
+        """
+        return self._control.clear_override(target, key=key, keys=keys)
+
+    def reset(self, target: Target, *, key: object = ALL) -> None:
+        """Forget what a rule's limiters have spent and learnt."""
+        self._control.reset(target, key=key)
+
+    def enforce(self, target: Target, on: bool = True) -> None:
+        """Switch a rule's limit on or off live. While it is off, the rule only measures."""
+        self._control.enforce(target, on)
+
+    def cancel(self, task_id: str) -> bool:
+        """Revoke a held job. Return whether it was held."""
+        return self._control.cancel(task_id)
+
+    def purge(self, target: Target, *, key: object = ALL) -> int:
+        """Revoke held jobs. Return how many."""
+        return self._control.purge(target, key=key)
+
+    def requeue(self, target: Target = ALL, *, queue: str | None = None) -> int:
+        """Hand held jobs back to the broker, or to another `queue` of it. Return how many."""
+        return self._control.requeue(target, queue=queue)
+
+    def migrate(self, *, dry_run: bool = False) -> list[str]:
+        """Bring the store in line with this code. Return what was done, in sentences.
+
+        Raises StoreUnavailable while a worker or lease of an earlier release is live.
+        """
+        return self._control.migrate(dry_run)

@@ -164,6 +164,13 @@ def parse_duration(value: object, what: str) -> float:
     return seconds
 
 
+def parse_timeout(timeout: Duration | None) -> float:
+    """Return seconds. None is for ever."""
+    if timeout is None:
+        return math.inf
+    return 0.0 if timeout == 0 else parse_duration(timeout, "timeout")
+
+
 def parse_count(value: object, what: str, *, whole: bool = False, zero: bool = False) -> float:
     """Return a number above 0, or from 0 with `zero`."""
     try:

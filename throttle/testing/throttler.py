@@ -11,16 +11,21 @@ from typing import Any
 from celery.backends.base import DisabledBackend
 
 from throttle.client.acquire import Callers
+from throttle.client.acquirer import Acquirer
+from throttle.client.connection import Connection
+from throttle.client.control import Control
 from throttle.client.enqueue.capture import Publication, forget
+from throttle.client.enqueue.enqueuer import Enqueuer
 from throttle.client.enqueue.holder import reporting
 from throttle.client.enqueue.outlet import Outlet
 from throttle.client.enqueue.sender import send_each
 from throttle.client.enqueue.signatures import require_several
+from throttle.client.inspect import Inspector
 from throttle.client.routing import Router
-from throttle.client.throttler import Throttler, read_timeout
+from throttle.client.throttler import Throttler
 from throttle.errors import BacklogFull, InvalidRule
 from throttle.rules.demands import Demand
-from throttle.rules.quantities import Duration
+from throttle.rules.quantities import Duration, parse_timeout
 from throttle.settings import Settings
 from throttle.store.jobs import Discard, NewJob
 from throttle.store.permits import Caller
@@ -52,48 +57,69 @@ class _OfflineApp(_WithoutBackend):
 
 class SimulatedThrottler(Throttler):
     def __init__(self, fleet: AppFleet, settings: Settings) -> None:
+        self._connection = connection = _SimulatedConnection(fleet, settings)
+        self._enqueuer = _SimulatedEnqueuer(connection, fleet)
+        self._acquirer = _SimulatedAcquirer(connection, fleet)
+        self._inspector = Inspector(connection)
+        self._control = _SimulatedControl(connection)
+
+
+class _SimulatedConnection(Connection):
+    def __init__(self, fleet: AppFleet, settings: Settings) -> None:
         super().__init__(_OfflineApp(fleet.app, DisabledBackend(fleet.app)))
         self._fleet = fleet
-        self._settings = settings
+        self.settings = settings
 
     @property
-    def _store(self) -> Store:
+    def store(self) -> Store:
         """Each use sees all that was sent, and may let a held job start."""
         self._fleet.flush()
         self._fleet.wake()
         return self._fleet.store
 
-    @cached_property
-    def _simulated_callers(self) -> Callers:
-        return _SimulatedCallers(self._fleet, self._settings.host)
+    def is_enabled(self) -> bool:
+        return True
+
+
+class _SimulatedControl(Control):
+    def _requeue(self, *_: object, **__: object) -> int:
+        raise InvalidRule("A simulation has no broker to hand jobs to. Use purge.")
+
+
+class _SimulatedAcquirer(Acquirer):
+    def __init__(self, connection: Connection, fleet: AppFleet) -> None:
+        super().__init__(connection)
+        self._fleet = fleet
+        self._simulated_callers = _SimulatedCallers(fleet, connection.settings.host)
 
     @property
     def _callers(self) -> Callers:
         self._fleet.flush()
         return self._simulated_callers
 
-    def _is_enabled(self) -> bool:
-        return True
 
-    def _requeue(self, *_: object, **__: object) -> int:
-        raise InvalidRule("A simulation has no broker to hand jobs to. Use purge.")
-
-    def _holds_jobs(self) -> bool:
-        return True
+class _SimulatedEnqueuer(Enqueuer):
+    def __init__(self, connection: Connection, fleet: AppFleet) -> None:
+        super().__init__(connection)
+        self._fleet = fleet
 
     @cached_property
     def _outlet(self) -> Outlet:
         return _SimulatedOutlet(self._fleet)
 
-    def enqueue(self, signature: Any, *, timeout: Duration | None = 0) -> Any:
-        with self._fleet.courier.sending():
-            task_id = forget(super().enqueue(signature, timeout=timeout))
-        return self._app.AsyncResult(task_id, self._app.backend)
+    def _holds_jobs(self) -> bool:
+        return True
 
-    def enqueue_many(self, signatures: Iterable[Any], *, timeout: Duration | None = 0) -> list[str]:
+    def enqueue(self, signature: Any, timeout: Duration | None) -> Any:
+        with self._fleet.courier.sending():
+            task_id = forget(super().enqueue(signature, timeout))
+        app = self._connection.app
+        return app.AsyncResult(task_id, app.backend)
+
+    def enqueue_many(self, signatures: Iterable[Any], timeout: Duration | None) -> list[str]:
         """It sends no batches, since only one thread may move the clock."""
         require_several(signatures)
-        patience = read_timeout(timeout)
+        patience = parse_timeout(timeout)
         with reporting() as progress, self._fleet.courier.sending():
             send_each(self._outlet, signatures, patience, progress)
         return progress.accepted

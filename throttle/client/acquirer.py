@@ -1,10 +1,14 @@
-"""What the arguments of one `acquire` ask of its rules."""
+"""Where `acquire` begins: what its arguments ask of its rules."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import Any, Protocol
 
+from throttle.client.acquire import Acquisition, Callers
+from throttle.client.connection import Connection
 from throttle.client.direct_calls import current_site
 from throttle.errors import InvalidRule
 from throttle.rules.declarations import check_count, check_shards
@@ -12,11 +16,42 @@ from throttle.rules.demands import Demand, find_demands
 from throttle.rules.hiding import hides_arguments, with_hidden_arguments
 from throttle.rules.kinds import Rule, to_cost
 from throttle.rules.names import check_named
-from throttle.rules.quantities import show
+from throttle.rules.quantities import Duration, parse_timeout, show
 from throttle.rules.selectors import Values
 from throttle.rules.texts import printable
 
 Costs = float | Mapping[Any, float]  # By rule, or by its name.
+
+
+class Block(AbstractContextManager[None], AbstractAsyncContextManager[None], Protocol):
+    """Works with `with` and with `async with`."""
+
+
+class Acquirer:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    @cached_property
+    def _callers(self) -> Callers:
+        settings = self._connection.settings
+        return Callers(self._connection.router, settings.lease, settings.host)
+
+    def acquire(
+        self,
+        rules: Sequence[Rule],
+        arguments: Values | None,
+        headers: Values | None,
+        timeout: Duration | None,
+        urgent: bool,
+        cost: Costs | None,
+    ) -> Block:
+        if type(urgent) is not bool:
+            raise InvalidRule(f"urgent={show(urgent)} must be True or False.")
+        patience = parse_timeout(timeout)
+        demands = caller_demands(rules, arguments or {}, headers or {}, cost)
+        if not self._connection.is_enabled():
+            return nullcontext()
+        return Acquisition(self._callers, rules, demands, patience, urgent)
 
 
 def caller_demands(

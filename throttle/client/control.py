@@ -1,19 +1,19 @@
-"""The methods of `Throttler` that steer rules and backlogs."""
+"""Steers rules and backlogs, and records who did."""
 
 from __future__ import annotations
 
 import logging
 import socket
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, wraps
 from getpass import getuser
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from throttle.client import removal
-from throttle.client.migration import migrates
-from throttle.client.reading import Reading
+from throttle.client.connection import Connection
+from throttle.client.migration import migrate
 from throttle.client.targets import ALL, Directory, Target
 from throttle.client.warnings import requeue_warnings
 from throttle.errors import InvalidRule, StoreUnavailable
@@ -22,18 +22,46 @@ from throttle.jobs.results import show_revoked
 from throttle.rules.quantities import Duration, parse_duration, show
 from throttle.store import changes, controls
 from throttle.store.broadcast import Broadcast
+from throttle.store.controls import Part
 from throttle.store.moves import advance
-from throttle.store.script import Relocated
+from throttle.store.script import Relocated, StoreOutdated
 
 logger = logging.getLogger("throttle")
+P = ParamSpec("P")
 T = TypeVar("T")
 MOVE_PATIENCE = 10.0
 Progress = Callable[[int, int | None], None]  # Jobs done, and how many in all if that is known.
 
 
-class Operations(Reading):
+def migrates(method: Callable[Concatenate[Control, P], T]) -> Callable[Concatenate[Control, P], T]:
+    """A control reads before it writes, and so would find an old store closed."""
+
+    @wraps(method)
+    def run(control: Control, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(control, *args, **kwargs)
+        except StoreOutdated:
+            pass
+        control.migrate()
+        return method(control, *args, **kwargs)
+
+    return run
+
+
+class Control:
+    """`Throttler` describes the methods that it has too. The others are for `Operator`.
+
+    Changes are recorded under `login`, or else under this process's user and machine.
+    """
+
+    def __init__(self, connection: Connection, login: str | None = None) -> None:
+        self._connection = connection
+        self._login = login
+
     @cached_property
     def _by(self) -> str:
+        if self._login is not None:
+            return self._login
         user = "unknown"
         with suppress(KeyError, OSError):  # A container's user may have no name.
             user = getuser()
@@ -43,19 +71,21 @@ class Operations(Reading):
         """A rule that is between two homes takes no control, so help it along and try again."""
         deadline = time.monotonic() + MOVE_PATIENCE
         while True:
-            known = self._directory()
+            known = self._connection.directory()
             try:
                 return control(known)
             except Relocated:
                 if time.monotonic() > deadline:
                     raise
             for rule in filter(known.layout.map.is_moving, known.layout.map.rules):
-                advance(self._stores, rule)
+                advance(self._connection.stores, rule)
             time.sleep(0.05)
+
+    def migrate(self, dry_run: bool = False, progress: Progress = lambda *_: None) -> list[str]:
+        return migrate(self._connection.stores, dry_run, progress)
 
     @migrates
     def pause(self, target: Target, *, key: object = ALL, duration: Duration | None = None) -> None:
-        """Start none of these jobs until `resume`, or until `duration` has passed."""
         seconds = _duration(duration)
 
         def control(known: Directory) -> None:
@@ -68,10 +98,6 @@ class Operations(Reading):
 
     @migrates
     def resume(self, target: Target, *, key: object = ALL, keys: bool = False) -> int:
-        """End the target's pauses, those from RetryAfter too. Return how many were single keys'.
-
-        Each key keeps a pause of its own, unless `keys=True`.
-        """
         ends_keys = _flag(keys, "keys")
 
         def control(known: Directory) -> int:
@@ -92,7 +118,6 @@ class Operations(Reading):
         key: object = ALL,
         duration: Duration | None = None,
     ) -> None:
-        """Change one rule's limit live: a rate, or a count for Concurrency."""
         seconds = _duration(duration)
 
         def control(known: Directory) -> None:
@@ -111,10 +136,6 @@ class Operations(Reading):
 
     @migrates
     def clear_override(self, target: Target, *, key: object = ALL, keys: bool = False) -> int:
-        """End the rule's overrides. Return how many were single keys'.
-
-        Each key keeps an override of its own, unless `keys=True`.
-        """
         ends_keys = _flag(keys, "keys")
 
         def control(known: Directory) -> int:
@@ -127,7 +148,6 @@ class Operations(Reading):
 
     @migrates
     def reset(self, target: Target, *, key: object = ALL) -> None:
-        """Forget what a rule's limiters have spent and learnt."""
 
         def control(known: Directory) -> controls.Scope:
             scope = known.select_rule(target, key)[0]
@@ -142,7 +162,6 @@ class Operations(Reading):
 
     @migrates
     def enforce(self, target: Target, on: bool = True) -> None:
-        """Switch a rule's limit on or off live. While it is off, the rule only measures."""
         is_on = _flag(on, "on")
 
         def control(known: Directory) -> None:
@@ -153,11 +172,10 @@ class Operations(Reading):
 
     @migrates
     def cancel(self, task_id: str) -> bool:
-        """Revoke a held job. Return whether it was held."""
-        known, ids = self._directory(), [str(task_id)]
+        known, ids = self._connection.directory(), [str(task_id)]
         jobs = [job for store in known.layout.answering() for job in controls.revoke(store, ids)]
         for job in jobs:
-            show_revoked(self._app, job)
+            show_revoked(self._connection.app, job)
             self._record("cancel", job.task, None, f"revoked {job.task_id}")
         if jobs:
             self._clear_up(known, {job.task for job in jobs})
@@ -167,18 +185,49 @@ class Operations(Reading):
 
     @migrates
     def purge(self, target: Target, *, key: object = ALL) -> int:
-        """Revoke held jobs. Return how many."""
         return self._purge(target, key, lambda *_: None, lambda: True)
+
+    @migrates
+    def purge_gradually(
+        self,
+        target: Target,
+        *,
+        key: object = ALL,
+        progress: Progress,
+        goes_on: Callable[[], bool] = lambda: True,
+    ) -> int:
+        """Purge, telling `progress` after each batch, for as long as `goes_on` says so."""
+        return self._purge(target, key, progress, goes_on)
+
+    @migrates
+    def purge_queues(self, queues: Collection[str]) -> int:
+        """Revoke the app's held jobs on these queues. Another app may share the store."""
+        known, done = self._connection.directory(), 0
+        lanes = [
+            x for x in known.lanes if x.queue in queues and x.task in self._connection.app.tasks
+        ]
+        tasks = sorted({lane.task for lane in lanes})
+        for task in tasks:
+            parts = [Part(x.id, partition=x.partition) for x in lanes if x.task == task]
+            batches = removal.purge_parts(
+                self._connection.app, self._connection.stores, parts, lambda: True
+            )
+            done += self._count(batches, None, lambda *_: None, "purge", task, None, "revoked {}")
+        self._clear_up(known, tasks)
+        known.layout.require()
+        return done
 
     def _purge(
         self, target: Target, key: object, progress: Progress, goes_on: Callable[[], bool]
     ) -> int:
-        known = self._directory()
+        known = self._connection.directory()
         selection = known.select(target, key)
         scope = selection.scope
         known.hiding.before_change(scope)
         total = sum(lane.held for lane in selection.lanes) if key is ALL else None
-        batches = removal.purge_parts(self._app, self._stores, selection.parts, goes_on)
+        batches = removal.purge_parts(
+            self._connection.app, self._connection.stores, selection.parts, goes_on
+        )
         done = self._count(batches, total, progress, "purge", scope.name, scope.key, "revoked {}")
         self._clear_up(known, known.tasks_in(scope))
         known.require(scope)
@@ -186,16 +235,27 @@ class Operations(Reading):
 
     @migrates
     def requeue(self, target: Target = ALL, *, queue: str | None = None) -> int:
-        """Hand held jobs back to the broker, or to another `queue` of it. Return how many."""
         name = self._queue_name(queue)
-        for warning in requeue_warnings(self._directory(), target, name):
+        for warning in requeue_warnings(self._connection.directory(), target, name):
             logger.warning("%s", printable(warning))
         return self._requeue(target, name, lambda *_: None)
 
+    @migrates
+    def requeue_gradually(
+        self, target: Target, *, queue: str | None = None, progress: Progress
+    ) -> int:
+        return self._requeue(target, self._queue_name(queue), progress)
+
+    def requeue_warnings(self, target: Target, *, queue: str | None = None) -> list[str]:
+        name = self._queue_name(queue)
+        return requeue_warnings(self._connection.directory(), target, name)
+
     def _requeue(self, target: Target, queue: str | None, progress: Progress) -> int:
-        app, known = self._app, self._directory()
+        app, known = self._connection.app, self._connection.directory()
         lanes, tasks = known.requeueable(target)
-        batches = removal.requeue_lanes(app, self._stores, self._settings, lanes, queue)
+        batches = removal.requeue_lanes(
+            app, self._connection.stores, self._connection.settings, lanes, queue
+        )
         total, name = sum(lane.held for lane in lanes), "all tasks"
         name = name if target is ALL else known.select(target).scope.name
         where = f"to queue {queue}".replace("{", "{{").replace("}", "}}") if queue else "back"
@@ -214,7 +274,7 @@ class Operations(Reading):
         if not (isinstance(queue, str) and queue.strip()):
             raise InvalidRule(f"queue={show(queue)} must be the name of a queue.")
         try:
-            return str(self._app.amqp.queues[queue.strip()].name)
+            return str(self._connection.app.amqp.queues[queue.strip()].name)
         except KeyError:
             raise InvalidRule(
                 f"The app has no queue {show(queue)}. Add it to task_queues."
@@ -224,12 +284,16 @@ class Operations(Reading):
         has_left, names = removal.abandoned(known), set(tasks)
         for store in known.layout.answering():
             removal.announce_discarded(
-                self._app, store, self._settings, names, lambda q, x: x in also or has_left(q, x)
+                self._connection.app,
+                store,
+                self._connection.settings,
+                names,
+                lambda q, x: x in also or has_left(q, x),
             )
 
     def _record(self, action: str, target: str, key: str | None, detail: str) -> None:
         with suppress(StoreUnavailable):  # What has been done matters more than its record.
-            changes.record(self._store, self._by, action, target, key, detail)
+            changes.record(self._connection.store, self._by, action, target, key, detail)
 
     def _count(
         self,

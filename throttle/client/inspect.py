@@ -1,0 +1,205 @@
+"""Looks at rules and backlogs, over all partitions. It changes nothing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from heapq import nsmallest
+from itertools import islice
+
+from throttle.client.connection import Connection
+from throttle.client.explain import explain
+from throttle.client.forecasts import Forecaster
+from throttle.client.targets import ALL, Directory, Target, key_token
+from throttle.errors import InvalidRule
+from throttle.jobs.messages import describe
+from throttle.rules.keys import shorten
+from throttle.rules.limits import Limit
+from throttle.rules.quantities import parse_count, show
+from throttle.store import changes, controls, reports
+from throttle.store.controls import Scope
+from throttle.store.keys import first_of, page, scan
+from throttle.store.snapshots import (
+    Change,
+    Explanation,
+    Forecast,
+    HeldJob,
+    History,
+    KeyStatus,
+    QueueStatus,
+    RuleStatus,
+)
+from throttle.store.statuses import key_statuses, rule_status
+from throttle.store.stores import by_store
+from throttle.store.tokens import from_token, to_token
+from throttle.store.totals import queue_totals, rule_total, unknown_status
+
+MOST_LISTED = 1000
+
+
+class Inspector:
+    """`Throttler` describes the methods that it has too. The others are for `Operator`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def status(self, target: Target = ALL) -> list[RuleStatus]:
+        return [status for status, _ in self.status_with_history(target, 0)]
+
+    def status_with_history(self, target: Target, seconds: int) -> list[tuple[RuleStatus, History]]:
+        known = self._connection.directory()
+        scope = None if target is ALL else known.select(target).scope
+        return _rule_statuses(known, scope, seconds)
+
+    def queues(self) -> list[QueueStatus]:
+        return queue_totals(
+            self._connection.directory().layout, list(self._connection.app.amqp.queues)
+        )
+
+    def jobs(self, target: Target, *, key: object = ALL, limit: int = 100) -> list[HeldJob]:
+        count = _page_size(limit, "Narrow it with key=.")
+        known = self._connection.directory()
+        selection = known.select(target, key)
+        known.require(selection.scope)
+        held = reports.next_jobs(self._connection.stores, selection.parts, count, describe)
+        return [known.hiding.of_job(job) for job in held]
+
+    def keys(
+        self, target: Target, *, match: str = "", after: object = None, limit: int = 100
+    ) -> list[KeyStatus]:
+        count, known = (
+            _page_size(limit, "Ask for the next page with after=."),
+            self._connection.directory(),
+        )
+        if not isinstance(match, str):
+            raise InvalidRule(f"match={show(match)} must be text: how the keys begin.")
+        name, declared = known.select_keyed_rule(target)
+        last = after.key if isinstance(after, KeyStatus) else after
+        past = None if after is None else key_token(last)
+        return _page_of_keys(known, name, declared, shorten(match), past, count)
+
+    def explain(self, task_id: str) -> Explanation | None:
+        return explain(self._connection.directory, str(task_id))
+
+    def forecast(
+        self, target: Target, *, key: object = ALL, add: int = 0, limit: str | int | None = None
+    ) -> Forecast:
+        more = int(parse_count(add, "add", whole=True, zero=True))
+        known, other = self._connection.directory(), None
+        if limit is not None:
+            other = known.select_rule(target, key)[1].with_size(limit)
+        return Forecaster(known).of_target(known.select(target, key), more, other)
+
+    def changes(self, target: Target = ALL, *, limit: int = 100) -> list[Change]:
+        count = _page_size(limit, "No more are kept.")
+        known = cache(self._connection.directory)  # It asks every shard, which may not be needed.
+        names = None if target is ALL else known().names_around(target)
+        latest = list(islice(changes.latest(self._connection.store, names), count))
+        return [each if each.all_keys else known().hiding.of_change(each) for each in latest]
+
+    def key_status(self, target: Target, key: object) -> KeyStatus:
+        known = self._connection.directory()
+        name, declared = known.select_keyed_rule(target)
+        token = known.hiding.resolve(known.select(name).scope, key_token(key))
+        return _key_statuses(known, name, declared, [token])[0]
+
+    def shown_key(self, target: Target, key: object) -> object:
+        """Return a key that was typed as it may be shown. A control takes that form too."""
+        if key is ALL:
+            return key
+        known = self._connection.directory()
+        return known.hiding.shown(known.select(target).scope.name, from_token(key_token(key)))
+
+    def hides_keys(self, target: Target) -> bool:
+        known = self._connection.directory()
+        return known.hiding.hides(known.select(target).scope.name)
+
+    def count(self, target: Target, *, key: object = ALL) -> dict[str, int]:
+        """Return how many jobs a purge would take, by task."""
+        selection, found = self._connection.directory().select(target, key), Counter[str]()
+        for lane in selection.lanes:
+            parts = [part for part in selection.parts if part.lane == lane.id]
+            store = self._connection.stores[lane.partition]
+            found[lane.task] += lane.held if key is ALL else controls.count(store, parts)
+        return dict(+found)
+
+    def keys_with(self, control: str, target: Target) -> int:
+        """Return how many keys' own "pauses" a resume would end, or "overrides" a clearing."""
+        known = self._connection.directory()
+        if control == "overrides":
+            subjects = [{"rule": to_token(known.select_rule(target, ALL)[0].name)}]
+        else:
+            scope = known.select(target).scope
+            subjects = [{"scope": each.token} for each in (scope, *known.twins_of(scope))]
+        stores = known.layout.answering(known.layout.homes_of(known.select(target).scope.limits))
+        pages = (page for x in stores for each in subjects for page in scan(x, control, **each))
+        return sum(map(len, pages))
+
+
+def _page_size(limit: object, advice: str) -> int:
+    count = int(parse_count(limit, "limit", whole=True))
+    if count > MOST_LISTED:
+        raise InvalidRule(f"limit={show(limit)} is above {MOST_LISTED}. {advice}")
+    return count
+
+
+def _rule_statuses(
+    known: Directory, scope: Scope | None, seconds: int
+) -> list[tuple[RuleStatus, History]]:
+    """Return the status of each rule in `scope`, or of all, with so much history."""
+    limits = scope.limits if scope else known.limits
+    only = scope.name if scope and scope.kind == "task" else None
+
+    def read(name: str) -> tuple[RuleStatus, History]:
+        about = name, limits[name], known.tasks_of(name), known.is_keyed(name)
+        status, history = rule_total(
+            known.layout,
+            name,
+            lambda store: rule_status(store, *about, seconds, only),
+            unknown_status(*about),
+        )
+        return known.hiding.of_rule(replace(status, per_host=known.is_per_host(name))), history
+
+    found = [read(name) for name in sorted(limits)]
+    backlogged = [status.name for status, _ in found if status.held and not status.missing]
+    drains = Forecaster(known).of_rules(backlogged, only) if backlogged else {}
+    drains |= {status.name: {"time_to_drain": None} for status, _ in found if status.missing}
+    return [(replace(each, **drains.get(each.name, {})), past) for each, past in found]
+
+
+def _page_of_keys(
+    known: Directory, name: str, declared: Limit, match: str, after: str | None, limit: int
+) -> list[KeyStatus]:
+    known.layout.require(known.layout.homes_of([name]))
+    if known.hiding.hides_rule(name):
+        return _key_statuses(known, name, declared, _by_digest(known, name, match, after, limit))
+    # The keys under which a task is paused may be those of another, hidden rule.
+    tasks = [task for task in known.tasks_of(name) if not known.hiding.hides_task(task)]
+    pages = [
+        page(store, name, tasks, lanes, match, after, limit)
+        for store, lanes in known.lanes_by_store(name)
+    ]
+    return _key_statuses(known, name, declared, first_of(pages, limit))
+
+
+def _by_digest(known: Directory, name: str, match: str, after: str | None, limit: int) -> list[str]:
+    """Return a page of hidden keys. To match or order them by their text would give it away."""
+    digest = known.hiding.digest
+    tokens = {digest(token): token for token in known.listed_keys(name)}
+    whole, past = digest(to_token(match)), "" if after is None else digest(after)
+    wanted = (each for each in tokens if each > past and (each.startswith(match) or each == whole))
+    return [tokens[each] for each in nsmallest(limit, wanted)]
+
+
+def _key_statuses(
+    known: Directory, name: str, declared: Limit, tokens: Sequence[str]
+) -> list[KeyStatus]:
+    layout, tasks = known.layout, known.tasks_of(name)
+    layout.require(each for token in tokens for each in layout.homes_of([name], token))
+    stores = [layout.of_limiter(name, token) for token in tokens]
+    found = by_store(
+        stores, tokens, lambda store, some: key_statuses(store, name, declared, tasks, some)
+    )
+    return [known.hiding.of_key(name, each) for each in found]
