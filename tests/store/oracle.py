@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from throttle import Host
+from throttle.rules.kinds import spec_of
 
 SLACK = 1e-7
 
@@ -40,7 +41,7 @@ def limiters_of(job, rules):
 
 def ceiling(rule, job):
     """`adapt` and `warm_up` only lower it. A key's jobs all carry one size."""
-    limit = rule._limit
+    limit = spec_of(rule).limit
     if rule.sized_by and (size := rule.sized_by(job.arguments["user"])):
         limit = limit.with_size(size)
     if limit.reserve and limit.burst:
@@ -50,7 +51,7 @@ def ceiling(rule, job):
 
 def is_paused(rule, time):
     """The one schedule in use pauses the odd minutes."""
-    return bool(rule._limit.during) and (time + SLACK) // 60 % 2 == 1
+    return bool(spec_of(rule).limit.during) and (time + SLACK) // 60 % 2 == 1
 
 
 def violations(starts, tasks, epoch):
@@ -60,7 +61,7 @@ def violations(starts, tasks, epoch):
         for rule, key, cost in limiters_of(job, tasks[job.task]):
             history = histories[rule.name, key]
             history.append((start, end, cost))
-            if not rule._limit.unenforced and is_over(ceiling(rule, job), history, epoch):
+            if not spec_of(rule).limit.unenforced and is_over(ceiling(rule, job), history, epoch):
                 yield f"{rule!r} is over at {start} for {job}"
             if is_paused(rule, epoch + start):
                 yield f"{rule!r} is paused at {start} for {job}"

@@ -23,6 +23,7 @@ from throttle import (
     throttled,
 )
 from throttle.rules.declarations import throttled_task
+from throttle.rules.kinds import spec_of
 from throttle.rules.limits import Limit
 
 NIGHT = "* 0-5 * * *"
@@ -115,9 +116,10 @@ def test_cron_text_that_celery_would_read_only_in_part_is_refused(cron, field):
 
 def test_options_in_other_spellings():
     during = {"*/15 9 - 17 * * Sat, Sunday, tues-thurs/2": "2 at once"}
-    limit = Concurrency(
+    rule = Concurrency(
         5, adapt=Adapt("2 at once"), during=during, max_waiting="1,000", overflow="Drop_Oldest"
-    )._limit
+    )
+    limit = spec_of(rule).limit
     assert (limit.floor, limit.max_waiting, limit.overflow) == (2, 1000, "drop-oldest")
     assert limit.during[0][0] == "*/15 9-17 * * sat,sunday,tues-thurs/2"
     assert Unique(keep="First") == Unique(keep="first")
@@ -126,7 +128,7 @@ def test_options_in_other_spellings():
 def test_options_that_are_off_leave_a_plain_limit():
     off = {"adapt": False, "warm_up": 0, "reserve": 0, "during": {}, "overflow": "refuse"}
     rule = TokenBucket("2/s", burst=4, enforce=True, **off)
-    assert rule._limit == Limit("token_bucket", 2, 1, 4)
+    assert spec_of(rule).limit == Limit("token_bucket", 2, 1, 4)
     assert (rule.limit, Concurrency(5).limit) == ("2/s, burst 4", "5 at once")
 
 
@@ -151,19 +153,19 @@ def test_every_option_reaches_the_limit():
         ("* 9 * * mon", None),
         ("* 12 * * *", plain.resized("1/s", 2)),
     )
-    assert rule._limit.plain() == plain
-    assert vars(rule._limit) == vars(plain) | {
+    assert spec_of(rule).limit.plain() == plain
+    assert vars(spec_of(rule).limit) == vars(plain) | {
         **{"floor": 0.1, "warm_up": 120, "reserve": 1, "overflow": "drop-oldest", "sized": True},
         **{"unenforced": True, "during": during, "during_tz": "Europe/Berlin"},
     }
-    assert (rule._adapt.on, rule._adapt.slower_than) == ((OSError,), 0.2)
-    assert Concurrency(5, adapt=True)._limit.floor == 0
+    assert (spec_of(rule).adapt.on, spec_of(rule).adapt.slower_than) == ((OSError,), 0.2)
+    assert spec_of(Concurrency(5, adapt=True)).limit.floor == 0
     assert rule in {rule}
 
 
 @pytest.mark.parametrize("rule", [TokenBucket("3/s", burst=9), Concurrency(2), FixedWindow("5/mo")])
 def test_a_limit_reads_back_as_it_is_shown(rule):
-    assert rule._limit.resized(rule.limit) == rule._limit
+    assert spec_of(rule).limit.resized(rule.limit) == spec_of(rule).limit
 
 
 def test_a_limit_for_each_host_is_another_rule_than_one_for_all():

@@ -8,6 +8,7 @@ from redis.crc import key_slot
 
 from throttle import Concurrency, Host, InvalidJob, InvalidRule, LeakyBucket, Shard, throttled
 from throttle.rules.declarations import throttled_tasks
+from throttle.rules.kinds import spec_of
 from throttle.settings import read_settings
 from throttle.store import partitions
 from throttle.store.address import parse_address
@@ -61,7 +62,7 @@ def test_an_app_has_only_so_many_slots():
 @pytest.mark.parametrize("name", ["mail", "a/b", "x}{y", "*", "ü 100%"])
 def test_any_name_stays_text_and_ways_spread_evenly(name):
     shard = Shard(f" {name} ", ways="24")
-    limit = LeakyBucket("1/s", key="k", shard=shard)._limit
+    limit = spec_of(LeakyBucket("1/s", key="k", shard=shard)).limit
     assert decode_limit(encode_limit(limit)).shard == Shard(name, 24)
     ways = partitions.partitions_of(partitions.home_of(shard))
     prefixes = [partitions.prefix_of("app:t:{t}:", each) for each in ways]

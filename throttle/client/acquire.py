@@ -19,7 +19,7 @@ from throttle.jobs.refusals import chosen_by_default, note_refused, refused_insi
 from throttle.jobs.reports import Reports
 from throttle.jobs.runtime import RunningJob
 from throttle.rules.demands import Demand
-from throttle.rules.kinds import Concurrency, Rule
+from throttle.rules.kinds import Concurrency, Rule, spec_of
 from throttle.rules.permits import current_permits
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
@@ -144,8 +144,9 @@ class Acquisition:
     def _allowance(self) -> float:
         allowance = self._callers.lease / 2
         for demand in self._demands:
-            if demand.rule._limit.period:
-                allowance = min(allowance, max(demand.rule._limit.margin, SHORTEST_ALLOWANCE))
+            limit = spec_of(demand.rule).limit
+            if limit.period:
+                allowance = min(allowance, max(limit.margin, SHORTEST_ALLOWANCE))
         return allowance
 
     def _is_late(self) -> bool:

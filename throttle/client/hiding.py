@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from throttle.errors import InvalidRule
 from throttle.rules.keys import Key
+from throttle.rules.kinds import spec_of
 from throttle.store import changes, keys
 from throttle.store.controls import Scope
 from throttle.store.hiding import digest_of, hide, is_digest
@@ -46,7 +47,7 @@ class Hiding:
 
     def _show_keys(self, rule: str) -> bool | None:
         limits = self._known.limits
-        if any(own._limit.show_keys is False for own in self._known.own_rules(rule)):
+        if any(spec_of(own).limit.show_keys is False for own in self._known.own_rules(rule)):
             return False  # Even before this code is deployed.
         return limits[rule].show_keys if rule in limits else None
 
@@ -59,7 +60,7 @@ class Hiding:
         known, own = self._known, self._known.own_rules(rule)
         if known.is_per_host(rule) or not known.may_have_keys(rule):
             return False
-        if own and not any(each._key and each._key.reads_arguments for each in own):
+        if own and not any(spec_of(each).key_reads_arguments for each in own):
             return False
         return any(self._is_marked("task", task) for task in known.tasks_of(rule))
 

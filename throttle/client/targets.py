@@ -12,7 +12,7 @@ from throttle.client.hiding import Hiding
 from throttle.errors import InvalidRule, UnknownRule
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.keys import shorten, to_key
-from throttle.rules.kinds import Rule, to_cost
+from throttle.rules.kinds import Rule, spec_of, to_cost
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import show
 from throttle.store import keys
@@ -56,7 +56,9 @@ def key_token(key: object) -> str:
 class Directory:
     def __init__(self, app: Any, stores: Stores) -> None:
         self._own = throttled_tasks(app.tasks)
-        shards = {name: x._limit.shard for task in self._own.values() for name, x in task.rules}
+        shards = {
+            name: spec_of(x).limit.shard for task in self._own.values() for name, x in task.rules
+        }
         homes = {name: home_of(shard) for name, shard in shards.items() if shard}
         self.layout, catalogue = read_layout(stores, homes)
         self._app, self.stored, self.lanes = app, catalogue, catalogue.lanes
@@ -70,10 +72,10 @@ class Directory:
             is_deployed = task in self.tasks
             for name, rule in throttled.rules:
                 self._own_rules.setdefault(name, []).append(rule)
-                self._keyed[name] = self._keyed.get(name, False) or bool(rule._key)
-                self._per_host |= {name} if rule._per_host else set()
+                self._keyed[name] = self._keyed.get(name, False) or bool(spec_of(rule).key)
+                self._per_host |= {name} if spec_of(rule).per_host else set()
                 if not is_deployed:
-                    self.limits.setdefault(name, rule._limit)
+                    self.limits.setdefault(name, spec_of(rule).limit)
                     self._add(task, name)
         for lane in self.lanes:
             self.tasks.setdefault(lane.task, [])
@@ -156,7 +158,7 @@ class Directory:
             if task in self._own
             else []
         )
-        if not rules or any(rule._cost for rule in rules):
+        if not rules or any(spec_of(rule).cost for rule in rules):
             return None
         return sum(to_cost(rule.cost) for rule in rules)
 
@@ -234,11 +236,11 @@ class Directory:
     def _identify(self, target: Target) -> tuple[str, str]:
         if isinstance(target, Rule):
             name = target.name or self._name_of(target)
-            self.limits.setdefault(name, target._limit)
+            self.limits.setdefault(name, spec_of(target).limit)
             self._own_rules.setdefault(name, []).append(target)
-            if target._key:
+            if spec_of(target).key:
                 self._keyed[name] = True
-            elif target._per_host:
+            elif spec_of(target).per_host:
                 self._per_host.add(name)
             return "rule", name
         given = str(getattr(target, "name", target))

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from celery.exceptions import Retry
 
 from throttle.rules.adapt import Adapt
-from throttle.rules.kinds import Rule
+from throttle.rules.kinds import Rule, spec_of
 
 
 def strained_rules(
     rules: Iterable[tuple[str, Rule]], error: BaseException | None, seconds: float
 ) -> tuple[str, ...]:
     """Name the rules that slow down for a body that took this long, and perhaps raised `error`."""
-    adaptive = {name: rule._adapt for name, rule in rules if rule._adapt}
+    adaptive = {name: adapt for name, rule in rules if (adapt := spec_of(rule).adapt)}
     return tuple(name for name, adapt in adaptive.items() if _is_strained(adapt, error, seconds))
 
 

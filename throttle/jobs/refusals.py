@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 
 from throttle.rules.demands import Demand
+from throttle.rules.kinds import spec_of
 from throttle.rules.retry_after import RetryAfter
 
 _NOTE = "_passed_on"
@@ -28,8 +29,8 @@ def refused_inside(error: RetryAfter, since: float) -> Sequence[Demand]:
 
 def chosen_by_default(demands: Sequence[Demand]) -> Sequence[Demand]:
     """Return those that a RetryAfter with no `rule=` is for, as limits/feedback.lua chooses."""
-    adaptive = [each for each in demands if each.rule._adapt]
-    return [each for each in adaptive if each.rule._key] or adaptive or demands
+    adaptive = [each for each in demands if spec_of(each.rule).adapt]
+    return [each for each in adaptive if spec_of(each.rule).key] or adaptive or demands
 
 
 def same_limiter(one: Demand, other: Demand) -> bool:
@@ -37,4 +38,5 @@ def same_limiter(one: Demand, other: Demand) -> bool:
 
 
 def _limiter(demand: Demand) -> tuple[object, ...]:
-    return demand.name, demand.key, not demand.rule._key, demand.rule._per_host
+    spec = spec_of(demand.rule)
+    return demand.name, demand.key, not spec.key, spec.per_host

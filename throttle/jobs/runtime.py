@@ -23,7 +23,7 @@ from throttle.jobs.refusals import refused_inside, same_limiter
 from throttle.jobs.reports import Reports
 from throttle.rules.declarations import ATTRIBUTE, Declaration, ThrottledTask, throttled_task
 from throttle.rules.demands import Demand
-from throttle.rules.kinds import Rule
+from throttle.rules.kinds import Rule, spec_of
 from throttle.rules.permits import current_permits
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
@@ -95,7 +95,7 @@ class RunningJob:
         is_guess, self.back = request.delay is None, Outcome.DEFERRED
         self.pause = Pause(seconds, names, is_guess, request.keep_place, request.max_deliveries)
         own, keys = list(dict(self._rules)), self.grant.keys
-        adaptive = [name for name, rule in self._rules if rule._adapt]
+        adaptive = [name for name, rule in self._rules if spec_of(rule).adapt]
         if names is None and adaptive:  # The store chooses in the same way.
             names = [name for name in adaptive if name in keys] or adaptive
         chosen = [name for name in own if names is None or name in names]
@@ -217,7 +217,7 @@ def run_body(
         job.is_in_body = False
         if job.reports:
             job.reports.flush()
-        if any(rule._adapt for rule in declaration.rules):
+        if any(spec_of(rule).adapt for rule in declaration.rules):
             job.observe(raised, time.monotonic() - began_at)
         progress.note_ended(job.grant.cell, job.back or _outcome_of_body(job.task, raised))
         del raised  # Its traceback has this frame.

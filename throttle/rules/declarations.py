@@ -9,7 +9,7 @@ from typing import Any
 from throttle.errors import InvalidRule
 from throttle.rules.demands import Demand, find_demands, select, select_key, to_weight
 from throttle.rules.keys import Key, shorten
-from throttle.rules.kinds import LeakyBucket, Rule
+from throttle.rules.kinds import LeakyBucket, Rule, spec_of
 from throttle.rules.names import adopt, shared_without_name
 from throttle.rules.quantities import show
 from throttle.rules.selectors import Picker, Values, signature_of
@@ -26,9 +26,10 @@ def check_count(rules: Sequence[object]) -> None:
 
 
 def check_shards(rules: Sequence[Rule]) -> None:
-    if len(rules) > 1 and any(rule._limit.shard for rule in rules):
+    if len(rules) > 1 and any(spec_of(rule).limit.shard for rule in rules):
+        specs = [(repr(rule), spec_of(rule)) for rule in rules]
         check_together(
-            [(repr(x), x._limit.shard, x._key.version if x._key else None) for x in rules]
+            [(text, x.limit.shard, x.key.version if x.key else None) for text, x in specs]
         )
 
 
@@ -61,7 +62,8 @@ class Declaration:
         self.signature = signature_of(function)
         self.owner = f"{function.__module__}.{function.__qualname__}"
         pickers = [fair_by, weight, unique._picker if unique else None]
-        pickers += [each for rule in rules for each in (rule._key, rule._cost, rule._sized_by)]
+        for spec in map(spec_of, rules):
+            pickers += [spec.key, spec.cost, spec.sized_by]
         self.pickers = [picker for picker in pickers if picker]
         self._check_arguments()
         self._check_names()
@@ -83,7 +85,7 @@ class Declaration:
         seen: dict[tuple[str, object], Rule] = {}
         for rule in self.rules:
             # One named rule may stand twice under different keys, such as sender and receiver.
-            identity = rule._name_on(self.owner), rule.key if rule.name else None
+            identity = spec_of(rule).name_on(self.owner), rule.key if rule.name else None
             if identity in seen:
                 raise InvalidRule(
                     f"{seen[identity]!r} and {rule!r} would both be called {identity[0]!r}. "
@@ -98,7 +100,7 @@ class ThrottledTask:
     def __init__(self, name: str, declaration: Declaration, *, bound: bool) -> None:
         self.name = name
         self.declaration = declaration
-        self.rules = [(shorten(rule._name_on(name)), rule) for rule in declaration.rules]
+        self.rules = [(shorten(spec_of(rule).name_on(name)), rule) for rule in declaration.rules]
         parameters = list(declaration.signature.parameters.values())
         if bound and parameters and parameters[0].kind is not parameters[0].VAR_POSITIONAL:
             own = parameters.pop(0).name
@@ -166,5 +168,5 @@ def throttled_tasks(tasks: Mapping[str, Any]) -> dict[str, ThrottledTask]:
         for rule in task.declaration.rules:
             if not rule.name and owners.setdefault(id(rule), name) != name:
                 raise shared_without_name(rule, owners[id(rule)], name)
-    check_total(task.declaration.rules[0]._limit.shard for task in found.values())
+    check_total(spec_of(task.declaration.rules[0]).limit.shard for task in found.values())
     return found

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeVar
 from throttle.errors import InvalidJob
 from throttle.rules.hiding import hides_arguments, with_hidden_arguments
 from throttle.rules.keys import Key, to_key
-from throttle.rules.kinds import Rule, to_cost
+from throttle.rules.kinds import Rule, spec_of, to_cost
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import finite, show
 from throttle.rules.selectors import Picker, Values
@@ -40,19 +40,20 @@ def find_demands(
     """
     demands, is_hidden = [], hides_arguments(headers)
     for _, rule in rules:
-        if rule._limit.show_keys is False:  # Any selector's error may quote that rule's key.
+        if spec_of(rule).limit.show_keys is False:  # Any selector's error may quote that key.
             headers = with_hidden_arguments(headers)
     for name, rule in rules:
+        spec = spec_of(rule)
         if cost is not None:
             units = cost
-        elif rule._cost:
-            units = select(rule._cost, to_cost, arguments, headers, f"cost for {name}")
+        elif spec.cost:
+            units = select(spec.cost, to_cost, arguments, headers, f"cost for {name}")
         else:
             units = float(rule.cost)  # type: ignore[arg-type]
         if units:
-            key = select_key(rule._key, arguments, headers, f"key for {name}")
-            limit = select_limit(name, rule, arguments, headers) if rule._sized_by else None
-            hides = is_hidden and rule._key is not None and rule._key.reads_arguments
+            key = select_key(spec.key, arguments, headers, f"key for {name}")
+            limit = select_limit(name, rule, arguments, headers) if spec.sized_by else None
+            hides = is_hidden and spec.key_reads_arguments
             demands.append(Demand(name, rule, key, units, limit, hides))
     return demands
 
@@ -60,10 +61,11 @@ def find_demands(
 def select_limit(
     name: str, rule: Rule, arguments: Values, headers: Values
 ) -> Limit | Literal["unlimited"] | None:
-    if not rule._sized_by:
+    spec = spec_of(rule)
+    if not spec.sized_by:
         return None
-    check = partial(_to_limit, rule._limit)
-    return select(rule._sized_by, check, arguments, headers, f"limit for {name}")
+    check = partial(_to_limit, spec.limit)
+    return select(spec.sized_by, check, arguments, headers, f"limit for {name}")
 
 
 def _to_limit(declared: Limit, size: object) -> Limit | Literal["unlimited"] | None:

@@ -22,7 +22,7 @@ from throttle.rules.options import (
     make_limit,
 )
 from throttle.rules.permits import innermost_first
-from throttle.rules.quantities import LARGEST_COUNT, finite, format_period, parse_count, show
+from throttle.rules.quantities import LARGEST_COUNT, finite, parse_count, show
 from throttle.rules.selectors import (
     Header,
     Host,
@@ -31,6 +31,7 @@ from throttle.rules.selectors import (
     compile_selector,
     compile_single,
 )
+from throttle.rules.specs import RuleSpec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -62,39 +63,38 @@ class Rule:
     key: Selector | Host | None
     cost: float | Selector
     sized_by: Selector | None
-    _limit: Limit
-    _adapt: Adapt | None
-    _per_host: bool = field(compare=False)
-    _key: Picker | None = field(compare=False)  # None for Host(), which no job can tell.
-    _cost: Picker | None = field(compare=False)
-    _sized_by: Picker | None = field(compare=False)
+    _spec: RuleSpec
     _complaints: Complaints = field(compare=False)
 
     def _declare(self, size: object, options: Mapping[str, Any], burst: object = None) -> None:
         check_keywords(type(self).__name__, options, self._KEYWORDS)
         key, cost, sized_by = options.get("key"), options.get("cost", 1), options.get("sized_by")
         adapt, per_host = to_adapt(options.get("adapt")), isinstance(key, Host)
-        vars(self).update(
+        spec = RuleSpec(
             name=_check_name(options.get("name")),
+            limit=make_limit(self._KIND, size, burst, adapt, options),
+            adapt=adapt,
+            per_host=per_host,
+            key=None if key is None or per_host else compile_selector(key, "key"),
+            cost=_compile_cost(cost),
+            sized_by=None if sized_by is None else compile_single(sized_by, "sized_by"),
+        )
+        vars(self).update(
+            name=spec.name,
             key=key,
             cost=cost,
             sized_by=sized_by,
-            _limit=make_limit(self._KIND, size, burst, adapt, options),
-            _adapt=adapt,
-            _per_host=per_host,
-            _key=None if key is None or per_host else compile_selector(key, "key"),
-            _cost=_compile_cost(cost),
-            _sized_by=None if sized_by is None else compile_single(sized_by, "sized_by"),
+            _spec=spec,
             _complaints=Complaints(),
         )
-        if not self._cost:
+        if not spec.cost:
             self._check_fit(to_cost(cost))
 
     def _check_fit(self, cost: float) -> None:
-        reserve = self._limit.reserve or 0
-        for limit in self._limit.ceilings():
+        reserve = self._spec.limit.reserve or 0
+        for limit in self._spec.limit.ceilings():
             if cost > limit.largest_cost - reserve:
-                at = "" if limit is self._limit else f" while it is {limit}"
+                at = "" if limit is self._spec.limit else f" while it is {limit}"
                 kept = f", with {reserve:g} in reserve" if reserve else ""
                 raise InvalidRule(
                     f"No job of cost {self.cost} could ever pass {self!r}{at}{kept}. "
@@ -104,19 +104,34 @@ class Rule:
     @property
     def limit(self) -> str:
         """The declared limit, as `status` shows it: "2/s, burst 40", or "5 at once"."""
-        return str(self._limit)
+        return str(self._spec.limit)
+
+    # The old names begin. They go once nothing reads them.
+    @property
+    def _limit(self) -> Limit:
+        return self._spec.limit
 
     @property
-    def _key_label(self) -> str | None:
-        return "Host()" if self._per_host else self._key.label if self._key else None
+    def _adapt(self) -> Adapt | None:
+        return self._spec.adapt
 
-    def _name_on(self, task: str) -> str:
-        """Return the rule's name. One that is made up survives a change of count or burst."""
-        if self.name:
-            return self.name
-        period = f"/{format_period(self._limit.period)}" if self._limit.period else ""
-        key = f":{self._key_label}" if self._key_label else ""
-        return f"{task}:{self._KIND.replace('_', '-')}{period}{key}"
+    @property
+    def _per_host(self) -> bool:
+        return self._spec.per_host
+
+    @property
+    def _key(self) -> Picker | None:
+        return self._spec.key
+
+    @property
+    def _cost(self) -> Picker | None:
+        return self._spec.cost
+
+    @property
+    def _sized_by(self) -> Picker | None:
+        return self._spec.sized_by
+
+    # The old names end.
 
     def settle(self, actual_cost: float | str) -> None:
         """Replace the estimated cost with the real one: a refund, or a debt.
@@ -145,7 +160,7 @@ class Rule:
         `quota` picks among the reply's quotas by unit or by name, such as "tokens". It finds its
         limiter as `settle` does. What is absent or unreadable is logged, and changes nothing.
         """
-        if not self._limit.period:
+        if not self._spec.limit.period:
             raise InvalidRule(f"{self!r} has no quota to follow. Call follow() on a rate rule.")
         try:
             quotas, unreadable = read_report(headers, quota, remaining, resets_in)
@@ -166,9 +181,14 @@ class Rule:
         raise FrozenInstanceError(f"Rules are immutable, so {name} cannot be deleted.")
 
     def __repr__(self) -> str:
-        key = f", key={self._key_label}" if self._key_label else ""
+        key = f", key={self._spec.key_label}" if self._spec.key_label else ""
         name = f", name={self.name!r}" if self.name else ""
-        return f"{type(self).__name__}({self._limit}{key}{name})"
+        return f"{type(self).__name__}({self._spec.limit}{key}{name})"
+
+
+def spec_of(rule: Rule) -> RuleSpec:
+    """It is no attribute, since all of a rule's public names are promised to users."""
+    return rule._spec
 
 
 def _check_name(name: object) -> str | None:

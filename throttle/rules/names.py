@@ -5,7 +5,7 @@ from __future__ import annotations
 from weakref import WeakValueDictionary, finalize
 
 from throttle.errors import InvalidRule
-from throttle.rules.kinds import Rule
+from throttle.rules.kinds import Rule, spec_of
 
 _named: WeakValueDictionary[str, Rule] = WeakValueDictionary()
 _owners: dict[int, str] = {}  # By the id of a living rule, since equal rules may differ in owner.
@@ -15,7 +15,7 @@ def check_named(rule: Rule, owner: str = "") -> None:
     """Refuse a second limit under one name, unless its owner's module was just reloaded."""
     assert rule.name
     first = _named.setdefault(rule.name, rule)
-    if first is not rule and first._limit != rule._limit:
+    if first is not rule and spec_of(first).limit != spec_of(rule).limit:
         if not owner or _owners.get(id(first)) != owner:
             raise InvalidRule(
                 f"{first!r} and {rule!r} share a name, so they may differ in their selectors "

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from throttle.errors import RateLimited, StoreUnavailable
 from throttle.rules.demands import Demand
 from throttle.rules.keys import shorten
+from throttle.rules.kinds import spec_of
 from throttle.rules.limits import Limit
 from throttle.rules.quotas import Quota
 from throttle.store.jobs import Discard, name_limiter
@@ -44,9 +45,9 @@ def encode_demands(demands: list[Demand]) -> str:
     """Return JSON. This is most of what a quick `acquire` does, so the fixed parts are cached."""
     parts = []
     for each in demands:
-        rule = each.rule
-        fixed = _rule_fields(each.name, rule._limit, rule._per_host)
-        size = f',"size":{encode(encode_size(each.limit, rule))}' if rule._sized_by else ""
+        rule, spec = each.rule, spec_of(each.rule)
+        fixed = _rule_fields(each.name, spec.limit, spec.per_host)
+        size = f',"size":{encode(encode_size(each.limit, rule))}' if spec.sized_by else ""
         hides = ',"hides":true' if each.hides else ""
         parts.append(f'{{{fixed},"key":"{key_token(each)}","cost":{each.cost!r}{size}{hides}}}')
     return f"[{','.join(parts)}]"
@@ -87,8 +88,8 @@ class Caller:
         if task:
             self._fields += f',"task":"{to_token(task)}"'
         for demand in demands:
-            self.is_adaptive |= demand.rule._limit.floor is not None
-        if any(demand.rule._per_host for demand in demands):
+            self.is_adaptive |= spec_of(demand.rule).limit.floor is not None
+        if any(spec_of(demand.rule).per_host for demand in demands):
             self._fields += f',"host":"{to_token(shorten(host))}"'
         self._fields += f',"demands":{encode_demands(demands)}'
 

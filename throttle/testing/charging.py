@@ -15,6 +15,7 @@ from throttle.jobs.messages import read_call
 from throttle.rules.declarations import throttled_task
 from throttle.rules.demands import Demand
 from throttle.rules.keys import Key
+from throttle.rules.kinds import spec_of
 from throttle.settings import read_host
 from throttle.store.jobs import Discard
 from throttle.store.tokens import to_token
@@ -51,7 +52,7 @@ def charges(signature: Any) -> list[Charge]:
     return [
         Charge(
             each.name,
-            read_host(app) if each.rule._per_host else each.key,
+            read_host(app) if spec_of(each.rule).per_host else each.key,
             each.cost,
             str(each.limit or each.rule.limit),
         )
@@ -61,7 +62,7 @@ def charges(signature: Any) -> list[Charge]:
 
 def misfit(demand: Demand) -> Exception | None:
     """Return the store's InvalidJob for a cost that can never pass."""
-    declared = demand.rule._limit
+    declared = spec_of(demand.rule).limit
     if declared.unenforced or demand.limit == "unlimited":
         return None
     ceilings = [demand.limit] if demand.limit else declared.ceilings()

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from throttle.client.enqueue.capture import Publication
 from throttle.client.enqueue.outlet import Outlet
 from throttle.errors import BacklogFull, StoreUnavailable
+from throttle.rules.kinds import spec_of
 from throttle.store.jobs import Discard, NewJob
 from throttle.store.placement import TaskSpec
 from throttle.store.producers import Reservation
@@ -49,7 +50,7 @@ def reporting() -> Iterator[Progress]:
 
 
 def is_bounded(spec: TaskSpec) -> bool:
-    return any(rule._limit.max_waiting is not None for _, rule in spec.rules)
+    return any(spec_of(rule).limit.max_waiting is not None for _, rule in spec.rules)
 
 
 class Holder:
