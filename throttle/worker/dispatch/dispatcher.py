@@ -83,7 +83,8 @@ class Dispatcher:
 
         def is_done(partition: Partition) -> bool:
             link = partition.link
-            return link.is_down or link.is_full or not (self._news.items or partition.arrivals)
+            takes_none = link.is_down or link.is_full or link.awaits_parked_jobs
+            return takes_none or not (self._news.items or partition.arrivals)
 
         self._news.wake_at(0)
         with self._polled:

@@ -50,6 +50,7 @@ class Link:
         self.retry_delay = retry_delay
         self.is_down = False
         self.is_full = False
+        self.awaits_parked_jobs = False  # If so, newer jobs must stay behind those.
         self.round_trip = 0.0  # The shortest of the last few.
         self.late: Poll | None = None  # One that the dispatcher has stopped waiting for.
         self.is_answered = threading.Event()
@@ -78,11 +79,11 @@ class Link:
     @property
     def is_stuck(self) -> bool:
         """Whether the partition takes no new jobs."""
-        return self.is_full or not self.is_up
+        return self.is_full or self.awaits_parked_jobs or not self.is_up
 
     @property
     def may_hold(self) -> bool:
-        return time.monotonic() >= self._refused_at + FULL_PAUSE
+        return not self.awaits_parked_jobs and time.monotonic() >= self._refused_at + FULL_PAUSE
 
     @property
     def due_at(self) -> float:
