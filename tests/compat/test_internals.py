@@ -16,6 +16,15 @@ EVERY_POOL = {
         "request.message.channel.qos.unacked_key == 'unacked'",
         "request.message.channel.qos.unacked_index_key == 'unacked_index'",
     ],
+    "bulk": [
+        "callable(consumer.task_consumer.channel.handlers['BRPOP'])",
+        "takes(request.message.channel.qos.append, request.message, 'tag')",
+        "request.message.channel.qos.can_consume_max_estimate() <= 8",
+        "request.message.channel._queue_cycle.consume(1) == ['celery']",
+        "request.message.channel._q_for_pri('celery', 0) == 'celery'",
+        "takes(request.message.channel.connection._deliver, {}, 'celery')",
+        "request.message._raw['headers']['task'] == 'probe'",
+    ],
     "events": ["consumer.event_dispatcher.enabled", "not consumer.event_dispatcher.groups"],
     "strategies": [
         "callable(consumer.on_task_request) and 'probe' in consumer.strategies",

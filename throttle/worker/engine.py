@@ -12,6 +12,7 @@ from throttle.settings import Settings
 from throttle.store.address import TIMEOUT
 from throttle.store.placement import TaskSpec
 from throttle.store.session import Session
+from throttle.worker.celery_compat.bulk import take_in_bulk
 from throttle.worker.celery_compat.commands import watch_commands
 from throttle.worker.celery_compat.pool import Pool
 from throttle.worker.celery_compat.rate_limits import watch_rate_limits
@@ -64,6 +65,7 @@ class Engine:
                 take_messages(self._consumer, name, partial(self._intake.receive, name))
 
     def start(self) -> None:
+        take_in_bulk(self._consumer, self._specs.is_throttled)
         self._executor.open()
         if not self._has_started:
             self._has_started = True

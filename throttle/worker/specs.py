@@ -32,6 +32,9 @@ class Specs:
     def replace(self, specs: dict[str, TaskSpec]) -> None:
         self.by_task, self._manifest = specs, None
 
+    def is_throttled(self, task: str) -> bool:
+        return bool((spec := self.by_task.get(task)) and spec.throttled)
+
     def manifest(self) -> Manifest | None:
         """Return what this worker declares now. Its queues change without a signal."""
         task_consumer, manifest = self._consumer.task_consumer, self._manifest
