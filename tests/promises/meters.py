@@ -9,8 +9,8 @@ BUCKETS = ("LeakyBucket", "TokenBucket")
 class Meter:
     """It remembers the `spends`, each a time and a cost, that its limit still looks at.
 
-    They stay when the limit changes. A bucket has one, which is its level. Where a plan or a
-    schedule changes a TokenBucket's burst, a level above the new burst is `forgiven`. But the
+    They stay when the limit changes. A bucket has one, which is its level. Where a TokenBucket's
+    burst changes by itself, a level above the new burst is `forgiven`. But the
     largest burst since it was last full still bounds the whole level.
     """
 

@@ -65,7 +65,8 @@ class Model:
         self.held, self.running, self.started_at, self.standing = {}, {}, {}, {}
         self.positions = {}  # Those that jobs had when they started.
         self.newest = {}  # For each user: when its newest job was sent, and that job's plan.
-        self.meters = defaultdict(lambda: Meter(forgives=bool(code.plans or code.during)))
+        changes_by_itself = bool(code.plans or code.during or code.warm_up or code.adapt)
+        self.meters = defaultdict(lambda: Meter(forgives=changes_by_itself))
         self.second = Meter()
         self.second.change(SECOND_LIMIT)
         self.overloaded_at = -inf

@@ -2,6 +2,7 @@
 --
 -- A rule that has taken another's place has `replaces`: the `names` of those before it, the latest first,
 -- since `at`, and until when their limiters may matter (`ends`). Each limiter takes over when it is next read.
+-- The old rule's hash has the name that it was `replaced_by`.
 local call = require('base.call')
 local db = require('base.db')
 local rules = require('limits.rules')
@@ -67,14 +68,28 @@ function carry_over.convert(limiter, old)
   return state, spends_of(old, now - declared.period - declared.margin)
 end
 
+local function stored(name, key)
+  local packed = redis.call('GET', call.prefix .. 'limiter:' .. name .. '|' .. key)
+  return packed and cmsgpack.unpack(packed)
+end
+
+-- Return the Concurrency permits that running jobs have under the rule's earlier names, where they stay.
+function carry_over.permits_out(limiter)
+  local replaces, used = limiter.rule.replaces, 0
+  for _, name in ipairs(replaces and replaces.ends > now and replaces.names or {}) do
+    local state = stored(name, limiter.key)
+    used = used + (state and state.leases and state.used or 0)
+  end
+  return used
+end
+
 -- Return the id and state of the limiter that this one replaces, if that was used later than it.
 function carry_over.predecessor(limiter, own)
   local replaces = limiter.rule.replaces
   local id, latest = nil, own
-  if replaces.ends <= now or own and own.replaced_at == replaces.at then return nil end
+  if replaces.ends <= now or own and (own.replaced_at == replaces.at or own.leases) then return nil end
   for _, name in ipairs(replaces.names) do
-    local packed = redis.call('GET', call.prefix .. 'limiter:' .. name .. '|' .. limiter.key)
-    local state = packed and cmsgpack.unpack(packed)
+    local state = stored(name, limiter.key)
     if state and (not latest or (state.charged_at or 0) > (latest.charged_at or 0)) then
       id, latest = name .. '|' .. limiter.key, state
     end
@@ -95,6 +110,13 @@ function carry_over.replace(rule, name)
   end
   rule.replaces = { names = names, at = now, ends = math.max(now + memory, earlier.ends or 0) }
   db.hset(rule.key, 'replaces', string.format('%d %d %s', now, rule.replaces.ends, table.concat(names, ' ')))
+  db.hset(old.key, 'replaced_by', rule.name)
+  db.hset(rule.key, 'replaced_by', false)
+end
+
+-- Return the name of the rule that has taken this one's place, if any has.
+function carry_over.successor(rule)
+  return redis.call('HGET', rule.key, 'replaced_by')
 end
 
 return carry_over

@@ -9,6 +9,7 @@
 -- The sorted set `backoffs:<rule>` has the ends of those pauses that RetryAfter set.
 local adapt = require('limits.adapt')
 local call = require('base.call')
+local carry_over = require('limits.carry_over')
 local db = require('base.db')
 local limiters = require('limits.limiters')
 local pauses = require('limits.pauses')
@@ -30,6 +31,12 @@ local function pause(limiter, outcome)
   end
   if limiter.algorithm.drain then limiter.algorithm.drain(limiter, outcome.cost, ends) end
   if limiter.rule.declared.warm_up and ends > now then warm_up.note_key_pause(limiter, ends) end
+  local name = carry_over.successor(limiter.rule) -- A deploy may have come while the job ran.
+  local successor = name and limiters.get(name, limiter.key)
+  if successor and successor.rule.replaces and successor.rule.replaces.at >= outcome.started_at then
+    pause(successor, outcome)
+    limiters.touch(successor)
+  end
 end
 
 local function follow(limiter, outcome)

@@ -1,5 +1,6 @@
 -- At most `count` at once. The state has the cost that is `used`, and by how many `leases`.
 -- grants.lua gives each one's cost back when it is released or its owner falls silent.
+local carry_over = require('limits.carry_over')
 local concurrency = { holds_permits = true }
 local RECHECK = 1e6 -- Nobody knows when a running job will end. Its release wakes the waiters.
 local PERMIT = -1
@@ -9,7 +10,8 @@ function concurrency.size(limit)
 end
 
 function concurrency.wait(limiter, cost, saved)
-  return (limiter.state.used or 0) + saved + cost > limiter.limit.count + 1e-9 and RECHECK or 0
+  local used = (limiter.state.used or 0) + carry_over.permits_out(limiter)
+  return used + saved + cost > limiter.limit.count + 1e-9 and RECHECK or 0
 end
 
 function concurrency.can_defer(_, _, wait)
