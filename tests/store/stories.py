@@ -93,6 +93,12 @@ class Story(World):
             for queue in QUEUES
         ]
 
+    def _make(self, task, via, **fields):
+        """Every third message is large enough to be stored apart."""
+        job, new = super()._make(task, via, **fields)
+        new.message += b" " * (0 if len(self.jobs) % 3 else 2000)
+        return job, new
+
     def _live(self):
         return [worker for worker in self.workers if self.is_alive(worker)]
 

@@ -89,7 +89,8 @@ def test_a_large_jobs_grant_changes_without_its_message(fresh_redis, outcome):
         world.settle(job, "db", 4)
         world.store.client.echo("end")
         while (words := monitor.next_command()["command"].split(" "))[0] != "ECHO":
-            assert words[0] not in ("HGET", "HMGET", "HSET") or job.token not in words
+            assert sum(map(len, words)) < 2000
+            assert not any(":message:" in word for word in words)
     world.send("send", 9, duration=inf)
     assert len(world.run(1)) == 9 - 4
     world.control("pause", "send")

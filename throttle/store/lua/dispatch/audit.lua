@@ -12,7 +12,7 @@ local wakes = require('queue.wakes')
 local audit = {}
 local run, prefix = redis.call, call.prefix
 local EVERY = 2 * call.SECOND
-local SAMPLE, MOST_OWNERS, LARGEST_JOB = 4, 100, 2 ^ 16
+local SAMPLE, MOST_OWNERS = 4, 100
 
 local function require_that(fault)
   if fault then call.damaged(fault) end
@@ -28,9 +28,7 @@ local function check_backlog()
   end
   for _, id in ipairs(run('HRANDFIELD', jobs.key, SAMPLE)) do
     require_that(not ids[1] and 'no lane is listed')
-    if run('HSTRLEN', jobs.key, id) <= LARGEST_JOB then
-      require_that((invariants.of_job(id, run('HGET', jobs.key, id))))
-    end
+    require_that((invariants.of_job(id, run('HGET', jobs.key, id))))
   end
   return ids[1]
 end

@@ -29,7 +29,7 @@ end
 
 -- Return the grant that a call is about, and its lease if it has one: by `owner` and `token`, or as a blob.
 function callers.find_grant()
-  local lease = input.owner and leases.read_grant(input.owner, input.token)
+  local lease = input.owner and leases.read(input.owner, input.token)
   return lease and lease.grant or input.grant and grants.from_stored(cmsgpack.unpack(ARGV[input.grant + 2])), lease
 end
 

@@ -38,7 +38,7 @@ local function convert_values(key, cursor, convert)
 end
 
 -- A job's record ended with its message, and did not say when it was sent. One with a countdown
--- counts as the oldest.
+-- counts as the oldest. A large message moves out of the record when the job is held again.
 local function convert_job(packed)
   local _, _, _, _, since, extra, _, is_converted = cmsgpack.unpack(packed)
   if is_converted then return packed end
@@ -58,15 +58,24 @@ local function mark_permits(charges)
   end
 end
 
-local function convert_lease(packed, field)
-  if string.sub(field, 1, 1) == '!' then return packed end
+-- The token of a large job's lease ended in `L`, and the field `!!<token>` had its latest grant.
+local function convert_lease(key, packed, token)
+  if string.sub(token, 1, 1) == '!' then return packed end
   local grant, waited, job, id, lane, most_returns, discarded = cmsgpack.unpack(packed)
+  if type(job) == 'boolean' then return packed end -- It has been converted.
+  local latest = run('HGET', key, '!!' .. token)
+  if latest then
+    grant, waited = cmsgpack.unpack(latest)
+    db.hset(key, '!!' .. token, false, latest)
+  end
   if grant then mark_permits(grant[2]) end
-  return cmsgpack.pack(grant, waited, job and convert_job(job), id, lane, most_returns, discarded)
+  return cmsgpack.pack(grant, waited, false, id, job and convert_job(job), lane, most_returns, discarded)
 end
 
 function conversions.leases(key, _, cursor)
-  return convert_values(key, cursor, convert_lease)
+  return convert_values(key, cursor, function(packed, token)
+    return convert_lease(key, packed, token)
+  end)
 end
 
 -- `followed` was the last reply that was followed, and `quota` the one quota that was kept.

@@ -6,6 +6,7 @@ local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local lines = require('queue.lines')
 local lookup = require('queue.lookup')
+local messages = require('queue.messages')
 local round_robin = require('queue.round_robin')
 local rules = require('limits.rules')
 local schedule = require('queue.schedule')
@@ -80,6 +81,7 @@ function invariants.of_job(id, packed)
   if not lane then return 'a job has no lane' end
   local job = jobs.unpack(id, packed)
   local extra = job.extra
+  if not messages.survive(job) then return 'a job has lost its message', job end
   if not run('ZSCORE', lines.key(lane, job.line), id) then return 'a job is in no line', job end
   if not (extra.twin and is_in('tag:id|' .. job.task_id, id) or run('HGET', lookup.ids_key, job.task_id) == id) then
     return 'a job cannot be found by its task id', job

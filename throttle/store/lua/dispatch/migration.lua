@@ -7,6 +7,7 @@ local intake = require('dispatch.intake')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local lines = require('queue.lines')
+local messages = require('queue.messages')
 local pause_transfer = require('limits.pause_transfer')
 local sets = require('base.sets')
 local sizes = require('limits.sizes')
@@ -52,7 +53,7 @@ function migration.oldest(lane)
         queue = lane.queue,
         task = lane.task,
         priority = lane.priority,
-        message = call.attach(job.message),
+        message = call.attach(messages.read(job)),
       }
     end
     if #found == MOST_JOBS then break end

@@ -4,7 +4,6 @@ local backlog = require('queue.backlog')
 local blocked_lanes = require('queue.blocked_lanes')
 local call = require('base.call')
 local discards = require('queue.discards')
-local jobs = require('queue.jobs')
 local notifier = require('queue.notifier')
 local schedule = require('queue.schedule')
 local sets = require('base.sets')
@@ -47,8 +46,7 @@ function obstacles.check_resting(lane)
 end
 
 -- Take away a job that has expired, or is too costly.
-function obstacles.remove_unfit(peeked)
-  local job = peeked.extra and peeked or jobs.weigh(jobs.need(peeked.id))
+function obstacles.remove_unfit(job)
   local need, is_for_now = admission.too_costly(job)
   if (job.extra.expires or call.FOREVER) <= call.now then
     backlog.discard(job, { reason = 'expired' })

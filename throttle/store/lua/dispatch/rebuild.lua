@@ -10,6 +10,7 @@
 --   jobs     hold each job again, in the turn that its line had
 --   places   count producers' places
 --   leases   count each owner's running jobs and permits
+--   messages delete those that no job or lease has
 --   rules    count as lost what did not come back
 --   tidy     delete what was put aside, and have every worker join again
 local backlog = require('queue.backlog')
@@ -28,6 +29,7 @@ local lines = require('queue.lines')
 local lists = require('base.lists')
 local manifests = require('workers.manifests')
 local max_waiting = require('queue.max_waiting')
+local messages = require('queue.messages')
 local owners = require('workers.owners')
 local sets = require('base.sets')
 local timers = require('base.timers')
@@ -92,6 +94,13 @@ function reset.limiter(key, id)
   db.set(key, cmsgpack.pack(state), nil, packed)
   local limiter = has_no_end and limiters.get(string.match(id, '([^|]*)|(.*)'))
   if limiter then limiters.touch(limiter) end -- Saving it works out how long it is needed.
+end
+
+-- The ids of jobs that have a message stored apart, until they are found to be leased or held.
+local with_messages = prefix .. 'before:messages'
+
+function reset.message(_, subject)
+  sets.add(with_messages, string.match(subject, '%x+'))
 end
 
 function reset.leases(_, owner)
@@ -160,11 +169,11 @@ local function hold_again(id, packed, progress)
   local _, lane_id = cmsgpack.unpack_one(packed)
   local text = run('HGET', lanes.texts_key, lane_id)
   meta.ticket = math.max(meta.ticket, tonumber(id, 16))
-  if not text then
+  local job = text and jobs.unpack(id, packed, text)
+  if not (job and messages.survive(job)) then
     progress.unreadable = (progress.unreadable or 0) + 1
     return db.hset(jobs.key, id, false, packed)
   end
-  local job = jobs.unpack(id, packed, text)
   if not run('ZSCORE', lines.key(job.lane, job.line), id) then
     job.is_stored, job.extra.shelved = true, nil
     turns_before.restore_share(job)
@@ -220,9 +229,19 @@ function phases.leases(progress)
   for _, token in ipairs(owner and leases.tokens(owner) or {}) do
     local lease = leases.read(owner, token)
     if lease.grant then count_permits(lease.grant) end
+    if lease.has_messages then sets.remove(with_messages, lease.id) end
     if lease.id then meta.ticket = math.max(meta.ticket, tonumber(lease.id, 16)) end
   end
   return not owner
+end
+
+function phases.messages()
+  local ids = run('SRANDMEMBER', with_messages, JOBS_A_STEP)
+  for _, id in ipairs(ids) do
+    if run('HEXISTS', jobs.key, id) == 0 then messages.delete(id) end
+    sets.remove(with_messages, id)
+  end
+  return #ids < JOBS_A_STEP
 end
 
 function phases.rules(progress)
@@ -291,7 +310,8 @@ local NEXT = {
   timers = 'jobs',
   jobs = 'places',
   places = 'leases',
-  leases = 'rules',
+  leases = 'messages',
+  messages = 'rules',
   rules = 'tidy',
 }
 

@@ -184,7 +184,7 @@ local function examine(round, lane, ticket, entry)
   job.ticket = ticket
   if lane.per_host then job.queue_on_host = 'queue ' .. lane.queue end
   if round.in_order then job.queue_order = round.queue_order end
-  if admission.too_costly(job) or job.extra and job.extra.expires and job.extra.expires <= now then
+  if admission.too_costly(job) or job.extra.expires and job.extra.expires <= now then
     if was_full then return false end
     obstacles.remove_unfit(job)
     return true
@@ -195,11 +195,6 @@ local function examine(round, lane, ticket, entry)
     return true
   end
   if round.slots == 0 or was_full and round.has_started then return false end
-  if not job.extra then
-    local whole = jobs.need(job.id)
-    job.task_id, job.extra, job.message, job.packed = whole.task_id, whole.extra, whole.message, whole.packed
-    job.sent, job.position = whole.sent, whole.position
-  end
   backlog.pop(job)
   start(round, job, blocker and blocker.due or now)
   round.has_started = true

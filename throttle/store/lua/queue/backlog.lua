@@ -192,10 +192,11 @@ function backlog.discard(job, discard)
   discards.add(job, discard)
 end
 
--- A job that was claimed has ended for this reason, without starting. Hold its standby, if it has one.
+-- A job that was claimed has ended for this reason, without starting. Hold and return its standby, if any.
 function backlog.insert_standby(job, reason)
   local successor = successor_of(job, reason)
   if successor then backlog.insert(successor, true) end
+  return successor
 end
 
 -- A delayed job is due. Its line may have had nothing else that was.

@@ -6,6 +6,7 @@
 local call = require('base.call')
 local counters = require('base.counters')
 local lists = require('base.lists')
+local messages = require('queue.messages')
 local notifier = require('queue.notifier')
 local sets = require('base.sets')
 local discards = {}
@@ -27,6 +28,7 @@ end
 -- Discard a job that is in no line.
 function discards.add(job, discard)
   counters.count(job.demands, discard.reason)
+  messages.take(job)
   discards.push({
     queue = job.lane.queue,
     task = job.lane.task,

@@ -6,7 +6,7 @@
 -- sent      when it was first sent, which is never later than its arrival
 -- position  where it stands in its line: when it was sent, or for a countdown or a retry, when it was due
 -- turn      the tickets that its line had when a repeat postponed it, see backlog.lua
--- message   the Celery message, which only Python reads
+-- message   see messages.lua
 -- extra     what few jobs have: `expires`, `tags`, `returns`, `misses` (permits that went stale),
 --           `most_returns`, `redelivered`, `delayed`, `shelved` (see backlog.set_aside), `refusable`,
 --           `accepted` and `kept` (see max_waiting.lua), `twin` (see lookup.lua), `sizes`, `weight`,
@@ -15,11 +15,8 @@ local call = require('base.call')
 local db = require('base.db')
 local lanes = require('queue.lanes')
 local limiters = require('limits.limiters')
+local messages = require('queue.messages')
 local jobs = { key = call.prefix .. 'jobs' }
-
--- A script copies every byte that it reads. A job larger than this also has its costs in its lane's
--- hash, so that the scheduler can find it blocked without reading it.
-local LARGE = 2 ^ 16
 
 -- The fields that are set later are named too, since a table that has to grow is slow.
 function jobs.new(id, task_id, since, extra, message, sent, position)
@@ -83,8 +80,10 @@ function jobs.new_id()
   return string.format('%012x', call.new_ticket())
 end
 
--- `sent` and `position` are stored as distances from `since` and `sent`, which takes fewer bytes.
+-- Return a job's record, and store apart what is too large for that. `sent` and `position` are distances
+-- from `since` and `sent` there, which takes fewer bytes.
 function jobs.pack(job)
+  messages.store(job)
   return cmsgpack.pack(
     job.lane.id,
     job.line,
@@ -122,27 +121,14 @@ function jobs.need(id)
   return jobs.get(id) or call.damaged('a held job is missing')
 end
 
--- Return enough of a job for admission. Unless it has `extra`, read it with `need` before moving it.
-function jobs.peek(lane, line, id)
-  local summary = lane.large and redis.call('HGET', lane.key, 'costs|' .. id)
-  if not summary then return jobs.need(id) end
-  local costs, since, turn = cmsgpack.unpack(summary)
-  return jobs.place({ id = id, since = since, turn = turn }, lane, line, costs)
-end
-
 -- Write a job's record. `old` is as for db.lua.
 function jobs.save(job, old)
   job.packed = jobs.pack(job)
   db.hset(jobs.key, job.id, job.packed, old)
-  if #job.packed > LARGE then lanes.set(job.lane, 'large', '1') end
-  if job.lane.large then
-    db.hset(job.lane.key, 'costs|' .. job.id, #job.packed > LARGE and cmsgpack.pack(job.costs, job.since, job.turn))
-  end
 end
 
 function jobs.delete(job)
   db.hset(jobs.key, job.id, false, job.packed)
-  if #job.packed > LARGE then db.hset(job.lane.key, 'costs|' .. job.id, false) end
 end
 
 return jobs

@@ -5,7 +5,6 @@
 -- held       how many jobs it has
 -- waits_on   the limiter in whose blocked set it is, see blocked_lanes.lua
 -- checked    the epoch and manifest for which its task spec was last found to be in force
--- large      set once it has had a large job, see jobs.lua
 -- and the fields of blocked_lines.lua, sweeps.lua, weights.lua and unique.lua
 local call = require('base.call')
 local db = require('base.db')
@@ -41,12 +40,12 @@ function lanes.get(id, text)
   local lane = cache[id]
   if lane then return lane end
   local key = prefix .. 'lane:' .. id
-  local fields = redis.call('HMGET', key, 'text', 'held', 'sweep', 'waits_on', 'checked', 'large')
+  local fields = redis.call('HMGET', key, 'text', 'held', 'sweep', 'waits_on', 'checked')
   if not (fields[1] or text) then return nil end
   lane = cjson.decode(fields[1] or text)
   lane.id, lane.key, lane.text, lane.exists = id, key, fields[1] or text, fields[1] and true
   lane.held, lane.stored_held = tonumber(fields[2]) or 0, fields[2]
-  lane.sweep, lane.waits_on, lane.checked, lane.large = fields[3], fields[4], fields[5], fields[6]
+  lane.sweep, lane.waits_on, lane.checked = fields[3], fields[4], fields[5]
   lane.scope, lane.heads = 'task|' .. lane.task, prefix .. 'heads:' .. id
   lane.turns = { key = prefix .. 'turns:' .. id, lane = lane, grouped = true }
   cache[id] = lane

@@ -22,7 +22,7 @@ local function index_keys(job, score)
   end
 end
 
--- Return a line's first job, as `jobs.peek` does. The ids and times of its first two are kept on the
+-- Return a line's first job. The ids and times of its first two are kept on the
 -- lane, for `remove` and the next `first`.
 function lines.first(lane, line)
   local front = lane.front
@@ -31,7 +31,7 @@ function lines.first(lane, line)
     if not front[1] then call.damaged('a line is missing') end
     front.line, front.is_whole, lane.front = line, not front[3], front
   end
-  return jobs.peek(lane, line, front[1])
+  return jobs.need(front[1])
 end
 
 -- Return the score of a line's first job, or nil if it has none. The job is due if that has passed.

@@ -5,6 +5,7 @@
 -- job and so all that it replaced, and an older job stands by only if it expires later.
 local call = require('base.call')
 local jobs = require('queue.jobs')
+local messages = require('queue.messages')
 local standbys = {}
 
 local function expiry(job)
@@ -25,6 +26,8 @@ end
 
 -- Choose the standby of the job that is `kept`, now that another has `merged` into it.
 function standbys.choose(kept, merged, keeps_first)
+  messages.take(kept)
+  messages.take(merged)
   local best = kept.extra.standby
   for _, other in ipairs({ describe(merged), merged.extra.standby }) do
     local is_of_use = other.task_id ~= kept.task_id and (keeps_first or expiry(other) > expiry(kept))
@@ -32,7 +35,7 @@ function standbys.choose(kept, merged, keeps_first)
       best, other.after_revoke = other, keeps_first
     end
   end
-  kept.extra.standby = best
+  kept.extra.standby, merged.extra.standby = best, nil
 end
 
 -- Return the job that takes the place of one which ends for this reason, or nil.
@@ -40,6 +43,7 @@ function standbys.successor(job, reason)
   local standby, own = job.extra.standby, job.extra
   if not standby or expiry(standby) <= call.now then return nil end
   if not (reason == 'expired' or reason == 'revoked' and standby.after_revoke) then return nil end
+  messages.take(job)
   local extra, costs = standby.extra, standby.costs
   if standby.lane ~= job.lane.id then -- A deploy has changed the rules that these were for.
     costs, extra.sizes = job.costs, own.sizes

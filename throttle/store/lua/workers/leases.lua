@@ -4,84 +4,78 @@
 --
 -- grant          its permits, if it has any
 -- waited, id     for a job
--- job, lane      that job's record and its lane's text
+-- has_messages   whether that has any which are stored apart, see queue/messages.lua
+-- job, lane      its record and its lane's text
 -- most_returns   how often the job may come back
 -- discarded      a discarded job, in place of all the above
---
--- A script copies every byte that it reads. So the token of a lease with a large job ends in `L`, and
--- its `grant`, `waited` and `id` are read from, and changed in, the field `!!<token>`.
 local call = require('base.call')
 local counters = require('base.counters')
 local db = require('base.db')
 local feedback = require('limits.feedback')
 local grants = require('limits.grants')
+local jobs = require('queue.jobs')
+local messages = require('queue.messages')
 local rules = require('limits.rules')
 local leases = {}
-local LARGE = 2 ^ 16
 
 function leases.key(owner)
   return call.prefix .. 'leases:' .. owner
 end
 
-local function is_large(token)
-  return string.sub(token, -1) == 'L'
+-- Return a lease of a job that is in no line, to be opened.
+function leases.of_job(job, grant, waited)
+  local record = not job.is_changed and job.packed or jobs.pack(job)
+  return {
+    grant = grant,
+    waited = waited,
+    has_messages = messages.are_apart(job),
+    id = job.id,
+    job = record,
+    lane = job.lane.text,
+    most_returns = call.input.most_returns,
+  }
 end
 
-local function write_whole(owner, token, lease)
+-- Store a lease that is new, or was read whole.
+function leases.write(owner, token, lease)
   local packed = cmsgpack.pack(
     lease.grant and grants.to_stored(lease.grant) or false,
     lease.waited or false,
-    lease.job,
+    lease.has_messages or false,
     lease.id,
+    lease.job,
     lease.lane,
     lease.most_returns,
     lease.discarded
   )
   db.hset(leases.key(owner), token, packed, lease.packed or false)
-  lease.packed = packed
 end
 
--- Store a change to the `grant` or `waited` of a lease that `read_grant` gave.
-function leases.write(owner, token, lease)
-  if not is_large(token) then return write_whole(owner, token, lease) end
-  db.hset(leases.key(owner), '!!' .. token, cmsgpack.pack(grants.to_stored(lease.grant), lease.waited, lease.id))
-end
-
--- Return the lease's token, which begins with `stem`.
-function leases.open(owner, stem, lease)
-  local token = lease.grant and lease.job and #lease.job > LARGE and stem .. 'L' or stem
+function leases.open(owner, token, lease)
   if lease.grant then counters.count(lease.grant.charges, 'running') end
-  write_whole(owner, token, lease)
-  if token ~= stem then leases.write(owner, token, lease) end
+  leases.write(owner, token, lease)
   return token
 end
 
-local function read_beside(owner, token)
-  local found = redis.call('HMGET', leases.key(owner), '!!' .. token, '!' .. token)
-  if not found[1] then return nil end
-  local grant, waited, id = cmsgpack.unpack(found[1])
-  return { grant = grants.from_stored(grant), waited = waited, id = id, mark = found[2] }
-end
-
--- Return a lease with its `mark`, or nil. A `brief` one need have only `grant` and `waited`, which is
--- all that most releases need.
+-- Return a lease with its `mark`, or nil. A `brief` one ends with its `id`, which is all that most
+-- releases need.
 function leases.read(owner, token, brief)
-  local beside = is_large(token) and read_beside(owner, token)
-  if beside and brief then return redis.call('HEXISTS', leases.key(owner), token) == 1 and beside or nil end
   local found = redis.call('HMGET', leases.key(owner), token, '!' .. token)
   if not found[1] then return nil end
-  local _, grant, waited, job, id, lane, most_returns, discarded = cmsgpack.unpack_limit(found[1], brief and 2 or 7)
-  local lease = beside
-    or { grant = grant and grants.from_stored(grant), waited = waited, packed = found[1], mark = found[2] }
+  local _, grant, waited, has_messages, id, job, lane, most_returns, discarded =
+    cmsgpack.unpack_limit(found[1], brief and 4 or 8)
+  local lease = {
+    grant = grant and grants.from_stored(grant),
+    waited = waited,
+    has_messages = has_messages,
+    id = id,
+    packed = found[1],
+    mark = found[2],
+  }
   if not brief then
-    lease.job, lease.id, lease.lane, lease.most_returns, lease.discarded = job, id, lane, most_returns, discarded
+    lease.job, lease.lane, lease.most_returns, lease.discarded = job, lane, most_returns, discarded
   end
   return lease
-end
-
--- Return a lease whose grant may be changed.
-function leases.read_grant(owner, token)
-  return leases.read(owner, token, is_large(token))
 end
 
 function leases.tokens(owner)
@@ -105,7 +99,6 @@ end
 function leases.close(owner, token, lease)
   db.hset(leases.key(owner), token, false, lease.packed)
   if lease.mark then db.hset(leases.key(owner), '!' .. token, false, lease.mark) end
-  if is_large(token) then db.hset(leases.key(owner), '!!' .. token, false) end
   if lease.grant then
     counters.count(lease.grant.charges, 'running', -1)
     grants.finish(lease.grant)
@@ -131,6 +124,7 @@ function leases.finish(owner, token, outcome, strained)
     end
   end
   leases.close(owner, token, lease)
+  if lease.has_messages then messages.delete(lease.id) end
   return true
 end
 

@@ -6,6 +6,7 @@ local discards = require('queue.discards')
 local feedback = require('limits.feedback')
 local jobs = require('queue.jobs')
 local leases = require('workers.leases')
+local messages = require('queue.messages')
 local refunds = require('limits.refunds')
 local returns = {}
 
@@ -45,11 +46,9 @@ local function bring_back(job, how, most_returns)
   backlog.insert(job, not how.wait)
 end
 
-local function count(lease, outcome, how)
+local function count(lease, job, outcome, how)
   if not lease.grant then
-    if lease.job and not how.goes_back then
-      counters.count(jobs.unpack(lease.id, lease.job, lease.lane).demands, outcome)
-    end
+    if job and not how.goes_back then counters.count(job.demands, outcome) end
   elseif lease.waited then
     local charges = lease.grant.charges
     counters.count(charges, outcome)
@@ -59,22 +58,25 @@ end
 
 local function close(owner, token, lease, outcome, pause)
   local how, grant = EFFECTS[outcome], lease.grant
-  local job = how.goes_back and lease.job and jobs.unpack(lease.id, lease.job, lease.lane)
-  count(lease, outcome, how)
+  local job = lease.job and jobs.unpack(lease.id, lease.job, lease.lane)
+  count(lease, job, outcome, how)
   if grant and how.is_unstarted then refunds.refund(grant) end
   leases.close(owner, token, lease)
-  if lease.job and (outcome == 'revoked' or outcome == 'expired') then
-    backlog.insert_standby(jobs.unpack(lease.id, lease.job, lease.lane), outcome)
-  end
+  if how.goes_back and lease.discarded then discards.push(lease.discarded) end
   if grant and pause then
     local must_wait, is_delivery = feedback.refused(grant, pause)
-    how = { goes_back = true, is_delivery = is_delivery, wait = must_wait and pause.duration or nil }
+    how = { goes_back = how.goes_back, is_delivery = is_delivery, wait = must_wait and pause.duration or nil }
   end
-  if how.goes_back and job then
+  if not job then return end
+  if not messages.survive(job) then
+    if how.goes_back then counters.count(job.demands, 'lost') end
+  elseif how.goes_back then
     if pause then job.extra.most_returns = pause.most_returns end
-    bring_back(job, how, lease.most_returns or call.input.most_returns)
+    return bring_back(job, how, lease.most_returns or call.input.most_returns)
+  elseif (outcome == 'revoked' or outcome == 'expired') and backlog.insert_standby(job, outcome) then
+    return
   end
-  if how.goes_back and lease.discarded then discards.push(lease.discarded) end
+  if lease.has_messages then messages.delete(job.id) end
 end
 
 -- `pause` is a RetryAfter, see feedback.refused. Return false if the lease had been lost.

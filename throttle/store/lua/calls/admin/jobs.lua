@@ -1,5 +1,4 @@
--- The jobs at the front of a lane: each line's first, then each line's second, and so on. It reads
--- no job's record, which may be large.
+-- The jobs at the front of a lane: each line's first, then each line's second, and so on.
 -- In:  lane, limit, and perhaps a rule and key
 -- Out: jobs: {id, priority, place, age}
 local call = require('base.call')

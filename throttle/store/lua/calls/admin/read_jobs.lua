@@ -3,6 +3,7 @@
 -- Out: jobs, for as many of the ids as fit into one call. One that is no longer held is false.
 local call = require('base.call')
 local jobs = require('queue.jobs')
+local messages = require('queue.messages')
 
 local found = {}
 for i, id in ipairs(call.input.ids) do
@@ -15,7 +16,7 @@ for i, id in ipairs(call.input.ids) do
         queue = job.lane.queue,
         age = call.now - job.since,
         demands = job.demands,
-        message = call.attach(job.message),
+        message = call.attach(messages.read(job)),
       }
     or false
 end

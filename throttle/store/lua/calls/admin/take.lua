@@ -4,10 +4,10 @@
 local backlog = require('queue.backlog')
 local call = require('base.call')
 local discards = require('queue.discards')
-local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local leases = require('workers.leases')
 local lines = require('queue.lines')
+local messages = require('queue.messages')
 local owners = require('workers.owners')
 
 local input = call.input
@@ -19,11 +19,7 @@ for _, wanted in ipairs(lane and input.lines or {}) do
   for _, job in ipairs(found) do
     backlog.remove(job)
     if input.owner then
-      leases.open(
-        input.owner,
-        job.id,
-        { id = job.id, job = jobs.pack(job), lane = lane.text, most_returns = input.most_returns }
-      )
+      leases.open(input.owner, job.id, leases.of_job(job))
     else
       discards.add(job, { reason = 'revoked' })
     end
@@ -32,7 +28,7 @@ for _, wanted in ipairs(lane and input.lines or {}) do
       task = lane.task,
       task_id = job.task_id,
       queue = lane.queue,
-      message = call.attach(job.message),
+      message = call.attach(messages.read(job)),
     }
   end
   if #found < count and call.is_full() then rest[#rest + 1] = { line, count - #found } end

@@ -5,9 +5,9 @@
 local backlog = require('queue.backlog')
 local call = require('base.call')
 local db = require('base.db')
-local jobs = require('queue.jobs')
 local leases = require('workers.leases')
 local lines = require('queue.lines')
+local messages = require('queue.messages')
 local migration = require('dispatch.migration')
 local owners = require('workers.owners')
 local input, run = call.input, redis.call
@@ -24,16 +24,17 @@ for _, line in ipairs(run('ZRANGE', lane.heads, '0', MOST - 1)) do
   for _, job in ipairs(lines.read(lane, line, MOST - #taken)) do
     backlog.remove(job)
     oldest = math.min(oldest, job.since)
-    local lease = { id = job.id, job = jobs.pack(job), lane = lane.text, most_returns = input.most_returns }
+    messages.take(job)
+    local message = call.attach(job.message)
     local before, is_parked = migration.before(job), lane.is_parked or false
     local rest = cmsgpack.pack(job.task_id, job.since, job.sent, job.position, job.extra, before, is_parked)
     taken[#taken + 1] = {
-      id = leases.open(input.owner, job.id, lease),
+      id = leases.open(input.owner, job.id, leases.of_job(job)),
       lane = lane.id,
       queue = lane.queue,
       task = lane.task,
       priority = lane.priority,
-      message = call.attach(job.message),
+      message = message,
       rest = call.attach(rest),
     }
   end

@@ -18,9 +18,9 @@ local declarations = require('workers.declarations')
 local expiry = require('limits.expiry')
 local extras = require('dispatch.extras')
 local intake = require('dispatch.intake')
-local jobs = require('queue.jobs')
 local leases = require('workers.leases')
 local limiters = require('limits.limiters')
+local messages = require('queue.messages')
 local migration = require('dispatch.migration')
 local notifier = require('queue.notifier')
 local owners = require('workers.owners')
@@ -77,14 +77,7 @@ local function start(job, grant)
   end
   local waited = grant.time - job.since
   note('claims', {
-    token = lease({
-      grant = grant,
-      waited = waited,
-      id = job.id,
-      job = not job.is_changed and job.packed or jobs.pack(job),
-      lane = lane.text,
-      most_returns = input.most_returns,
-    }),
+    token = lease(leases.of_job(job, grant, waited)),
     task = lane.task,
     task_id = job.task_id,
     queue = lane.queue,
@@ -97,7 +90,7 @@ local function start(job, grant)
     misses = extra.misses,
     redelivered = extra.redelivered,
     arrival = job.arrival,
-    message = not job.arrival and call.attach(job.message) or nil,
+    message = not job.arrival and call.attach(messages.read(job)) or nil,
   })
 end
 

@@ -14,7 +14,7 @@ local reservations = require('limits.reservations')
 
 local input, now = call.input, call.now
 local PRIORITY, GRACE = -500, 50000
-local lease = leases.read_grant(input.owner, input.token)
+local lease = leases.read(input.owner, input.token)
 if not (lease and lease.grant) then return {} end
 
 local grant, demands, places = lease.grant, {}, {}
