@@ -63,8 +63,9 @@ local function is_blocked(lane, line)
 end
 
 function invariants.of_line(lane, line)
-  local first = run('ZRANGE', lines.key(lane, line), '0', '0', 'WITHSCORES')
+  local first = lines.entries(lane, line, 0, 1)
   if not first[1] then return 'a line is listed but has no jobs' end
+  if not lines.is_listed(lane, line) then return 'a line is not listed by name' end
   if tonumber(first[2]) ~= lines.head(lane, line) then return 'a line is listed under the wrong time' end
   if run('HEXISTS', jobs.key, first[1]) == 0 then return 'a line has a job that is missing' end
   if
@@ -82,7 +83,7 @@ function invariants.of_job(id, packed)
   local job = jobs.unpack(id, packed)
   local extra = job.extra
   if not messages.survive(job) then return 'a job has lost its message', job end
-  if not run('ZSCORE', lines.key(lane, job.line), id) then return 'a job is in no line', job end
+  if not lines.rank(lane, job.line, id) then return 'a job is in no line', job end
   if not (extra.twin and is_in('tag:id|' .. job.task_id, id) or run('HGET', lookup.ids_key, job.task_id) == id) then
     return 'a job cannot be found by its task id', job
   end

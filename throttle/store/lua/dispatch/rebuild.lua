@@ -41,7 +41,7 @@ local KEYS_A_STEP, JOBS_A_STEP = 300, 50
 local DERIVED = {}
 for family in
   string.gmatch(
-    [[line heads keys recalls shares waiting owed reserved upcoming shelf ids
+    [[line heads names keys recalls shares waiting owed reserved upcoming shelf ids
   tag lanes queue schedule blocked blocked_queues outdated idle watches]],
     '%S+'
   )
@@ -174,7 +174,7 @@ local function hold_again(id, packed, progress)
     progress.unreadable = (progress.unreadable or 0) + 1
     return db.hset(jobs.key, id, false, packed)
   end
-  if not run('ZSCORE', lines.key(job.lane, job.line), id) then
+  if not lines.rank(job.lane, job.line, id) then
     job.is_stored, job.extra.shelved = true, nil
     turns_before.restore_share(job)
     backlog.insert(job)

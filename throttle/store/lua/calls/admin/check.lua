@@ -59,7 +59,7 @@ function parts.lines()
   local lane = lanes.get(input.subject)
   scan('ZSCAN', prefix .. 'heads:' .. input.subject, 2, function(line)
     note(invariants.of_line(lane, line))
-    add('stored', 'lines', run('ZCARD', lines.key(lane, line)))
+    add('stored', 'lines', lines.length(lane, line))
   end)
 end
 
@@ -131,7 +131,9 @@ function parts.keys()
     local permits = packed and cmsgpack.unpack(packed).leases
     if permits then add('stored', 'permits ' .. subject, permits) end
     if family == 'leases' then note(not run('ZSCORE', owners.key, subject) and 'leases have no owner') end
-    if family == 'line' or family == 'lane' then note(invariants.of_lane(string.match(subject, '[^|]*'))) end
+    if family == 'line' or family == 'names' or family == 'lane' then
+      note(invariants.of_lane(string.match(subject, '[^|]*')))
+    end
     if family == 'ended' and string.find(subject, '|', 1, true) then
       local queue, task = string.match(subject, '(.*)|(.*)')
       note(run('SISMEMBER', prefix .. 'ended:' .. queue, task) == 0 and 'discarded jobs are not listed')

@@ -10,7 +10,7 @@ local found = {}
 for i, item in ipairs(call.input.items) do
   if call.is_full() then break end
   local lane = lanes.get(item[1])
-  local id = lane and redis.call('ZRANGE', lines.key(lane, item[2]), item[3], item[3])[1]
+  local id = lane and lines.entries(lane, item[2], item[3], 1)[1]
   found[i] = id and jobs.need(id).costs or false
 end
 return { now = call.integer(call.now), items = found }

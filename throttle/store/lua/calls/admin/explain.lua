@@ -35,7 +35,7 @@ return {
   line = job.line,
   age = call.now - job.since,
   turn = turn(),
-  place = (run('ZRANK', lines.key(lane, job.line), id) or call.damaged('a held job is in no line')) + 1,
+  place = (lines.rank(lane, job.line, id) or call.damaged('a held job is in no line')) + 1,
   workers = owners.count_workers(lane.queue),
   blocker = blocker
     and { why = blocker.why, rule = limiter and limiter.rule.name or nil, key = limiter and limiter.key or nil },

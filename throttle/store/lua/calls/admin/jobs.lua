@@ -14,7 +14,7 @@ local place = 0
 while names[1] and #found < input.limit do
   local longer = {}
   for _, name in ipairs(names) do
-    local entry = #found < input.limit and redis.call('ZRANGE', lines.key(lane, name), place, place, 'WITHSCORES') or {}
+    local entry = #found < input.limit and lines.entries(lane, name, place, 1) or {}
     if entry[1] then
       table.insert(longer, name)
       local due = tonumber(entry[2])

@@ -2,16 +2,14 @@
 -- In:  lane, rule, start (of the key), limit, and perhaps after (a key)
 -- Out: keys
 local call = require('base.call')
+local lanes = require('queue.lanes')
+local lines = require('queue.lines')
 local input = call.input
-local stem = input.rule .. '|'
-local from, last = '[' .. stem .. input.start, '(' .. stem .. input.start .. '\255'
-if input.after then from = '(' .. stem .. input.after .. '|\255' end
 
-local keys = {}
-while #keys < input.limit do
-  local member = redis.call('ZRANGE', call.prefix .. 'keys:' .. input.lane, from, last, 'BYLEX', 'LIMIT', '0', '1')[1]
-  if not member then break end
-  keys[#keys + 1] = string.match(member, '[^|]*', #stem + 1)
-  from = '(' .. stem .. keys[#keys] .. '|\255'
+local lane, keys = lanes.get(input.lane), {}
+while lane and #keys < input.limit do
+  local key = lines.next_key(lane, input.rule, input.start, keys[#keys] or input.after)
+  if not key then break end
+  keys[#keys + 1] = key
 end
 return { keys = keys }

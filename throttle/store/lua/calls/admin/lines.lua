@@ -23,7 +23,7 @@ else
   if not (names[1] or cursor or input.cursor) then call.damaged('a lane has lost its lines') end
 end
 for i, line in ipairs(names) do
-  names[i] = { line, redis.call('ZCARD', lines.key(lane, line)) }
+  names[i] = { line, lines.length(lane, line) }
   if names[i][2] == 0 then call.damaged('a line is missing') end
 end
 return { lines = names, cursor = cursor }

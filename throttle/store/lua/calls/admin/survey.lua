@@ -13,19 +13,19 @@ local round_robin = require('queue.round_robin')
 local run, now, integer = redis.call, call.now, call.integer
 local LINES_A_CALL, BUSIEST, CONTROLS, DELAYED_RUNS = 160, 8, 100, 6
 
-local function score(key, rank)
-  return tonumber(run('ZRANGE', key, rank, rank, 'WITHSCORES')[2])
+local function score(lane, line, rank)
+  return tonumber(lines.entries(lane, line, rank, 1)[2])
 end
 
-local function runs_of(key, length)
-  if score(key, length - 1) <= now then return { { 0, length, 0 } } end
-  local due = run('ZCOUNT', key, '-inf', integer(now))
-  local timed = math.min(length, run('ZCOUNT', key, '-inf', '(' .. integer(call.FOREVER)))
+local function runs_of(lane, line, length)
+  if score(lane, line, length - 1) <= now then return { { 0, length, 0 } } end
+  local due = lines.count_until(lane, line, now)
+  local timed = math.min(length, lines.count_until(lane, line, call.FOREVER - 1))
   local runs, step = { due > 0 and { 0, due, 0 } or nil }, math.ceil((timed - due) / DELAYED_RUNS)
   local first = due
   while first < timed do -- The last has a run of its own, so that its time is exact.
     local count = math.max(1, math.min(step, timed - 1 - first))
-    runs[#runs + 1] = { first, count, score(key, first) - now }
+    runs[#runs + 1] = { first, count, score(lane, line, first) - now }
     first = first + count
   end
   if timed < length then runs[#runs + 1] = { timed, length - timed, 0 } end
@@ -80,8 +80,7 @@ for _, item in ipairs(call.input.items) do
   if spent > 0 and spent + item.most > LINES_A_CALL then break end
   local lane, chosen, seen = lanes.get(item.lane), {}, {}
   local function add(name, sampled)
-    local key = name and not seen[name] and lines.key(lane, name)
-    local length = key and run('ZCARD', key) or 0
+    local length = name and not seen[name] and lines.length(lane, name) or 0
     if length == 0 then return end
     local keys = {}
     for i, demand in ipairs(jobs.place({}, lane, name, {}).demands) do
@@ -97,7 +96,7 @@ for _, item in ipairs(call.input.items) do
         sampled = sampled or false,
         is_cut = is_cut,
         weight = share and cmsgpack.unpack(share).weight or 1,
-        runs = runs_of(key, is_cut and math.min(length, item.focus.place) or length),
+        runs = runs_of(lane, name, is_cut and math.min(length, item.focus.place) or length),
       }
   end
   if lane then choose(lane, item, add) end
