@@ -35,6 +35,7 @@ _CONSTANTS = (  # The module `base.constants`, in which times are microseconds.
 )
 # Modules go by numbers. A Lua table that has to grow is slow, so this one is made at its full size.
 _LOADER = """\
+local redis = redis
 local modules, load = {{{nils}}}, nil
 setmetatable(modules, {{__index = function(_, number)
   local module = load(number)

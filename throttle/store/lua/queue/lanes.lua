@@ -28,6 +28,7 @@ local function save(lane)
     db.hset(lane.key, 'held', held, lane.stored_held)
     lane.stored_held = held
   elseif lane.exists then
+    if redis.call('EXISTS', lane.heads) == 1 then call.damaged('a lane has more jobs than it counts') end
     lane.exists, lane.stored_held = false, false
     db.delete(lane.key)
     db.hset(lanes.texts_key, lane.id, false)

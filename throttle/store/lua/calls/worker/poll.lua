@@ -110,7 +110,10 @@ local function take_arrivals(round)
     if limiters.woken[1] then scheduler.run(round) end
     local job = intake.new_job(arrival)
     job.arrival = index - 1
+    local timers_at = meta.timers_at
     local discard = intake.take(job, arrival, round)
+    -- A larger size brings back the jobs that were set aside, which go before later ones.
+    if timers_at > now and meta.timers_at <= now then upkeep.run_timers() end
     if discard then note('discards', { index - 1, discard }) end
   end
   if limiters.woken[1] or not round.is_finished then scheduler.run(round) end
