@@ -71,6 +71,10 @@ def test_only_a_repr_of_the_producers_own_is_marked(app):
     assert not send(app, **call).hides_arguments
     assert send(app, **call, argsrepr="(hidden)").hides_arguments
     assert send(app, **call, kwargsrepr="").hides_arguments
+    for args in [1, "a"], ("it's", {"b": [None]}), ["wait..."]:
+        assert not send(app, args=args).hides_arguments
+        assert send(app, args=args, argsrepr="(1, '*')").hides_arguments
+        assert send(app, args=args, headers={"argsrepr": "(1, '*')"}).hides_arguments
 
 
 @pytest.mark.parametrize("text", [None, 5, "", "now", "f" * 30 + " web", "-1 web", ["1 web"]])

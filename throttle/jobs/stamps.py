@@ -13,10 +13,10 @@ import time
 import zlib
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from celery import current_app, current_task
-from celery._state import _get_active_apps
+from celery._state import _get_active_apps, get_current_app, get_current_task
 from celery.signals import before_task_publish
 from celery.utils.saferepr import saferepr
 
@@ -74,12 +74,14 @@ def _stamp(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
     throttled = [task for task in known if hasattr(task.run, ATTRIBUTE)]
     if known and not throttled:
         return
-    app = throttled[0].app if throttled else current_app
+    app = throttled[0].app if throttled else get_current_app()
     fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
     if fields.get("retries"):
         stamp = read_stamp(headers) or _of_running_job(fields.get("id")) or Stamp(0, "unknown")
     else:  # Any stamp that it has came with its parent's headers.
-        stamp = Stamp(_wall_clock.read(), _machine(app), _is_awaited(fields.get("id")))
+        now = _wall_clock.read()
+        machine = _machine(app, _wall_clock.stepped_back_at)
+        stamp = Stamp(now, machine, _is_awaited(fields.get("id")))
     if fields is headers and _has_own_repr(app, body, headers):
         stamp = stamp._replace(hides_arguments=True)
     headers[HEADER] = str(stamp)
@@ -87,30 +89,44 @@ def _stamp(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
 
 def _of_running_job(task_id: str | None) -> Stamp | None:
     """A retry that is given `headers=` loses those of its first sending."""
-    request = current_task.request if current_task else None
+    task = get_current_task()
+    request = task.request if task else None
     return read_stamp(request.headers) if request and request.id == task_id else None
 
 
 def _is_awaited(task_id: str | None) -> bool:
     """Whether the running task sends this one under an id whose result has been handed out."""
-    request = current_task.request if current_task else None
+    task = get_current_task()
+    request = task.request if task else None
     if not (request and request.id):
         return False
-    if task_id == request.id or current_task.name == "celery.chord_unlock":
+    if task_id == request.id or task.name == "celery.chord_unlock":
         return True
     sequels = [request.chord, *(request.callbacks or ()), *(request.errbacks or ())]
     return any(each and each.get("options", {}).get("task_id") == task_id for each in sequels)
 
 
-def _machine(app: Any) -> str:
-    names = ascii(
-        (socket.gethostname(), app.conf.get("throttle_host"), _wall_clock.stepped_back_at)
-    )
+@lru_cache(maxsize=16)  # These two look-ups take longer than all the rest of a stamp.
+def _machine(app: Any, stepped_back_at: float) -> str:
+    names = ascii((socket.gethostname(), app.conf.get("throttle_host"), stepped_back_at))
     return f"{zlib.crc32(names.encode()):x}"
 
 
 def _has_own_repr(app: Any, body: Any, headers: Mapping[str, Any]) -> bool:
-    levels = app.conf.get("task_repr_maxlevels", 3)
-    args = saferepr(body[0], app.amqp.argsrepr_maxsize, levels)
-    kwargs = saferepr(body[1], app.amqp.kwargsrepr_maxsize, levels)
-    return (headers.get("argsrepr"), headers.get("kwargsrepr")) != (args, kwargs)
+    for name, value in ("argsrepr", body[0]), ("kwargsrepr", body[1]):
+        shown = headers.get(name)
+        if not _shows_all(shown, value):
+            levels = app.conf.get("task_repr_maxlevels", 3)
+            if shown != saferepr(value, getattr(app.amqp, f"{name}_maxsize"), levels):
+                return True
+    return False
+
+
+def _shows_all(shown: object, value: object) -> bool:
+    """Celery's text of ordinary arguments is Python's own, which is far quicker to make."""
+    if not isinstance(shown, str) or "..." in shown:  # Celery has cut a large value short.
+        return False
+    try:
+        return shown == repr(value)
+    except Exception:  # An argument's own __repr__ may raise anything.
+        return False

@@ -18,7 +18,9 @@ def hides_arguments(headers: Values) -> bool:
     stamp = headers.get(_STAMP)
     if isinstance(stamp, str):
         return stamp.endswith(_MARK)
-    return any(_omits_text(headers.get(f"{x}repr"), headers.get(x)) for x in ("args", "kwargs"))
+    return bool(headers) and any(
+        _omits_text(headers.get(f"{name}repr"), headers.get(name)) for name in ("args", "kwargs")
+    )
 
 
 def with_hidden_arguments(headers: Values) -> Values:

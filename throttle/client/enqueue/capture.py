@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
@@ -89,6 +88,7 @@ class Capture:
         self.connection = connection
         self.offline = offline
         self.is_preview = False
+        self._has_own_apply_async = has_own_apply_async(task)
         _intercept(task.app)
 
     def apply(
@@ -101,7 +101,7 @@ class Capture:
         """Return the task's result. `on_forgotten` is called once no more messages can follow."""
         task, options = self.task, {**signature.options, **options}
         task_id = options["task_id"] = options.get("task_id") or str(uuid.uuid4())
-        if has_own_apply_async(task):
+        if self._has_own_apply_async:
             mark = _Mark(place or task_id)
             mark.capture = self
             options["headers"] = {**(options.get("headers") or {}), RESERVATION_HEADER: mark}
@@ -109,8 +109,7 @@ class Capture:
                 weakref.finalize(mark, on_forgotten).atexit = False
         else:
             options["producer"] = _Producer(self, None)
-        with _activated(self):
-            result = task.apply_async(signature.args, signature.kwargs, **options)
+        result = _under(self, task.apply_async, signature.args, signature.kwargs, **options)
         return task.AsyncResult(task_id) if result is None else result
 
     def preview(self, signature: Any) -> None:
@@ -119,8 +118,9 @@ class Capture:
         options = {**signature.options, "producer": _Producer(self, None), "add_to_parent": False}
         if options.get("argsrepr") is not None or options.get("kwargsrepr") is not None:
             options["headers"] = with_hidden_arguments(options.get("headers") or {})
-        with _activated(self):
-            forget(Task.apply_async(self.task, signature.args, signature.kwargs, **options))
+        forget(
+            _under(self, Task.apply_async, self.task, signature.args, signature.kwargs, **options)
+        )
 
 
 def forget(result: Any) -> str:
@@ -154,11 +154,11 @@ class _Producer:
         self._receive(Publication(body, options, self.real))
 
 
-@contextmanager
-def _activated(capture: Capture | None) -> Iterator[None]:
+def _under(capture: Capture | None, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Make a call during which `capture` is the active one."""
     token = _active.set(capture)
     try:
-        yield
+        return call(*args, **kwargs)
     finally:
         _active.reset(token)
 
@@ -184,8 +184,8 @@ def _send_task_message(
     options["headers"] = {key: given[key] for key in given if key != RESERVATION_HEADER}
     if capture.is_preview:
         return capture.receive(_previewed(capture.task, message, options))
-    with _activated(None):  # What a signal's handler sends is not this job.
-        return send(_Producer(capture, real), name, message, *args, **options)
+    # What a signal's handler sends is not this job.
+    return _under(None, send, _Producer(capture, real), name, message, *args, **options)
 
 
 def _previewed(task: Any, message: Any, options: dict[str, Any]) -> Publication:

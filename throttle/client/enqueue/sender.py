@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from throttle.client.enqueue.batches import Batches
@@ -57,19 +58,27 @@ def send_burst(
 ) -> None:
     """Do what `send_each` does, with many jobs in each call of the store."""
     outlet.free_unused_places()
+    built: list[Publication] = []
+
+    @cache
+    def capture_of(task: Any) -> Capture | None:
+        """Return None for a task whose jobs cannot go in batches."""
+        if has_own_apply_async(task) or not outlet.spec(task).throttled:
+            return None
+        return Capture(task, built.append, outlet.connection, outlet.is_offline)
+
     with Batches(Holder(outlet, patience, progress)) as batches:
         try:
             for signature in signatures:
                 task = task_of(outlet.app, signature, "enqueue_many")
-                if has_own_apply_async(task) or not outlet.spec(task).throttled:
+                if not (capture := capture_of(task)):
                     batches.flush()  # It must not run for a job that comes after a refused one.
                     send_each(outlet, [signature], patience, progress)
                     continue
-                built: list[Publication] = []
-                capture = Capture(task, built.append, outlet.connection, outlet.is_offline)
+                built.clear()
                 forget(capture.apply(signature, add_to_parent=False))
                 if queue := outlet.queue_of(task, built[0]):
-                    batches.add(_entry(outlet, task, built[0], queue)._replace(events=built[1:]))
+                    batches.add(_entry(outlet, task, built[0], queue, events=built[1:]))
                 else:
                     batches.flush()
                     sending = _Sending(outlet, task, patience, progress)
@@ -81,13 +90,19 @@ def send_burst(
         batches.flush()
 
 
-def _entry(outlet: Outlet, task: Any, publication: Publication, queue: str) -> Entry:
+def _entry(
+    outlet: Outlet,
+    task: Any,
+    publication: Publication,
+    queue: str,
+    events: Sequence[Publication] = (),
+) -> Entry:
     spec, body, message = outlet.spec(task), publication.body, publication.message()
     is_read = (spec.throttled and spec.throttled.declaration.pickers) or not isinstance(body, tuple)
     # Selectors must see what a worker would decode. Nothing else reads the arguments.
     call = read_call(message) if is_read else Call(message.headers, *body)
     job = new_job(outlet.app, spec, queue, message, call, outlet.lowest_first)
-    return Entry(job, spec, message, publication.producer)
+    return Entry(job, spec, message, publication.producer, events)
 
 
 class _Sending:
