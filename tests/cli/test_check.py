@@ -68,7 +68,7 @@ def test_the_stores_version(info, level):
 
 def test_a_clock_that_stepped_back(project, cli):
     project.define(SEND)
-    settings = project.throttler._settings
+    settings = project.throttler._connection.settings
     catalogue(Store(settings.address, settings.prefix, clock=lambda: time.time() + 3600))
     assert ("clock", "fault") in problems(cli, code=1)
 

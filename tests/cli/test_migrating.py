@@ -13,7 +13,7 @@ ARGUMENTS = {"jobs": ["mail"], "keys": ["mail"], "explain": ["mail1"], "forecast
 @pytest.fixture
 def contents(project):
     project.define(SOURCE)
-    store = project.throttler._store
+    store = project.throttler._connection.store
     restore(store, 1)
     # The old worker's lease is 2 s, and counts from when Redis started.
     wait_for(lambda: store.client.info()["uptime_in_seconds"] > 2, "that lease to end")
@@ -29,7 +29,7 @@ def test_a_command_that_only_reads_says_so_and_changes_nothing(cli, contents, na
 
 
 def test_a_worker_may_still_be_live_just_after_redis_has_restarted(cli, contents, project):
-    store = project.throttler._store
+    store = project.throttler._connection.store
     [worker] = store.client.zrange(f"{store.prefix}holders", 0, -1)
     store.client.hset(f"{store.prefix}holder:{worker.decode()}", "term", 86400 * 10**6)
     assert "(1 worker), so it cannot be migrated yet" in cli.error("migrate")

@@ -55,7 +55,7 @@ def test_every_job_runs_once_though_the_stores_slot_moves_there_and_back(project
 
         wait_numbers(project, 302)
         wait_idle(project)
-        assert integrity.check(project.throttler._store) == []
+        assert integrity.check(project.throttler._connection.store) == []
     assert numbers(project) == list(range(302))
 
 
@@ -78,5 +78,5 @@ def test_after_evictions_the_rest_and_new_work_run_with_no_operator(project, sto
     wait_for(lambda: set(numbers(project)) >= set(range(200, 240)), "the new jobs")
     wait_for(lambda: is_available(project), "the repair")
     wait_idle(project)
-    wait_for(lambda: not integrity.check(project.throttler._store), "a sound store")
+    wait_for(lambda: not integrity.check(project.throttler._connection.store), "a sound store")
     assert len(numbers(project)) == len(set(numbers(project)))

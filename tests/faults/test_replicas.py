@@ -75,7 +75,7 @@ def app_for(server, **settings):
 @contextmanager
 def client_of(server, **settings):
     throttler = Throttler(app_for(server, **settings))
-    with closing(throttler._stores):
+    with closing(throttler._connection.stores):
         yield throttler
 
 

@@ -80,7 +80,7 @@ def check_it_works(kind, pair, url):
         assert len(throttler.jobs("rule")) == status.held
         assert sum(throttler.explain(each) is not None for each in sent) >= status.held
         assert throttler.forecast("rule").jobs == status.held
-        assert integrity.check(throttler._store) == []
+        assert integrity.check(throttler._connection.store) == []
 
         simulation.run()
         [status] = throttler.status("rule")
@@ -90,7 +90,7 @@ def check_it_works(kind, pair, url):
         assert not refused or (pair & {"max_waiting", "overflow"} and "enforce" not in pair)
         arguments = {"tenant": "A", "size": size(kind, 3), "n": 0}
         with throttler.acquire(rule, arguments=arguments, urgent=True, timeout="1h"):
-            assert integrity.check(throttler._store) == []
+            assert integrity.check(throttler._connection.store) == []
 
 
 @pytest.mark.parametrize("kind", [LeakyBucket, TokenBucket, *WINDOWS, Concurrency])

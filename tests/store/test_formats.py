@@ -46,7 +46,7 @@ def test_a_stored_format_opens_and_drains(project, version):
         with throttler.acquire(rule, arguments={"cost": 8.5}):
             pass
 
-    del throttler._store  # From here on, the real clock.
+    del throttler._connection.store  # From here on, the real clock.
     throttler.override("mail", "100/s")
     project.worker()
     results = [

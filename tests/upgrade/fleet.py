@@ -69,7 +69,7 @@ class Fleet(Project):
         wait_for(is_idle, "an empty store")
 
     def assert_sound(self):
-        for store in self.throttler._directory().layout.answering():
+        for store in self.throttler._connection.directory().layout.answering():
             assert integrity.check(store) == []
         for process in self.processes:
             assert "Traceback" not in process.output

@@ -47,11 +47,9 @@ READERS = {
 
 
 def use_clock(project, time):
-    settings = project.throttler._settings
-    store = vars(project.throttler)["_store"] = Store(
-        settings.address, settings.prefix, lambda: time
-    )
-    return store
+    connection = project.throttler._connection
+    connection.store = Store(connection.settings.address, connection.settings.prefix, lambda: time)
+    return connection.store
 
 
 def fill(project):
