@@ -69,7 +69,7 @@ local function start(job, grant)
   for i = 1, #job.needs do
     local limiter = job.needs[i].limiter
     if limiter.limit.period > 0 then margin = math.min(margin or call.FOREVER, limiter.limit.margin) end
-    has_permit = has_permit or call.is_shard and limiter.algorithm.holds_permits or nil
+    has_permit = has_permit or limiter.algorithm.holds_permits or nil
     if limiter.key ~= call.ALL then
       keys = keys or {}
       keys[limiter.rule.name] = keys[limiter.rule.name] or limiter.key
