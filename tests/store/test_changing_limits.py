@@ -1,11 +1,13 @@
 """A change of limit grants nothing extra, also in the middle of a deploy."""
 
 from functools import partial
+from math import inf
 
 import pytest
 
 from tests.store.test_deploys import deploy, fill, leaky, version
 from throttle import SlidingLog, TokenBucket
+from throttle.store.session import Pause
 
 
 def test_the_lower_rate_holds_for_a_rule_that_an_operator_has_switched_on(make_world):
@@ -59,3 +61,21 @@ def test_a_keys_size_outlasts_a_new_kind_though_no_job_was_held(world, kind):
     world.send("send", 5, plan=None, sent=0, is_retry=True)
     world.run(60)
     assert len(world.started) == 1
+
+
+def test_jobs_that_were_set_aside_go_first_once_a_larger_size_comes(world):
+    world.task("send", SlidingLog("1/min", key="user", sized_by="plan", cost="cost"))
+    first, costly = world.send_each("send", [{"plan": "3/min", "cost": 3}] * 2)
+    world.send("send", 3, plan=None)
+    world.run(1)
+    world.send("send", plan="9/min")
+    world.run(1)
+    assert world.started[:2] == [first, costly]
+
+
+def test_a_retry_after_pauses_the_rule_that_has_replaced_its_jobs_own(make_world):
+    world, [running, *_] = fill(make_world, leaky("1/s"), jobs=[{"duration": inf}] * 9)
+    world.add(version(leaky("60/min")))
+    world.finish(running, "deferred", Pause(30))
+    assert world.run(29) == []
+    assert world.run(2)[0] is running
