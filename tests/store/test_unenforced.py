@@ -1,12 +1,14 @@
 """Rules that only measure."""
 
 import random
+from math import inf
 
 import pytest
 
 from tests.store.loads import KINDS, make_rule
 from throttle import Concurrency, FixedWindow, LeakyBucket, SlidingLog, TokenBucket
 from throttle.rules import names
+from throttle.store.permits import regrant_job
 
 
 def test_nothing_waits_and_the_wait_is_measured(world):
@@ -83,3 +85,24 @@ def test_a_pause_still_holds(world):
     world.send("send", 3)
     world.run(10)
     assert world.times() == [5] * 3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("way", ["granted again", "handed back"])
+def test_a_start_that_is_put_off_is_measured_once(make_world, kind, way):
+    def measure(is_late):
+        names._named.clear()
+        world = make_world()
+        world.task("send", make_rule("api", kind, 1, 60, None, 1, enforce=False))
+        world.send("send", 3, duration=inf)
+        last = world.send("send", duration=inf)
+        if is_late and way == "granted again":
+            assert regrant_job(world.store, world.worker.session.id, last.token, "send")[0]
+        elif is_late:
+            world.finish(last, "unused")
+            assert len(last.starts) == 2
+        world.send("send", duration=inf)
+        status = world.status("send")
+        return status.totals["would_hold"], status.would_wait
+
+    assert measure(is_late=True) == measure(is_late=False)

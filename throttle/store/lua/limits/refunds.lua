@@ -7,7 +7,7 @@ local quotas = require('limits.quotas')
 local shadow = require('limits.shadow')
 local refunds = {}
 
-local function adjust(limiter, grant, charge, cost)
+local function adjust(limiter, grant, charge, cost, is_settled)
   local change, state, algorithm = cost - charge.cost, limiter.state, limiter.algorithm
   charge.cost = cost
   if change == 0 then return end
@@ -20,7 +20,7 @@ local function adjust(limiter, grant, charge, cost)
     if not state.followed or quotas.adjust(limiter, grant, charge, change) then
       algorithm.adjust(limiter, change, grant.time, charge.mark or 0)
     end
-    if state.shadow then shadow.adjust(limiter, change) end
+    if is_settled and state.shadow then shadow.adjust(limiter, change) end
     if not limiter.is_enforced and algorithm.cancel_debt then algorithm.cancel_debt(limiter, 1) end
   end
   limiters.touch(limiter)
@@ -35,7 +35,7 @@ function refunds.settle(grant, name, cost, is_counted)
       local change = math.floor((cost - charge.cost) * 1000 + 0.5)
       counters.add(name, 'settled_units', change)
       if is_counted then counters.add(name, 'extra_units', change) end
-      adjust(limiter, grant, charge, cost)
+      adjust(limiter, grant, charge, cost, true)
     end
   end
 end
@@ -43,6 +43,7 @@ end
 -- The job did not start. Give back what can be of a charge to a rate.
 function refunds.refund_charge(grant, charge)
   local limiter = limiters.get(charge.rule, charge.key)
+  if limiter and limiter.state.shadow then shadow.refund(limiter, charge) end
   if not limiter or grants.permit_of(grant, charge) then return end
   local refundable = (limiter.state.reshaped_at or limiter.state.born) <= grant.time and limiter.algorithm.refundable
   local most = refundable and refundable(limiter, charge.mark or call.now) or charge.cost

@@ -4,6 +4,10 @@
 -- charged when each job would have started, `at` being the latest such time. For Concurrency, that
 -- time is known only once the jobs ahead have ended: they wait in `queue`, and then count as `busy`.
 --
+-- A job whose permit is refunded comes again, and must not be measured twice. Under a rate it keeps
+-- its imagined start, and `paid` is the cost of such jobs. Under Concurrency it joins the queue anew,
+-- and `counted` is how many of them have been counted as held.
+--
 -- The sorted set `would_hold:<rule>` counts by key the jobs that would have waited.
 local call = require('base.call')
 local counters = require('base.counters')
@@ -45,6 +49,10 @@ local function imagined(limiter)
 end
 
 local function start_by_rate(limiter, own, cost)
+  if own.paid and own.paid >= cost - 1e-9 then
+    own.paid = own.paid > cost + 1e-9 and own.paid - cost or nil
+    return
+  end
   local twin = setmetatable({ state = own.state, now = math.max(now, own.at) }, { __index = limiter })
   twin.limit = effective.limit_at(limiter, twin.now)
   local wait, charge = limiter.algorithm.wait, limiter.algorithm.charge
@@ -102,8 +110,13 @@ function shadow.start(limiter, cost)
   for _, each in ipairs(own.busy) do
     used = used + (each.ends > now and each.cost or 0)
   end
-  if own.at > now or used > limiter.limit.count + 1e-9 then count_held(limiter) end
-  own.queue[#own.queue + 1] = { id = limiter.state.spent, arrived_at = now, cost = cost }
+  local is_held = own.at > now or used > limiter.limit.count + 1e-9
+  if own.counted then
+    own.counted = own.counted > 1 and own.counted - 1 or nil
+  elseif is_held then
+    count_held(limiter)
+  end
+  own.queue[#own.queue + 1] = { id = limiter.state.spent, arrived_at = now, cost = cost, is_held = is_held or nil }
   start_queued(limiter, own)
 end
 
@@ -114,6 +127,20 @@ function shadow.finish(limiter, charge)
     if job.id == charge.spent then job.length = now - job.arrived_at end
   end
   start_queued(limiter, own)
+  limiters.touch(limiter)
+end
+
+-- A job did not start after all.
+function shadow.refund(limiter, charge)
+  local own = limiter.state.shadow
+  if not limiter.algorithm.holds_permits then own.paid = (own.paid or 0) + charge.cost end
+  for place, job in ipairs(own.queue) do
+    if job.id == charge.spent then
+      table.remove(own.queue, place)
+      if job.is_held then own.counted = (own.counted or 0) + 1 end
+      break
+    end
+  end
   limiters.touch(limiter)
 end
 
