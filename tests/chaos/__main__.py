@@ -2,7 +2,6 @@
 
 import argparse
 import random
-import shutil
 import sys
 import tempfile
 import time
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from tests.chaos import sabotage
 from tests.chaos.faults import FAULTS
-from tests.chaos.run import plan, run
+from tests.chaos.run import judge, plan, run
 
 
 def parse():
@@ -23,7 +22,13 @@ def parse():
     add("--only", metavar="FAULT", nargs="+", help="leave out all other faults")
     add("--break", dest="sabotage", choices=sabotage.KINDS, help="the run should then fail")
     add("--seed", type=int, default=random.randrange(10**6))
+    add("--folder", type=Path, help="where to keep the history and the logs")
+    add("--judge", type=Path, metavar="FOLDER", help="judge a run that has ended, and run nothing")
     options = parser.parse_args()
+    if options.judge and not (options.judge / "history").is_file():
+        parser.error(f"{options.judge} has no history. Give the folder that a run has named.")
+    if options.folder and (options.folder / "history").exists():
+        parser.error(f"{options.folder} has a run's history already. Give a new folder.")
     if options.rounds < 1 or options.jobs < 1000 * options.rounds:
         parser.error("Give 1 round or more, and 1,000 jobs or more for each.")
     if options.replicas and options.store == "server":
@@ -36,17 +41,20 @@ def parse():
 
 def main():
     options, faults = parse()
-    folder, began = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
+    if options.judge:
+        print(found := judge(options.judge))
+        return bool(found.problems)
+    folder = Path(options.folder or tempfile.mkdtemp(prefix="chaos-")).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    began = time.monotonic()
 
     def say(text):
         print(f"{time.monotonic() - began:>5.0f} s {text}", flush=True)
 
-    say(f"Seed {options.seed}. If the run fails, its history and logs stay in {folder}.")
+    say(f"Seed {options.seed}. The history and logs stay in {folder}.")
     setup = options.store, options.replicas, options.sabotage
     found = run(folder, options.jobs, faults, options.seed, *setup, say)
     say(f"Done.\n{found}")
-    if not found.problems:
-        shutil.rmtree(folder)
     return bool(found.problems)
 
 

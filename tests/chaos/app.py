@@ -7,8 +7,8 @@ from random import choice
 
 from celery import Celery
 
-from tests.chaos import sabotage
-from tests.chaos.hooks import SETUP, WatchedRequest, asked_at, lateness, note
+from tests.chaos import permits, sabotage
+from tests.chaos.hooks import SETUP, WatchedRequest, note
 from tests.chaos.workload import ACKS_LATE, LEASE, OWN_SERVER
 from throttle import (
     Adapt,
@@ -45,6 +45,7 @@ def define(name, *rules, before_end=None, after_end=None, **options):
 
     @app.task(
         name=name,
+        base=permits.DawdlingTask,
         bind=True,
         shared=False,
         Request=WatchedRequest,
@@ -53,9 +54,8 @@ def define(name, *rules, before_end=None, after_end=None, **options):
     )
     @throttled(*rules, **options)
     def body(self, key, cost, seconds, refused):
-        began, job, run = time.time(), self.request.id, os.urandom(4).hex()
-        where = {"pid": os.getpid(), "host": SETUP.get("host")}
-        note("start", job, time=began, late=lateness(), run=run, **where)
+        permit, job, run = permits.of_job(), self.request.id, os.urandom(4).hex()
+        note("start", job, run=run, host=SETUP["host"], version=SETUP["version"], **permit)
         is_first = not self.request.delivery_info.get("redelivered")
         if seconds and is_first:
             time.sleep(seconds)
@@ -79,7 +79,7 @@ def define_caller(name, tokens, rules_by_name):
         options = {"arguments": {"key": key}, "urgent": "urgent" in caller, "timeout": 0.1}
         block = throttler.acquire(*rules_by_name[caller], **options)
         with suppress(RateLimited, StoreUnavailable), block:
-            note("entered", job, run=run, caller=caller, asked=asked_at.get())
+            note("entered", job, run=run, caller=caller, **permits.of_block())
             if tokens in rules_by_name[caller]:
                 tokens.settle(cost)
             time.sleep(0.005)
@@ -98,7 +98,9 @@ def define_plain_tasks():
     define("charge", pace, two)
     define("search", SlidingLog("15/2s", key="key", name="log"), units)
     define("export", units, two)
-    define("report", FixedWindow("40/2s", name="clock"))
+    # Every other deploy raises this, which must wait until the last worker with the lower has gone.
+    disputed = SlidingLog("30/s" if SETUP["version"] % 2 else "18/s", name="disputed")
+    define("report", FixedWindow("40/2s", name="clock"), disputed)
     define("bulk", SlidingWindow("800/2s", name="bulk"))
 
 
@@ -146,7 +148,7 @@ def define_tasks_with_options():
     own = {"shard": Shard("ledger")}
     ledger = LeakyBucket("20/s", name="ledger", **own), Concurrency(3, name="books", **own)
     define("ledger", *ledger)
-    # Each deploy moves these two, with their jobs.
+    # The `migrate` after each deploy moves these two, with their jobs.
     homes = [None, Shard("roam"), Shard("roam", ways=3), Shard(OWN_SERVER)]
     moving = {"key": "key", "shard": homes[SETUP["version"] % len(homes)]}
     roam = SlidingLog("36/3s", name="roam", **moving), Concurrency(1, name="one", **moving)

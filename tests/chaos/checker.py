@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import inf
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from tests.chaos.history import (
@@ -12,21 +13,28 @@ from tests.chaos.history import (
     FREEZES,
     KILLS,
     LOSES_WRITES,
-    ROLLS_BACK,
     parse,
     split,
 )
+from tests.chaos.lateness import Lateness
 from tests.chaos.limits import Running
-from tests.chaos.workload import LEASE
+from tests.chaos.workload import LEASE, MAIN_TASKS
 
 HAND_OVER = 1.0  # How long before a fault a job may have begun to change hands.
-
+PATIENCE = 5.0  # How long a job that the pool has taken may wait for a new permit.
 LOST_WRITES = 1.0  # From the start of a failover until its master is dead, at the most.
+PART = 2**25  # How many bytes of a history are judged at a time.
+# Any run has these. If one is missing, the product no longer passes by its hook.
+HOOKED = "delivered", "offered", "acked", "claimed", "accepted", "start"
 
 LATE = "duplicates of acks_late jobs"
 FROM_STORE = "duplicates from a hand-over to the pool"
 FROM_BROKER = "duplicates from a hand-over from the broker"
-FROM_MOVE = "duplicates from a hand-over between shards"
+RELEASED = "runs on the last release's workers"
+RENEWED = "runs and acquire blocks that had replaced a stale permit"
+STALLED = "starts past a permit's lifetime, by a recorded stall or under 20 ms"
+UNEXCUSED = "starts past a permit's lifetime, and not excused"
+HUNG = "workers that hung after SIGQUIT, and were killed"
 EXEMPT = "runs and acquire blocks whose lease a fault may have ended"
 CUT_SHORT = "started jobs without acks_late that were killed"
 DROPPED = "messages that kombu dropped before any worker had them"
@@ -47,10 +55,14 @@ class Run:
     start: float
     host: str
     late: float
+    excused: float  # Its lateness, if the guarantees allow that or a stall explains it.
+    ready: float  # From then on, the product cannot keep it from starting.
     end: float = inf
     finished: bool = False
     deferred: bool = False
     followed: bool = False
+    has_stalled: bool = False  # Its process stood still for so long that a lease may have lapsed.
+    is_released: bool = False
     caller: str = ""  # Its kind, if this is an `acquire` block.
 
 
@@ -62,8 +74,9 @@ class Findings:
     lateness: list = field(default_factory=list)  # Of each start, in order of size.
 
     def __str__(self):
-        kinds = [LATE, FROM_STORE, FROM_BROKER, FROM_MOVE, EXEMPT, CUT_SHORT, DROPPED, UNREADABLE]
+        kinds = [LATE, FROM_STORE, FROM_BROKER, EXEMPT, CUT_SHORT, DROPPED, UNREADABLE]
         kinds += [MERGED, OVERFLOWED, UNCERTAIN, FAILOVER_LOST, FAILOVER_AGAIN, FAILOVER_EXTRA]
+        kinds += [RELEASED, RENEWED, STALLED, UNEXCUSED, HUNG]
         totals = "jobs", "runs", "acquires", "limit_reached", "limit_cleared", "faults"
         lines = [f"{self.counts[kind]:>9,} {kind}" for kind in [*totals, *kinds]]
         lines += ["  allowed    judged      seen"]
@@ -86,41 +99,41 @@ class Peak(NamedTuple):
 
 
 def check(events, limits):
-    checker = Checker([each for each in events if each.kind == "fault"], limits)
-    checker.add([each for each in events if each.kind != "fault"])
+    checker = Checker([each for each in events if not getattr(each, "job", None)], limits)
+    checker.add([each for each in events if getattr(each, "job", None)])
     return checker.finish()
 
 
-def check_file(path, limits, parts):
-    others, paths = split(path, parts)
-    checker = Checker([each for each in others if each.kind == "fault"], limits)
-    checker.found.counts.update(each.name for each in others if each.kind == "signal")
-    for each in paths:
-        checker.add(map(parse, each.read_bytes().splitlines()))
-        each.unlink()
-    return checker.finish()
+def check_file(path, limits):
+    with TemporaryDirectory() as scratch:
+        others, parts = split(path, scratch, path.stat().st_size // PART + 1)
+        checker = Checker(others, limits)
+        for each in parts:
+            checker.add(map(parse, each.read_bytes().splitlines()))
+    found = checker.finish()
+    found.counts.update(each.name for each in others if each.kind == "signal")
+    problems = [each.text for each in others if each.kind == "problem"]
+    problems += [f"No hook wrote `{kind}`" for kind in HOOKED if kind not in checker.kinds]
+    if end := next((each for each in others if each.kind == "finished"), None):
+        found.counts[HUNG] = end.hung
+        if end.jobs != found.counts["jobs"]:
+            problems.append(f"The history should have {end.jobs:,} jobs")
+    else:
+        problems.append("The run did not come to its end")
+    found.problems[:0] = problems
+    return found
 
 
-def _blocks(events):
-    """Return a job's `acquire` blocks. A permit is no older than the request that got it."""
-    ends = {each.run: each.time for each in events["left"]}
-    return [
-        Run(
-            events["sent"][0],
-            each.worker,
-            each.asked,
-            each.time,
-            host=None,
-            late=each.time - each.asked,
-            end=ends.get(each.run, each.time + 1e-6),
-            caller=each.caller,
-        )
-        for each in events["entered"]
-    ]
+def _is_released(start):
+    """Whether a worker of the last release wrote this `start` or `entered`."""
+    return not hasattr(start, "age")
 
 
 class Checker:
-    def __init__(self, faults, limits):
+    def __init__(self, others, limits):
+        """`others` are the events of no job."""
+        faults = [each for each in others if each.kind == "fault"]
+        self.lateness = Lateness(others)
         self.found = Findings(counts=Counter(faults=len(faults)))
         self.faults = defaultdict(list)  # By effect and worker.
         for fault in faults:
@@ -130,13 +143,18 @@ class Checker:
         self.limits = limits
         self.uses = {limit.name: defaultdict(list) for limit in limits}  # With whether it counts.
         self.last_start = defaultdict(float)  # By task and key.
+        self.released = {each.worker for each in others if each.kind == "released"}
         self.revoked = []
+        self.kinds = set()  # Of the events that it has seen.
+        self.lower_seconds = defaultdict(set)  # In which each worker of an even version was busy.
+        self.last_old, self.first_new = -inf, inf  # Starts on the release's workers, and on others.
 
     def add(self, all_events):
         """Take all the events of some jobs."""
         jobs = defaultdict(lambda: defaultdict(list))  # Each job's events, by kind.
         for event in sorted(all_events, key=lambda each: each.time):
             jobs[event.job][event.kind].append(event)
+            self.kinds.add(event.kind)
         for job, events in jobs.items():
             if not events["sent"]:
                 self.found.problems.append(f"{job} was never sent")
@@ -146,7 +164,7 @@ class Checker:
                 self.last_start[value] = max(self.last_start[value], start.time)
             self._check_outcome(job, events, runs)
             self._check_duplicates(job, events, runs)
-            for run in runs + _blocks(events):
+            for run in runs + self._blocks(events):
                 self._note_uses(run)
             self.found.counts.update(jobs=1, runs=len(runs), acquires=len(events["entered"]))
 
@@ -160,6 +178,8 @@ class Checker:
         # kombu pops a message and only then notes it, so each cut connection can cost one.
         if counts[DROPPED] > self.cuts:
             problems.append(f"{counts[DROPPED]} jobs were lost before any delivery")
+        if self.last_old > self.first_new:
+            problems.append("A worker of the last release ran beside a new one")
         for limit in self.limits:
             self._check_limit(limit)
         self.found.lateness.sort()
@@ -180,6 +200,41 @@ class Checker:
     def _hit(self, effect, event):
         return self._fault(effect, event.worker, event.time, event.time + HAND_OVER)
 
+    def _begin(self, sent, start, claimed):
+        """Return the run that a `start` or an `entered` begins, and judge its permit's age."""
+        where = sent, start.worker, claimed, start.time, getattr(start, "host", None)
+        counts = self.found.counts
+        if _is_released(start):  # It is not on trial, so its own word will do.
+            self.last_old = max(self.last_old, start.time)
+            counts[RELEASED] += start.kind == "start"
+            late = start.late if start.kind == "start" else start.time - start.asked
+            return Run(*where, late, excused=late, ready=claimed, is_released=True)
+        self.first_new = min(self.first_new, start.time)
+        verdict = self.lateness.judge(start, claimed)
+        if verdict.is_stale:
+            who = sent.job if start.kind == "start" else f"An acquire block of {sent.job}"
+            self.found.problems.append(f"{who} began on a stale permit, {start.age:.3f} s old")
+        counts[RENEWED] += start.grants > (start.kind == "entered")
+        if start.late > verdict.lifetime:
+            counts[STALLED if verdict.is_excused else UNEXCUSED] += 1
+        if start.kind == "start":
+            self.found.lateness.append(start.late)
+            if start.version % 2 == 0 and sent.task in MAIN_TASKS:
+                self.lower_seconds[start.worker].add(int(start.time))
+        excused = start.late if verdict.is_excused else 0
+        return Run(*where, start.late, excused, ready=start.time - start.late + start.age)
+
+    def _blocks(self, events):
+        ends, blocks = {each.run: each.time for each in events["left"]}, []
+        for each in events["entered"]:
+            block = self._begin(events["sent"][0], each, each.time)
+            block.end, block.caller = ends.get(each.run, each.time + 1e-6), each.caller
+            if not _is_released(each):  # A caller renews its lease from its own process.
+                stalled = self.lateness.stalled(each.pid, block.ready, block.end)
+                block.has_stalled = stalled > LEASE / 2
+            blocks.append(block)
+        return blocks
+
     def _runs(self, job, events):
         ends, runs = {end.run: end for end in events["end"]}, []
         for start in events["start"]:
@@ -188,9 +243,7 @@ class Checker:
                 for each in events["claimed"]
                 if each.worker == start.worker and each.time <= start.time
             ]
-            claimed = max(claims, default=start.time)
-            self.found.lateness.append(start.late)
-            run = Run(events["sent"][0], start.worker, claimed, start.time, start.host, start.late)
+            run = self._begin(events["sent"][0], start, max(claims, default=start.time))
             if end := ends.get(start.run):
                 run.end, run.finished, run.deferred = end.time, True, end.deferred
             elif fault := self._hit(KILLS, start):
@@ -237,7 +290,10 @@ class Checker:
     def _was_killed(self, events, runs):
         """Whether its last start was one that Celery too would not repeat."""
         last = max(events["accepted"] + events["start"], key=lambda e: e.time, default=None)
-        if not last or not self._hit(KILLS, last):
+        if not last:
+            return False
+        wait = PATIENCE if last.kind == "accepted" else HAND_OVER
+        if not self._fault(KILLS, last.worker, last.time, last.time + wait):
             return False
         # A RetryAfter counts from when the worker has told the store, which only a crash prevents.
         return not (runs and runs[-1].deferred and runs[-1].end > last.time) or bool(
@@ -250,14 +306,7 @@ class Checker:
             if acks[delivery.worker]:
                 acks[delivery.worker] -= 1
             elif delivery is not events["delivered"][-1] and self._was_cut(delivery, events):
-                spare += 1  # It may have been stored or started, and the broker delivered it again.
-        # A struck mover can leave a copy in each shard, and both run if a rollback follows. It may
-        # note the job only on waking.
-        copies = sum(
-            bool(self._fault(ROLLS_BACK, each.worker, each.time - HAND_OVER, each.time + HAND_OVER))
-            for each in events["carried"]
-        )
-
+                spare += 1  # The store may have got it, and the broker delivered it again.
         for run, _ in pairwise(runs):
             if run.deferred:
                 continue
@@ -273,27 +322,25 @@ class Checker:
             elif spare:
                 spare -= 1
                 self.found.counts[FROM_BROKER] += 1
-            elif copies:
-                copies -= 1
-                self.found.counts[FROM_MOVE] += 1
             else:
                 self.found.problems.append(f"{job} ran again, with no fault to blame")
 
     def _was_cut(self, delivery, events):
-        """Whether the broker's connection went just after the delivery, or a start from it."""
-        starts = [
-            each
-            for each in events["start"]
-            if each.worker == delivery.worker and each.time >= delivery.time
-        ]
-        return any(self._hit(DISCONNECTS, each) for each in [delivery, *starts[:1]])
+        """Whether the broker's connection went just after the store may have got this delivery."""
+
+        def since(kind):
+            own = (each for each in events[kind] if each.worker == delivery.worker)
+            return [each for each in own if each.time >= delivery.time]
+
+        moments = since("offered")
+        if delivery.worker in self.released:  # It notes no offers, and may start before it stores.
+            moments = [delivery, *since("start")[:1]]
+        return any(self._hit(DISCONNECTS, each) for each in moments)
 
     def _note_uses(self, run):
-        """A freeze between its claim and its end costs a run its lease, and so its permits."""
-        freeze = self._fault(FREEZES, run.worker, run.claimed, run.end)
-        has_lapsed = bool(freeze and run.claimed <= freeze.time)
-        if run.caller and run.end - run.claimed > LEASE:  # Its grant was held up on the way.
-            has_lapsed = bool(self._fault(FORGETS, run.worker, run.claimed, run.end))
+        """A freeze while it runs costs a run its lease, and so its permits."""
+        freeze = self._fault(FREEZES, run.worker, run.ready, run.end)
+        has_lapsed = run.has_stalled or bool(freeze and run.ready <= freeze.time)
         is_forgotten = self._was_forgotten(run.start - run.late - 0.25, run.start)
         self.found.counts[EXEMPT] += has_lapsed
         self.found.counts[FAILOVER_EXTRA] += is_forgotten
@@ -302,9 +349,16 @@ class Checker:
                 is_exempt = is_forgotten or (has_lapsed and isinstance(limit.measure, Running))
                 self.uses[limit.name][found[0]].append((found[1], not is_exempt))
 
+    def _was_lower_live(self, moment):
+        """A worker that starts jobs in each of these seconds has been live throughout."""
+        around = set(range(int(moment) - 2, int(moment) + 2))
+        return any(around <= seconds for seconds in self.lower_seconds.values())
+
     def _check_limit(self, limit):
         judged = seen = 0
         for uses in self.uses.pop(limit.name).values():
+            if limit.lower:
+                uses[:] = [each for each in uses if self._was_lower_live(each[0].start)]
             uses.sort()
             seen = max(seen, limit.measure.peak([use._replace(excused=0) for use, _ in uses]))
             judged = max(judged, limit.measure.peak([use for use, counts in uses if counts]))

@@ -15,7 +15,6 @@ from tests.chaos.history import (
     FREEZES,
     KILLS,
     LOSES_WRITES,
-    ROLLS_BACK,
     write,
 )
 from tests.chaos.rig import POOLS, SOFT
@@ -28,9 +27,6 @@ GRACE = 30  # Seconds from SIGQUIT to `kill -9`.
 @contextmanager
 def noted(rig, name, worker=None, *effects, since=None):
     began = since or time.time()
-    others = [each.version for each in rig.workers.values() if each is not worker]
-    if FORGETS in effects and worker.version > max(others):
-        effects += (ROLLS_BACK,)
     yield
     where = worker and worker.pid
     write(
@@ -142,9 +138,12 @@ def cold_shutdown(rig, random):
 
 
 def deploy(rig, random):
-    """It changes one task's rules and another's shard. Later restarts carry it to other workers."""
+    """It changes rules, a limit and a shard. Later restarts carry it to other workers."""
     rig.version += 1
     _shut_down(rig, any_worker(rig, random)[0], "a deploy")
+    rig.wait_ready()
+    with noted(rig, "a move"):
+        rig.migrate()
 
 
 def _left_by_release(rig):
@@ -252,7 +251,7 @@ def flush_scripts(rig, random):
 def lose_replies(rig, random):
     proxies = [proxy for each in rig.to_store for proxy in each]
     with noted(rig, "lost replies"):
-        words = [b'"arrivals"', b'"finished"', b'"token"', b"adopt", b'"caller"', b'"grant"']
+        words = [b'"arrivals"', b'"finished"', b'"token"', b'"caller"', b'"grant"']
         for word in random.sample(words, len(words)):
             for proxy in proxies:
                 proxy.lose_reply(lambda request, reply, word=word: word in request + reply)

@@ -5,18 +5,28 @@ stored      job: `enqueue_many` accepted it
 uncertain   job: `enqueue_many` lost the reply
 delivered   job, worker: the broker handed it over, and waits for an ack
 acked       job, worker
-carried     job, worker: it has taken the job from one shard, to bring it to another
+offered     job, worker: a poll is about to bring it to the store
 claimed     job, worker: Celery got it from the store
 accepted    job, worker: the pool began on it, which to Celery is its start
-start, end  job, worker, run: the task's body, with its `host`; `deferred` if it ended in RetryAfter
-            A start was at most `late` seconds after the moment that its permit was for.
+start, end  job, worker, run: the task's body, with its `host` and its code's `version`; `deferred`
+            if it ended in RetryAfter
 followed    job, worker: the store has answered its `follow`
-entered     job, worker, run: an `acquire` block of this kind of `caller`, which last `asked` then
+entered     job, worker, run: an `acquire` block of this kind of `caller`
 left        job, worker, run
 failed      job, worker, error
 revoked     job, worker
 signal      name, rule
+slow_poll   worker, round_trip: the shorter of its last two with one partition
+stall       worker, pid, until: that process stood still
 fault       name, worker, until, and `effects`: any of those below
+released    worker: it runs the last release
+problem     text: what the run itself found wrong
+finished    jobs, hung: the run came to its end, and had killed so many workers that hung
+
+A `start` or an `entered` was at most `late` seconds after the moment that its permit was for. The
+permit had this `age` when process `pid` was ready to begin, having asked for so many `grants`.
+A job has the `lifetime` that the product gave its permit, and a block its caller's `round_trip`.
+The last release's workers record only a job's `late`, and when a block `asked`.
 """
 
 import json
@@ -33,7 +43,6 @@ KILLS = "kills running tasks"
 FORGETS = "loses word of what has just started"
 DISCONNECTS = "cuts the broker's connection"
 FREEZES = "freezes"
-ROLLS_BACK = "leaves no worker with the newest code"
 # What it does to the store.
 LOSES_WRITES = "loses the last writes"
 
@@ -65,9 +74,9 @@ def latest(path, kind, **fields):
     return None
 
 
-def split(path, parts):
+def split(path, folder, parts):
     """Return the events of no job, and files that each have all the events of some of the jobs."""
-    others, paths = [], [Path(f"{path}.{part}") for part in range(parts)]
+    others, paths = [], [Path(folder, str(part)) for part in range(parts)]
     with ExitStack() as stack, open(path, "rb") as whole:
         files = [stack.enter_context(each.open("wb")) for each in paths]
         for line in whole:

@@ -1,34 +1,38 @@
-"""What writes a worker's part of the history: hooks in Celery, kombu and the product."""
+"""What writes a worker's part of the history: hooks in Celery, kombu and the product.
+
+They are set on import, so a name that has gone stops the run. Celery would only log an error in a
+signal's handler.
+"""
 
 import json
 import os
-import re
 import socket
-import time
-from contextvars import ContextVar
+from functools import wraps
 from pathlib import Path
 
-from celery import current_task, signals
+from celery import signals
 from celery.worker.request import Request
-from kombu.transport import redis, virtual
+from kombu.transport import virtual
 
-import throttle
 from tests.chaos.history import write
+from throttle.signals import limit_cleared, limit_reached
 
 SETUP = json.loads(os.environ["CHAOS_SETUP"])
 
-asked_at = ContextVar("asked_at")  # When `acquire` last asked the store.
 
-
-def note(kind, job, **more):
+def note(kind, job=None, **more):
     # A worker and its pool are one process group.
     write(SETUP["history"], kind, job=job, worker=os.getpgrp(), **more)
 
 
-def lateness():
-    """Return at most how long ago the running job's permit was for."""
-    grant = throttle.jobs.runtime._running.get().grant
-    return round(time.monotonic() - (grant.stale_at - grant.lifetime), 6)
+def wrap(owner, name):
+    """Put the decorated function in the place of another, which it gets as its first argument."""
+    original = getattr(owner, name)
+
+    def install(hook):
+        setattr(owner, name, wraps(original)(lambda *args: hook(original, *args)))
+
+    return install
 
 
 class WatchedRequest(Request):
@@ -64,63 +68,21 @@ def go_through_proxies(**_):
     socket.getaddrinfo = lambda host, port, *more: look_up(host, routes.get(port, port), *more)
 
 
-@signals.worker_init.connect(weak=False)
-def watch_moves(**_):
-    from throttle.store.relocation import Relocation
-
-    bring = Relocation._bring
-
-    def watched_bring(self, target, some):
-        for each in some:
-            note("carried", re.search(rb"job\d+", each.rest)[0].decode())
-        return bring(self, target, some)
-
-    Relocation._bring = watched_bring
+@wrap(virtual.QoS, "append")
+def watch_deliveries(append, qos, message, tag):
+    append(qos, message, tag)
+    note("delivered", message.headers.get("id"))
 
 
-@signals.worker_init.connect(weak=False)
-def watch_the_broker(**_):
-    """Note each message from when the broker waits for its ack, until it has that."""
-    append, ack = redis.QoS.append, virtual.QoS.ack  # A batched ack passes by only the latter.
-
-    def watched_append(self, message, tag):
-        append(self, message, tag)
-        note("delivered", message.headers.get("id"))
-
-    def watched_ack(self, tag):
-        message = self._delivered.get(tag)
-        ack(self, tag)
-        if message:
-            note("acked", message.headers.get("id"))
-
-    redis.QoS.append, virtual.QoS.ack = watched_append, watched_ack
+@wrap(virtual.QoS, "ack")
+def watch_acks(ack, qos, tag):
+    message = qos._delivered.get(tag)
+    ack(qos, tag)
+    if message:
+        note("acked", message.headers.get("id"))
 
 
-@signals.worker_init.connect(weak=False)
-def watch_permits(**_):
-    """`acquire` does not say how old its permit is, nor `follow` whether the store has heard."""
-    from throttle.jobs import runtime
-    from throttle.store.permits import Caller
-
-    ask, follow = Caller.ask, runtime.follow_job
-
-    def watched_ask(*args):
-        asked_at.set(time.time())
-        return ask(*args)
-
-    def watched_follow(*args):
-        follow(*args)
-        note("followed", current_task.request.id)
-
-    Caller.ask, runtime.follow_job = watched_ask, watched_follow
-
-
-@signals.worker_init.connect(weak=False)
-def watch_limiters(**_):
-    from throttle.signals import limit_cleared, limit_reached
-
-    def on_signal(signal, rule, **_):
-        write(SETUP["history"], "signal", name=signal.name, rule=rule)
-
-    limit_reached.connect(on_signal, weak=False)
-    limit_cleared.connect(on_signal, weak=False)
+@limit_reached.connect(weak=False)
+@limit_cleared.connect(weak=False)
+def on_signal(signal, rule, **_):
+    note("signal", name=signal.name, rule=rule)

@@ -3,8 +3,8 @@
 Each `peak` takes uses in order of their start, and returns the most that was in use at any time.
 
 A rule's margin allows for a start that is a little late after its permit. One that was later than
-that is `excused` by the difference: it counts against a rate only where it would wherever in that
-time it had started.
+that is `excused` by the difference, as far as `lateness.py` allows: it counts against a rate only
+where it would wherever in that time it had started.
 """
 
 from collections import Counter
@@ -98,13 +98,15 @@ class Limit(NamedTuple):
     per_host: bool = False
     only: object = None  # The one key that it is for.
     followed: bool = False  # It is only for runs whose `follow` reached the store.
+    is_new: bool = False  # The last release's workers do not declare it.
+    lower: bool = False  # It holds only while a worker with an even version is live.
 
     def use(self, run):
         """Return which of its limiters a run spends and how, or None."""
         if (run.caller or run.sent.task) not in self.tasks or self.only not in (None, run.sent.key):
             return None
-        if self.followed and not run.followed:
+        if (self.followed and not run.followed) or (self.is_new and run.is_released):
             return None
-        excused = max(0, run.late - max(0, self.margin - CATCH_UP))
+        excused = max(0, run.excused - max(0, self.margin - CATCH_UP))
         use = Use(run.start, run.end, run.sent.cost if self.costed else 1, excused)
         return (self.keyed and run.sent.key, self.per_host and run.host), use

@@ -15,7 +15,7 @@ from harness.proxy import Proxy
 from harness.redis_groups import replicated
 from harness.redis_server import RedisServer
 from tests.chaos import producer, sabotage, stores
-from tests.chaos.history import latest
+from tests.chaos.history import latest, write
 from tests.chaos.workload import OWN_SERVER
 from throttle import StoreUnavailable, Throttler
 
@@ -40,59 +40,64 @@ class Rig(ExitStack):
         sabotage.apply(self._sabotage, self)  # A look at the store may end a dead worker's leases.
         self.store = stores.KINDS[self._kind](self, self.folder / "store")
         self.broker = self.enter_context(RedisServer(self.folder / "broker"))
-        # `throttle_replicas` asks for a replica of a shard's own server too.
         own, _ = self.enter_context(replicated(self.folder / "shard"))
         self._ports = [*self.store.ports, own.port]
         self.to_broker = [self.enter_context(Proxy(self.broker.port)) for _ in POOLS]
         self.to_store = [[self.enter_context(Proxy(x)) for x in self._ports] for _ in POOLS]
-        self._settings = {"broker_url": self.broker.url, "throttle_replicas": self.replicas}
+        self._settings = {"broker_url": self.broker.url}
+        if self.replicas is not None:
+            self._settings["throttle_replicas"] = self.replicas
         self._settings |= self.store.settings | {"throttle_shards": {OWN_SERVER: own.url}}
         self.app = self.enter_context(Celery(set_as_current=False))  # It has none of the tasks.
         self.app.conf.update(self._settings)
         self.throttler = Throttler(self.app)
-        setup = {"settings": self._settings, "history": str(self.path), "version": 0}
+        setup = self._setup()
         self.producer = ProcessPoolExecutor(2, get_context("spawn"), producer.prepare, [setup])
         self.callback(self.producer.shutdown, cancel_futures=True)
         self._old_producer = is_released and self.enter_context(release.interpreter(release.LAST))
         if is_released:
-            self._old_producer.submit(producer.prepare, setup | {"settings": self._old_settings()})
+            self._old_producer.submit(producer.prepare, setup)
         for index in range(len(POOLS)):
             self.start(index, is_released)
         self.wait_ready()
 
-    def _old_settings(self):
-        """The release waits for replicas only if it is given a number."""
-        count = int(self._kind != "server") if self.replicas is None else self.replicas
-        return self._settings | {"throttle_replicas": count}
+    def _setup(self):
+        return {"settings": self._settings, "history": str(self.path), "version": self.version}
+
+    def _celery(self, arguments, setup, log, is_released=False):
+        """A process of the release runs that commit's own copy of this folder."""
+        path = [release.fetch(release.LAST)] * is_released + [release.ROOT]
+        env = {"C_FORCE_ROOT": "1", "CHAOS_SETUP": json.dumps(self._setup() | setup)}
+        env["PYTHONPATH"] = os.pathsep.join(map(str, path))
+        command = [sys.executable, "-m", "celery", "-A", "tests.chaos.app", *arguments.split()]
+        process = Process(command, self.folder / log, env, self.folder)
+        self.callback(process.kill)
+        return process
 
     def stop_old_producer(self):
         self._old_producer.shutdown()
         self._old_producer = None
 
     def start(self, index, is_released=False):
-        """A worker of the release runs that commit's own copy of this folder."""
-        settings = (self._old_settings() if is_released else self._settings) | {
+        settings = self._settings | {
             "broker_url": self.to_broker[index].url,
             "throttle_host": HOSTS[index],
             "worker_soft_shutdown_timeout": float(index == SOFT),
         }
         routes = list(zip(self._ports, [x.port for x in self.to_store[index]], strict=True))
-        setup = {"settings": settings, "history": str(self.path), "version": self.version}
-        setup |= {
-            "routes": routes,
-            "host": HOSTS[index],
-            "break": None if is_released else self._sabotage,
-        }
-        path = [release.fetch(release.LAST)] * is_released + [release.ROOT]
-        env = {"C_FORCE_ROOT": "1", "CHAOS_SETUP": json.dumps(setup)}
-        env["PYTHONPATH"] = os.pathsep.join(map(str, path))
-        command = f"-m celery -A tests.chaos.app worker -n w{index} -c 4 -P {POOLS[index]}"
-        quiet = "--without-mingle", "--without-gossip", "--without-heartbeat"
-        log = self.folder / f"worker{index}.log"
-        worker = Process([sys.executable, *command.split(), *quiet], log, env, self.folder)
+        setup = {"settings": settings, "routes": routes, "host": HOSTS[index]}
+        setup["break"] = None if is_released else self._sabotage
+        command = f"worker -n w{index} -c 4 -P {POOLS[index]}"
+        command += " --without-mingle --without-gossip --without-heartbeat"
+        worker = self._celery(command, setup, f"worker{index}.log", is_released)
         self.workers[index] = worker
-        worker.version = self.version
-        self.callback(worker.kill)
+        if is_released:
+            write(self.path, "released", worker=worker.pid)
+
+    def migrate(self):
+        """Move the rules to where the newest code has them."""
+        process = self._celery("throttle migrate", {}, "migrate.log")
+        assert process.popen.wait(300) == 0, f"migrate failed: see {process.log}"
 
     def wait_ready(self):
         for worker in self.workers.values():

@@ -9,11 +9,14 @@ LUA = {
     ),
     "lease": ("lease.mark == 'final' and 'lost' or 'returned'", "'lost'"),
 }
-KINDS = [*LUA, "ack"]
+KINDS = [*LUA, "ack", "stale"]
 
 
 def apply(kind, stack):
-    """`limit` grants at once, `lease` drops a dead worker's jobs, and `ack` comes on delivery."""
+    """`limit` grants at once, `lease` drops a dead worker's jobs, and `ack` comes on delivery.
+
+    With `stale`, jobs and `acquire` blocks begin on a permit of any age.
+    """
     if kind in LUA:
         from throttle.store import linker
 
@@ -30,3 +33,9 @@ def apply(kind, stack):
             pass_on(self, arrival)
 
         stack.enter_context(patch.object(Intake, "_pass_on", ack_at_once))
+    elif kind == "stale":
+        from throttle.client.acquire import Acquisition
+        from throttle.jobs.runtime import RunningJob
+
+        stack.enter_context(patch.object(RunningJob, "has_fresh_permits", lambda _: True))
+        stack.enter_context(patch.object(Acquisition, "_is_late", lambda _: False))

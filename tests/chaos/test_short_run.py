@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.chaos.checker import MERGED, OVERFLOWED, UNREADABLE
-from tests.chaos.faults import kill_when_cut_off
-from tests.chaos.run import plan, run
+from tests.chaos.checker import MERGED, OVERFLOWED, RELEASED, RENEWED, UNREADABLE
+from tests.chaos.faults import flush_scripts, kill_when_cut_off
+from tests.chaos.run import judge, plan, run
 
 
 @pytest.mark.timeout(900)
@@ -13,7 +13,7 @@ def test_the_promises_hold_through_one_round_of_faults(tmp_path):
     print(found)
     assert found.problems == []
     assert found.counts["jobs"] >= 20_000
-    assert all(found.counts[kind] for kind in (UNREADABLE, MERGED, OVERFLOWED))
+    assert all(found.counts[kind] for kind in (UNREADABLE, MERGED, OVERFLOWED, RELEASED, RENEWED))
     assert all(found.counts[kind] for kind in ("acquires", "limit_reached", "limit_cleared"))
     assert all(peak.judged for peak in found.peaks.values())
 
@@ -24,3 +24,12 @@ def test_the_promises_hold_through_one_round_of_faults(tmp_path):
 def test_the_checker_notices_a_broken_product(tmp_path, sabotage, problem):
     found = run(tmp_path, 1500, [kill_when_cut_off], 1, sabotage=sabotage)
     assert any(problem in each for each in found.problems), found
+
+
+def test_the_checker_notices_stale_permits_and_does_so_again_from_the_history(tmp_path):
+    """Some jobs and blocks always dawdle, so this needs no luck with a fault or with the load."""
+    found = run(tmp_path, 1500, [flush_scripts], 1, sabotage="stale")
+    stale = [each for each in found.problems if "began on a stale permit" in each]
+    assert any(each.startswith("job") for each in stale), found
+    assert any(each.startswith("An acquire block") for each in stale), found
+    assert str(judge(tmp_path)) == str(found)

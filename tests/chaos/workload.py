@@ -17,6 +17,7 @@ TENANTS = range(40)
 
 ACKS_LATE = {"charge", "search", "ledger"}
 TAKES_TIME = {"charge", "export", "bill", "ledger"}
+MAIN_TASKS = {"bulk", "report"}  # Their starts show that a worker is live where `disputed` is.
 RESERVES = {"alert"}  # Some of its jobs go through `enqueue`, and none through `enqueue_many`.
 MAY_DROP = {"refresh", "alert"}
 MAY_MERGE = {"sync", "digest"}  # With a job of the same key.
@@ -35,6 +36,8 @@ LIMITS = [
     Limit("log", {"search"}, Window(15, 2), 0.04, keyed=True),
     Limit("units", {"search", "export"}, Window(130, 2), 0.04, costed=True),
     Limit("clock", {"report"}, Calendar(40, 2), 0.04),
+    Limit("disputed", {"report"}, Window(30, 1), 0.02, is_new=True),
+    Limit("disputed, while the lower is live", {"report"}, Window(18, 1), 0.02, lower=True),
     Limit("two", {"charge", "export"}, Running(2), keyed=True),
     Limit("plan", {"bill"}, Window(4, 1), 0.02, keyed=True),
     Limit("plan of a", {"bill"}, Window(2, 1), 0.02, only="a"),
