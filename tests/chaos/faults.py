@@ -147,7 +147,7 @@ def deploy(rig, random):
 
 
 def _left_by_release(rig):
-    states = migration.unfinished(migration.survey(rig.throttler._stores)).values()
+    states = migration.unfinished(migration.survey(rig.throttler._connection.stores)).values()
     return sum(each.jobs for each in states if each.is_old)
 
 

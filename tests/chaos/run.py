@@ -59,7 +59,7 @@ def run(
         with attempt("The drain"):
             rig.drain()
         with attempt("The check of the store"):
-            layout = rig.throttler._directory().layout
+            layout = rig.throttler._connection.directory().layout
             layout.require()
             for each in layout.answering():
                 for text in integrity.check(each):
