@@ -1,4 +1,8 @@
-"""A limiter's limit at each time to come. It mirrors the store's order of sources."""
+"""A limiter's limit at each time to come.
+
+The store knows only the present one, in limits/effective.lua. The two must agree, so both pass the
+table in tests/store/test_ceilings.py. A new source of limits needs a row there.
+"""
 
 from __future__ import annotations
 
