@@ -20,7 +20,7 @@ SECOND_MINUTE = "1 * * * *"
 
 class Case(NamedTuple):
     rates: dict  # Starts a minute, by seconds from the start. The rule declares 10.
-    options: dict = {}
+    options: dict | None = None
     size: str | None = None  # What the key's jobs give.
     overrides: tuple = ()  # Each is a rate, a key or None, and a duration.
 
@@ -90,7 +90,8 @@ def in_forecast(stretch):
 @pytest.mark.parametrize("name", CASES)
 def test_the_store_and_the_forecast_agree(world, name):
     case = CASES[name]
-    rule = LeakyBucket("10/min", key="user", sized_by="size", name="r", margin=0, **case.options)
+    options = case.options or {}
+    rule = LeakyBucket("10/min", key="user", sized_by="size", name="r", margin=0, **options)
     world.task("send", rule)
     for rate, key, duration in case.overrides:
         world.control("override", "r", rate, duration=duration, **({"key": key} if key else {}))
