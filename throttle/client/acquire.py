@@ -23,7 +23,7 @@ from throttle.rules.kinds import Concurrency, Rule, spec_of
 from throttle.rules.permits import current_permits
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
-from throttle.store.permits import Caller, Place
+from throttle.store.permits import Caller, Position
 from throttle.store.script import Relocated, Store
 from throttle.store.session import Pause
 
@@ -81,7 +81,7 @@ class Acquisition:
         self._urgent = urgent
         self._task = task  # Whose pauses hold it too.
         self._grace = GRACE
-        self._place: Place | None = None
+        self._position: Position | None = None
         self._caller: Caller | None = None
         self._reports: Reports | None = None
         self._stale_at = inf
@@ -106,7 +106,13 @@ class Acquisition:
         callers = self._callers
         main = callers.router.stores.main  # Finding its own may take a call, so `_visits` does.
         return Caller(
-            main, self._demands, callers.lease, self._urgent, callers.host, self._task, self._place
+            main,
+            self._demands,
+            callers.lease,
+            self._urgent,
+            callers.host,
+            self._task,
+            self._position,
         )
 
     def _visits(self, caller: Caller) -> Iterator[float | None]:

@@ -1,7 +1,7 @@
 """Runs `map`, `starmap` and `chunks` of a throttled task, with permits for each item.
 
 When an item has to wait, the map sends itself again with a countdown, and so gives its slot back.
-The message has its results so far, and its place among the jobs and callers that wait.
+The message has its results so far, and its position among the jobs and callers that wait.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from throttle.jobs.messages import Call
 from throttle.rules.declarations import ThrottledTask, throttled_task
 from throttle.rules.retry_after import RetryAfter
 from throttle.settings import read_settings
-from throttle.store.permits import Caller, Place
+from throttle.store.permits import Caller, Position
 
 logger = logging.getLogger("throttle")
 PROGRESS = "throttle_progress"  # In the mapped task's signature, where Celery ignores it.
@@ -42,7 +42,7 @@ class Progress:
     """How far a map has got. All but `results` are about its next item. Times are Unix times."""
 
     results: list[Any] = field(default_factory=list)
-    place: Sequence[Any] | None = None
+    position: Sequence[Any] | None = None
     waiting_since: float | None = None
     due_at: float | None = None
     refusals: int = 0
@@ -88,7 +88,7 @@ class _Delivery:
             has_begun = False
             try:
                 with _ItemPermits(self, args), paid_for(self.task.declaration):
-                    has_begun, progress.place = True, None
+                    has_begun, progress.position = True, None
                     result = mapped(*args)
             except _MustWait as wait:
                 self._wait(wait.seconds)
@@ -192,21 +192,21 @@ class _Delivery:
 
 
 class _ItemPermits(CallPermits):
-    """It raises _MustWait in place of any but a short sleep, and keeps its place meanwhile."""
+    """It raises _MustWait in place of any but a short sleep, and keeps its turn meanwhile."""
 
     def __init__(self, delivery: _Delivery, args: Sequence[Any]) -> None:
         super().__init__(delivery.site, delivery.task, args, {}, inf)
         self._delivery = delivery
         self._absence = delivery.absence()
         self._grace = self._absence + delivery.slack
-        self._place = Place(*place) if (place := delivery.progress.place) else None
+        self._position = Position(*position) if (position := delivery.progress.position) else None
 
     def _sleep(self, caller: Caller, seconds: float) -> None:
         delivery, due_in = self._delivery, caller.retry_after
         if due_in is not None and due_in <= SHORT_WAIT and delivery.slept < MOST_SLEEP:
             delivery.slept += max(seconds, 0.001)
             return super()._sleep(caller, seconds)
-        delivery.progress.place = caller.place and list(caller.place)
+        delivery.progress.position = caller.position and list(caller.position)
         if caller.is_next:
             raise _MustWait(min(SHORTEST_ABSENCE if due_in is None else due_in, self._absence))
         raise _MustWait(self._absence * random.uniform(0.5, 1))

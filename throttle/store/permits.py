@@ -53,8 +53,8 @@ def encode_demands(demands: list[Demand]) -> str:
     return f"[{','.join(parts)}]"
 
 
-class Place(NamedTuple):
-    """A waiting caller's place in the order, which one in another process can take over."""
+class Position(NamedTuple):
+    """A waiting caller's position in the order, which one in another process can take over."""
 
     caller: str
     partition: str
@@ -72,14 +72,14 @@ class Caller:
         urgent: bool = False,
         host: str = "",
         task: str | None = None,
-        place: Place | None = None,
+        position: Position | None = None,
     ) -> None:
         self.store = store
-        self.id = place.caller if place else os.urandom(10).hex()
+        self.id = position.caller if position else os.urandom(10).hex()
         self.grant: bytes | None = None
         self.leased = False
         self.is_adaptive = False
-        self.place = place
+        self.position = position
         self.retry_after: float | None = None  # While it waits: for how long, if that is known.
         self.is_next = False  # While it waits: whether its limiter saves for it.
         self._fields = f'"caller":"{self.id}","ttl":{micros(lease)}'
@@ -100,8 +100,8 @@ class Caller:
         its `store`.
         """
         waiting = f',"grace":{micros(grace)}' if patience > 0 else ""
-        if self.place and self.place.partition == self.store.partition:
-            waiting += f',"rank":{encode(self.place.rank)}'
+        if self.position and self.position.partition == self.store.partition:
+            waiting += f',"rank":{encode(self.position.rank)}'
         if patience < inf:
             waiting += f',"patience":{micros(patience)}'
         blobs = [] if self.grant is None else [self.grant]
@@ -124,7 +124,7 @@ class Caller:
         if "closed" in found:
             raise relocated(found["closed"])
         if "wait" in found:
-            self.place = Place(self.id, self.store.partition, found["rank"])
+            self.position = Position(self.id, self.store.partition, found["rank"])
             self.retry_after, self.is_next = seconds(found.get("retry_after")), "is_next" in found
             return seconds(found["wait"])
         if "invalid" in found and (error := Discard.read(found["invalid"]).error):
