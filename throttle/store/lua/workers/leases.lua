@@ -16,7 +16,7 @@ local grants = require('limits.grants')
 local jobs = require('queue.jobs')
 local messages = require('queue.messages')
 local rules = require('limits.rules')
-local leases = {}
+local leases = { CALLERS_TOKEN = '0' } -- A caller with a Concurrency permit is an owner with one lease.
 
 function leases.key(owner)
   return call.prefix .. 'leases:' .. owner
@@ -76,6 +76,13 @@ function leases.read(owner, token, brief)
     lease.job, lease.lane, lease.most_returns, lease.discarded = job, lane, most_returns, discarded
   end
   return lease
+end
+
+-- Return the grant that a call is about, and its lease if it has one: by `owner` and `token`, or as a blob.
+function leases.find_grant()
+  local input = call.input
+  local lease = input.owner and leases.read(input.owner, input.token)
+  return lease and lease.grant or input.grant and grants.from_stored(cmsgpack.unpack(ARGV[input.grant + 2])), lease
 end
 
 function leases.tokens(owner)

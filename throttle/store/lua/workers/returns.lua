@@ -97,4 +97,11 @@ function returns.lose(owner, token)
   close(owner, token, lease, lease.mark == 'final' and 'lost' or 'returned')
 end
 
+-- A caller in `acquire` will not use what it was granted, if anything. Return whether it had a lease.
+function returns.take_back(caller)
+  if caller and returns.release(caller, leases.CALLERS_TOKEN, 'unused') then return true end
+  if call.input.grant then refunds.refund((leases.find_grant())) end
+  return false
+end
+
 return returns

@@ -12,17 +12,25 @@
 --      and `is_next` if the limiter that blocks it saves for it
 local admission = require('limits.admission')
 local call = require('base.call')
-local callers = require('dispatch.callers')
 local counters = require('base.counters')
 local declarations = require('workers.declarations')
+local discards = require('queue.discards')
 local grants = require('limits.grants')
 local hiding = require('limits.hiding')
+local jobs = require('queue.jobs')
+local leases = require('workers.leases')
 local limiters = require('limits.limiters')
+local owners = require('workers.owners')
+local reservations = require('limits.reservations')
+local returns = require('workers.returns')
 local rules = require('limits.rules')
+local sizes = require('limits.sizes')
 
 local input, now = call.input, call.now
 local demands, is_sized, is_leased = input.demands, false, false
 local USED_EVERY = 500000
+local POLL = 100000 -- Nothing wakes a caller, so it asks at least this often.
+local URGENT, ASKING_AGAIN = -1000, -500
 
 for i = 1, #demands do
   local rule = rules.get(demands[i].rule)
@@ -33,10 +41,16 @@ for i = 1, #demands do
   if demands[i].hides then hiding.mark('rule|' .. rule.name) end
   is_sized, is_leased = is_sized or rule.declared.sized, is_leased or rule.declared.period == 0
 end
-if is_leased then callers.reap() end
-if input.grant then callers.ask_again() end
+if is_leased then owners.reap(true) end
 
-local rank = input.rank or { input.urgent and callers.URGENT, call.meta.ticket + 1 }
+-- A grant reached its caller late. As with a job's stale permit, it now ranks above all that waits.
+if input.grant then
+  if returns.take_back(input.caller) then owners.dismiss(input.caller) end
+  counters.count(demands, 'started', -1, 'extra_units')
+  input.rank = { input.urgent and URGENT or ASKING_AGAIN, 0 }
+end
+
+local rank = input.rank or { input.urgent and URGENT, call.meta.ticket + 1 }
 local caller = {
   id = input.caller,
   needs = limiters.needs(demands),
@@ -55,13 +69,71 @@ for i = 1, #caller.needs do
 end
 caller.priority = caller.priority or 0
 
-local sizes_before = is_sized and not input.rank and callers.try_sizes(caller)
+local sizes_before
+if is_sized and not input.rank then
+  local given = {}
+  for i, demand in ipairs(demands) do
+    given[i] = demand.size or false
+  end
+  sizes_before = sizes.try({ id = jobs.new_id(), demands = demands, needs = caller.needs, extra = { sizes = given } })
+end
+
 local costly, is_for_now = admission.too_costly(caller)
 local blocker = not costly and admission.blocker(caller)
-if costly or blocker then return callers.turn_away(caller, blocker, costly, is_for_now, sizes_before) end
+if not (costly or blocker) then
+  local grant = admission.charge(caller, now)
+  counters.count(demands, input.rank and 'started' or 'granted', 1, 'extra_units')
+  if not input.rank then counters.count(demands, 'arrived', 0, 'extra_units_arrived') end
+  if is_leased then
+    owners.renew(input.caller, input.ttl)
+    leases.open(input.caller, leases.CALLERS_TOKEN, { grant = grant })
+  end
+  return (is_leased and 'L' or 'G') .. cmsgpack.pack(grants.to_stored(grant))
+end
 
-local grant = admission.charge(caller, now)
-counters.count(demands, input.rank and 'started' or 'granted', 1, 'extra_units')
-if not input.rank then counters.count(demands, 'arrived', 0, 'extra_units_arrived') end
-if is_leased then callers.lease(grant) end
-return (is_leased and 'L' or 'G') .. cmsgpack.pack(grants.to_stored(grant))
+-- It cannot have its permits now.
+if not input.rank then counters.count(demands, 'arrived', 1, 'extra_units_arrived') end
+if costly and not is_for_now then
+  if sizes_before then sizes.restore(sizes_before) end
+  counters.count(demands, 'invalid')
+  return { invalid = discards.too_costly(costly) }
+end
+blocker = blocker or { limiter = costly.limiter, due = call.FOREVER, wake = costly.limiter.changes_at }
+
+local function is_hopeless()
+  if not input.patience then return false end
+  local deadline = now + input.patience
+  if input.patience <= 0 or blocker.why ~= 'limit' and blocker.wake > deadline then return true end
+  for _, need in ipairs(caller.needs) do
+    local limiter = need.limiter
+    if not limiter.algorithm.holds_permits and math.min(now + need.wait, limiter.changes_at) > deadline then
+      return true
+    end
+  end
+  return false
+end
+
+local limiter = blocker.limiter
+local is_unknown = blocker.why == 'limit' and limiter.algorithm.holds_permits
+local answer = {
+  rule = limiter and limiter.rule.name or input.task,
+  key = limiter and hiding.shown(limiter.rule.name, limiter.key) or call.ALL,
+  retry_after = not is_unknown and call.delay(blocker.due) or nil,
+}
+if is_hopeless() then
+  reservations.cancel(caller)
+  counters.count(demands, 'refused')
+  return answer
+end
+local back = math.min(blocker.wake, now + POLL)
+if not input.rank then call.new_ticket() end
+if blocker.due < call.FOREVER then
+  reservations.make(caller, blocker.due, back + input.grace)
+else
+  reservations.cancel(caller)
+end
+answer.wait, answer.rank = call.delay(back), { caller.priority, caller.ticket }
+for _, need in ipairs(caller.needs) do
+  if need.limiter == limiter and admission.reservation(limiter, caller) then answer.is_next = true end
+end
+return answer

@@ -1,12 +1,12 @@
 -- A caller has left its block.
--- In: its grant (see callers.find_grant), succeeded, and perhaps pause and strained
+-- In: its grant (see leases.find_grant), succeeded, and perhaps pause and strained
 local call = require('base.call')
-local callers = require('dispatch.callers')
 local feedback = require('limits.feedback')
+local leases = require('workers.leases')
 local owners = require('workers.owners')
 
 local input = call.input
-local grant = callers.find_grant()
+local grant = leases.find_grant()
 if input.pause then
   feedback.refused(grant, input.pause)
 else
