@@ -8,15 +8,17 @@ local backlog = require('queue.backlog')
 local blocked_lanes = require('queue.blocked_lanes')
 local blocked_lines = require('queue.blocked_lines')
 local call = require('base.call')
+local discards = require('queue.discards')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local limiters = require('limits.limiters')
 local lines = require('queue.lines')
-local obstacles = require('dispatch.obstacles')
+local notifier = require('queue.notifier')
 local rate_limits = require('dispatch.rate_limits')
 local reservations = require('limits.reservations')
 local round_robin = require('queue.round_robin')
 local schedule = require('queue.schedule')
+local sets = require('base.sets')
 local signals = require('queue.signals')
 local task_specs = require('workers.task_specs')
 local wakes = require('queue.wakes')
@@ -48,8 +50,25 @@ local function rest(lane, contested, ticket, time)
     blocked_lanes.leave(lane)
   end
   local due = lane.held > 0 and lane.keyed and blocked_lines.next_wake(lane, contested)
-  if not (due or contested) and lane.held > 0 then obstacles.check_resting(lane) end
+  if not (due or contested) and lane.held > 0 then -- No line is ready or blocked, so none may be due.
+    local head = tonumber(redis.call('ZRANGE', lane.heads, '0', '0', 'WITHSCORES')[2])
+    if not head then call.damaged('a lane has lost its lines') end
+    if head <= now and call.meta.timers_at > now then call.damaged('a due line is neither ready nor blocked') end
+  end
   schedule.set(lane.queue, lane.id, due and math.max(due, 1) or false)
+end
+
+-- A lane is not for this worker. If it is for none, it leaves the schedule until the next deploy.
+local function pass_over(lane, entry)
+  if lane.waits_on then return wakes.lane(lane, true) end
+  if lane.plan ~= task_specs.in_force(lane) then
+    if sets.add(task_specs.outdated_key(lane.queue), lane.id) then notifier.notify(lane.queue, now) end
+    schedule.set(lane.queue, lane.id, false)
+  elseif task_specs.any_worker_knows(lane.queue, lane.task) then
+    entry.is_skipped = true
+  else
+    schedule.set(lane.queue, lane.id, false)
+  end
 end
 
 -- Return the lane that a ready entry stands for, or nil if the entry has been dealt with.
@@ -60,9 +79,13 @@ local function lane_of(round, entry)
     lane = blocked_lanes.first(entry.queue, entry.member)
   else
     lane = lanes.get(entry.member)
+    if not lane then
+      if redis.call('EXISTS', call.prefix .. 'heads:' .. entry.member) == 1 then call.damaged('a lane is missing') end
+      schedule.set(entry.queue, entry.member, false)
+    end
   end
-  if not lane then return obstacles.drop_missing(entry, is_set, lane) end
-  if not task_specs.serves(round.manifest, lane) then return obstacles.pass_over(lane, entry) end
+  if not lane then return nil end
+  if not task_specs.serves(round.manifest, lane) then return pass_over(lane, entry) end
   -- It rested in one key's set, and its turn there has come. With that line ready, it ranks on its own.
   if lane.waits_on and not blocked_lanes.has_no_key(lane.waits_on) then
     if lane.keyed then blocked_lines.wake(lane, lane.waits_on) end
@@ -184,9 +207,17 @@ local function examine(round, lane, ticket, entry)
   job.ticket = ticket
   if lane.per_host then job.queue_on_host = 'queue ' .. lane.queue end
   if round.in_order then job.queue_order = round.queue_order end
-  if admission.too_costly(job) or job.extra.expires and job.extra.expires <= now then
+  local has_expired = job.extra.expires and job.extra.expires <= now
+  local costly, is_for_now = admission.too_costly(job)
+  if has_expired or costly then
     if was_full then return false end
-    obstacles.remove_unfit(job)
+    if has_expired then
+      backlog.discard(job, { reason = 'expired' })
+    elseif is_for_now then
+      backlog.set_aside(job, costly.limiter.changes_at)
+    else
+      backlog.discard(job, discards.too_costly(costly))
+    end
     return true
   end
   local blocker = admission.blocker(job)
