@@ -20,6 +20,7 @@ local round_robin = require('queue.round_robin')
 local schedule = require('queue.schedule')
 local sets = require('base.sets')
 local signals = require('queue.signals')
+local sweeps = require('queue.sweeps')
 local task_specs = require('workers.task_specs')
 local wakes = require('queue.wakes')
 local scheduler = {}
@@ -77,6 +78,7 @@ local function lane_of(round, entry)
   local lane
   if is_set then
     lane = blocked_lanes.first(entry.queue, entry.member)
+    if lane == false then sweeps.all() end -- The set's lanes still believe that they wait there.
   else
     lane = lanes.get(entry.member)
     if not lane then

@@ -9,7 +9,6 @@ local db = require('base.db')
 local lanes = require('queue.lanes')
 local schedule = require('queue.schedule')
 local sets = require('base.sets')
-local sweeps = require('queue.sweeps')
 local blocked_lanes = {}
 local fronts = {}
 
@@ -86,14 +85,13 @@ function blocked_lanes.block(lane, name, rank, time)
   if set_rank(lane, rank) then return schedule.set(lane.queue, name, time) end
 end
 
--- Return a set's first lane, or nil if that member was out of date or the set itself has gone.
+-- Return a set's first lane, or nil if that member was out of date. Return false if the set itself has gone.
 function blocked_lanes.first(queue, name)
   local id = front(blocked_lanes.key(queue, name)).first
   if not id then
     schedule.set(queue, name, false)
     sets.remove(blocked_lanes.queues_key(name), queue)
-    sweeps.all() -- Its lanes still believe that they wait there.
-    return nil
+    return false
   end
   local lane = lanes.get(id)
   if lane and lane.waits_on == name then return lane end
