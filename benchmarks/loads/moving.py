@@ -1,6 +1,6 @@
-"""The pause while a deploy moves a rule from the main store into `Shard(ways=24)`, on one Redis.
+"""The pause while `migrate` moves a rule from the main store into `Shard(ways=24)`, on one Redis.
 
-It is timed from when the store records the move, with one new worker. Each key has spent a permit.
+It is the time that `migrate` takes, beside an old and a new worker. Each key has spent a permit.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from benchmarks.bench import Bench
 from benchmarks.contenders import OUR_KEYS, Setup
@@ -29,14 +29,9 @@ def run(bench: Bench) -> Iterator[Figure]:
             site.drain("job", keys)
             site.hold(jobs)
             site.start_worker(part, replace(setup, ways=24), "new@bench")
-            homes, client = "throttle:{throttle}:homes", site.server.client
-
-            def is_moving(homes: str = homes, client: Any = client) -> bool:
-                return any(b"target" in each for each in client.hvals(homes))
-
-            wait_for(is_moving, "the move to begin", pause=0.005)
+            wait_for(partial(site.throttler.migrate, dry_run=True), "the new worker to join")
             began = time.monotonic()
-            wait_for(lambda: not is_moving(), "the move to end", 300)
+            site.throttler.migrate()
             seconds = time.monotonic() - began
             if site.throttler.status("job")[0].held != jobs:
                 raise RuntimeError("The move has lost jobs.")

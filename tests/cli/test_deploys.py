@@ -97,7 +97,7 @@ def test_a_removed_task(project, cli):
     assert "No live worker on its queue has this task" in cli("status")
     assert "Purged 60 jobs" in cli("purge", "send", "--force")
     assert {result.state for result in results} == {"REVOKED"}
-    store = project.throttler._store
+    store = project.throttler._connection.store
     keys = [
         key.decode().removeprefix(store.prefix) for key in store.client.keys(f"{store.prefix}*")
     ]
@@ -134,7 +134,7 @@ def lose_one_of_five_jobs(project, cli, place):
     project.wait_held("send", 5)
     assert "all agree" in cli("check", "--deep")
     worker.stop()
-    store = project.throttler._store
+    store = project.throttler._connection.store
     key = f"{store.prefix}jobs"
     oldest_first = sorted(store.client.hkeys(key), key=lambda job_id: int(job_id, 16))
     store.client.hdel(key, oldest_first[place])

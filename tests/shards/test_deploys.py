@@ -1,10 +1,15 @@
-"""Real deploys that add a shard, change its ways, give it a server, and roll back."""
+"""Deploys and `migrate` add a shard, change its ways, give it a server, and roll back."""
+
+import re
 
 import pytest
 
 from harness.processes import wait_for
-from tests.faults.helpers import wait_idle
-from throttle import RateLimited
+from tests.faults.helpers import wait_idle, wait_log
+from throttle import BacklogFull, RateLimited, Throttler
+from throttle.rules.declarations import throttled_task
+from throttle.store.jobs import NewJob
+from throttle.store.placement import TaskSpec
 
 SOURCE = """
 quota = FixedWindow("1000/day", key="user", name="quota", shard={shard})
@@ -37,8 +42,15 @@ def test_jobs_spending_and_controls_follow_each_deploy(project, own_redis):
         proj = project.define(SOURCE.format(shard=shard), throttle_shards={"b": own_redis.url})
         check = project.celery("throttle", "check")
         assert check.popen.wait(60) == 0, check.output
-        assert "That would pause quota while it moves" in check.output
+        assert "The code wants them in" in " ".join(check.output.split())
         workers.append(project.worker())
+        wait_log(workers[-1], "The code wants them in")
+        dry_run = project.celery("throttle", "migrate", "--dry-run")
+        assert dry_run.popen.wait(60) == 0
+        assert re.search("Would move one, quota from .* with 390 held jobs", dry_run.output)
+        assert name not in {x.shard for x in project.throttler.status()}
+        runs = [project.celery("throttle", "migrate") for _ in range(2)]
+        assert [each.popen.wait(60) for each in runs] == [0, 0], [each.output for each in runs]
         wait_home(project, name, ways)
         assert (project.held("send"), len(project.records())) == (390, 60)
         with (
@@ -50,6 +62,10 @@ def test_jobs_spending_and_controls_follow_each_deploy(project, own_redis):
 
     for worker in workers[:0:-1]:  # The first worker has no setting for the second shard.
         assert worker.stop() == 0
+    proj = project.define(SOURCE.format(shard=None))
+    [line] = project.throttler.migrate()
+    assert line.endswith("from Shard('b', ways=5) to the main store, with 390 held jobs.")
+    assert project.throttler.migrate() == []
     wait_home(project, None, 1)
     assert (project.held("send"), len(project.records())) == (390, 60)
     project.throttler.clear_override("quota", keys=True)
@@ -70,3 +86,75 @@ def test_jobs_run_when_the_decorator_of_a_sharded_task_is_removed(project):
     project.define("@task\ndef send(user, n):\n    record(user, n=n)")
     project.worker()
     assert sorted(each.label for each in project.wait_records(3)) == USERS
+
+
+TWO_RULES = """
+@task(ignore_result=True)
+@throttled(
+    LeakyBucket("100/s", key="user", name="each", shard={shard}),
+    {other}
+)
+def send(user):
+    record(user)
+"""
+
+
+def test_a_new_rule_joins_its_tasks_others_and_one_that_cannot_holds_its_jobs(project):
+    project.define(TWO_RULES.format(shard="Shard('a', ways=3)", other=""))
+    assert project.worker().stop() == 0
+    other = "Concurrency(1, key='user', name='one')"
+    proj = project.define(TWO_RULES.format(shard=None, other=other))
+    worker = project.worker()
+    proj.send.delay("ann")
+    project.wait_records(1)
+    wait_home(project, "a", 3)
+    assert worker.stop() == 0
+
+    proj = project.define(TWO_RULES.format(shard=None, other="Concurrency(5, name='all')"))
+    worker = project.worker()
+    proj.send.delay("bob")
+    project.throttler.enqueue(proj.send.s("cy"))
+    project.wait_held("send", 2)
+    wait_log(worker, "cannot work where its rules are")
+    check = project.celery("throttle", "check")
+    assert (check.popen.wait(60), len(project.records())) == (1, 1)
+    assert "cannot work where its rules are" in " ".join(check.output.split())
+    project.throttler.migrate()
+    project.wait_records(3)
+
+
+def test_a_pause_outlasts_a_deploy_that_replaces_every_rule_and_the_shard(project):
+    source = TWO_RULES.format(shard="Shard('a', ways=2)", other="")
+    project.define(source)
+    project.throttler.pause("send")  # Before the first deploy.
+    assert project.worker().stop() == 0
+    wait_home(project, "a", 2)
+    proj = project.define(source.replace('"each"', '"new"').replace("'a'", "'b'"))
+    project.worker()
+    proj.send.delay("ann")
+    project.wait_held("send", 1)
+    project.throttler.migrate()
+    [status] = project.throttler.status("new")
+    assert (status.shard, status.paused, status.held) == ("b", True, 1)
+    project.throttler.resume("send")
+    project.wait_records(1)
+
+
+def test_a_producer_of_the_old_code_follows_a_move_and_its_place_does_too(project):
+    source = """
+        @task
+        @throttled(LeakyBucket("1/h", key="user", max_waiting=2, name="few", shard={shard}))
+        def send(user): ...
+    """
+    old = project.define(source.format(shard=None))
+    producer, signatures = Throttler(old.app), [old.send.s("ann") for _ in range(2)]
+    producer.pause("few")
+    producer.enqueue(signatures[0])
+    spec = TaskSpec(old.send.name, throttled_task(old.send))
+    job = NewJob("later", b"", spec.place("celery", 0, ["ann"], {}, {}))
+    assert producer._connection.router.reserve(spec, job, "place", True)[1] is None
+
+    project.define(source.format(shard="Shard('a', ways=4)"))
+    assert len(project.throttler.migrate()) == 1
+    with pytest.raises(BacklogFull):
+        producer.enqueue(signatures[1])

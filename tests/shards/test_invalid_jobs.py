@@ -4,6 +4,7 @@ import pytest
 
 from harness.processes import wait_for
 from throttle import BacklogFull, InvalidJob
+from throttle.client.enqueue.outlet import Outlet
 
 TASKS = """
     def user_of(user):
@@ -18,12 +19,13 @@ TASKS = """
 """
 
 
-def test_it_frees_its_producers_place_and_is_counted_once(project):
+def test_it_frees_its_producers_place_and_is_counted_once(project, monkeypatch):
     proj = project.define(TASKS)
     project.touch("is a worker")  # Only workers run in the project's folder.
     worker = project.worker()
     wait_for(project.throttler.queues, "the worker to join")
     users = range(6)
+    monkeypatch.setattr(Outlet, "queue_of", lambda *_: None)  # Only the broker knows the route.
     for user in users:
         with pytest.raises(InvalidJob):
             project.throttler.enqueue(proj.send.s(user)).get(timeout=60)

@@ -30,6 +30,16 @@ def long_job(user):
     record("long")
     wait_for_file("go")
 """
+JUDGED = """
+@task(ignore_result=True)
+@throttled(LeakyBucket("1000/s", name="repeats", shard=Shard("far")), unique=True)
+def merging(n): ...
+
+@task(ignore_result=True)
+@throttled(LeakyBucket("1000/s", name="few", max_waiting=100, shard=Shard("far")))
+def bounded(n):
+    record("bounded", n=n)
+"""
 DURABLE = "appendonly yes\ncluster-require-full-coverage no\n"
 
 
@@ -42,7 +52,7 @@ def wait_settled(project):
 @pytest.mark.parametrize("how", ["killed", "silent"])
 def test_a_shards_server_is_down(project, own_redis, how):
     proj = project.define(SOURCE.format(ways=1), throttle_shards={"far": own_redis.url})
-    worker = project.worker()
+    worker = project.worker(concurrency=1)
     wait_settled(project)
     own_redis.kill() if how == "killed" else own_redis.process.signal_group(signal.SIGSTOP)
     for n in range(1200):  # More than a worker lets wait in its own memory.
@@ -64,8 +74,32 @@ def test_a_shards_server_is_down(project, own_redis, how):
     own_redis.start() if how == "killed" else own_redis.process.signal_group(signal.SIGCONT)
     project.wait_records(1200, "ann")
     wait_idle(project)
-    assert sorted(each.n for each in project.records("ann")) == list(range(1200))
+    assert [each.n for each in project.records("ann")] == list(range(1200))
     assert project.throttler.status("far")[0].totals["arrived"] == 1200
+
+
+def test_jobs_that_came_while_their_shard_was_down_merge_and_are_bounded(project, own_redis):
+    proj = project.define(SOURCE.format(ways=1) + JUDGED, throttle_shards={"far": own_redis.url})
+    project.worker()
+    wait_settled(project)
+    for name in ("merging", "bounded"):
+        project.throttler.pause(name)
+    own_redis.process.signal_group(signal.SIGSTOP)
+    for n in range(350):
+        proj.merging.delay(n % 7)
+        proj.bounded.delay(n)
+    proj.near.delay(0)
+    project.wait_records(1, "near")
+    assert project.throttler.queues()[0].held > 200
+    own_redis.process.signal_group(signal.SIGCONT)
+
+    def counts():
+        found = (project.throttler.status(name)[0] for name in ("merging", "bounded"))
+        return [(x.held, x.totals["merged"], x.totals["refused"]) for x in found]
+
+    wait_for(lambda: counts() == [(7, 343, 0), (100, 0, 250)])
+    project.throttler.resume("bounded")
+    assert sorted(each.n for each in project.wait_records(100, "bounded")) == list(range(100))
 
 
 def test_a_slow_link_to_many_ways_loses_no_lease(project, own_redis):
@@ -119,7 +153,7 @@ def test_on_a_cluster_ways_spread_and_outlive_a_node_and_a_resharding(project, t
         wait_settled(project)
         assert sorted(len(slots_of(node)) for node in nodes) == [2, 2, 3]
 
-        main = key_slot(project.throttler._store.prefix.encode()) * 3 // SLOTS
+        main = key_slot(project.throttler._connection.store.prefix.encode()) * 3 // SLOTS
         down, users = (main + 1) % 3, [f"u{number}" for number in range(30)]
         lost = [x for x in users if int(partition_of("far/6", x)[-1]) // 2 == down]
         nodes[down].kill()

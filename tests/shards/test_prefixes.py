@@ -18,7 +18,7 @@ def spend(url, prefix):
     app = Celery(set_as_current=False)
     app.conf.update(throttle_url=url, broker_transport_options={"global_keyprefix": prefix})
     throttler, granted = Throttler(app), 0
-    with closing(throttler._stores):
+    with closing(throttler._connection.stores):
         for user in range(60):
             try:
                 with throttler.acquire(RULE, arguments={"user": user}, timeout=0):

@@ -1,11 +1,11 @@
-"""Deploys that move rules between shards, under random traffic, on a passed-in clock.
+"""Deploys, and runs of `migrate` that move rules between shards, under random traffic.
 
 Each step is one thing that a process would do, so any of them may come between any two others.
 """
 
 import itertools
 import uuid
-from contextlib import closing, suppress
+from contextlib import suppress
 from random import Random
 from types import SimpleNamespace
 
@@ -15,13 +15,16 @@ from throttle import Concurrency, RateLimited, Shard, Throttler
 from throttle.client.routing import Router
 from throttle.rules import names
 from throttle.rules.demands import find_demands
+from throttle.rules.kinds import spec_of
 from throttle.settings import Settings
-from throttle.store import integrity, moves
+from throttle.store import housekeeping, integrity, moves
 from throttle.store.address import parse_address
 from throttle.store.jobs import NewJob
 from throttle.store.manifests import Manifest
+from throttle.store.partitions import home_of
 from throttle.store.permits import Caller
-from throttle.store.relocation import Relocation
+from throttle.store.plan import plan
+from throttle.store.refiling import Refiler
 from throttle.store.script import Relocated, Store
 from throttle.store.session import Release, Report, Session
 from throttle.store.stores import Stores
@@ -61,28 +64,36 @@ class ShardStory:
         main.story, self.stores = self, Stores(main)
         app = SimpleNamespace(tasks={}, conf=None, amqp=SimpleNamespace(queues={}))
         self.throttler = Throttler(app)
-        vars(self.throttler).update(_store=main, _settings=Settings(address, prefix, 30, 25))
+        vars(self.throttler._connection).update(
+            store=main, settings=Settings(address, prefix, 30, 25)
+        )
         self.sent, self.started, self.running, self.workers = {}, [], [], []
         self.uses = {key: [] for key in KEYS}
         self._make_rule, self._numbers = make_rule, itertools.count()
+        self.movers = []
         self.deploy(shard)
-        self.settle()
 
-    def deploy(self, shard):
+    def deploy(self, shard, key="user"):
         """Start a worker with new code, and stop all but the one before it."""
         names._named.clear()
         self.now += 0.001
-        options = {"key": "user", "shard": shard}
+        options = {"key": key, "shard": shard}
         self.rule = self._make_rule(name="rate", **options)
         spec = make_plan("send", self.rule, Concurrency(2, name="two", **options))
         main = Session(self.stores.main, LEASE, 25)
         worker = SimpleNamespace(spec=spec, manifest=Manifest("app", ["q"], [spec]), rule=self.rule)
-        worker.sessions = {"": main}
+        worker.sessions, worker.closed = {"": main}, set()
         self.workers.append(worker)
+        self.follow_map(worker)
         self.poll(worker, "", 0)
-        self.stores.register([spec.home])
         while len(self.workers) > 2:
             self.stop(self.workers[0])
+
+    def follow_map(self, worker):
+        found = self.stores.register({"send": worker.spec.rules})
+        worker.spec.home = found.home_for(worker.spec.rules)
+        for partition in found.partitions():
+            housekeeping.set_gates(self.stores, partition, found.rules)
 
     def stop(self, worker):
         for run in [run for run in self.running if run.worker is worker]:
@@ -98,7 +109,8 @@ class ShardStory:
         session = worker.sessions[partition]
         session.declare(worker.manifest)
         answer = session.poll(Report(released=list(released)), list(arrivals), slots)
-        assert not any([answer.lost, answer.discards, answer.outdated])
+        assert not any([answer.lost, answer.discards])
+        worker.closed.update(answer.closed)
         for job in answer.claims:
             use = [self.now, float("inf"), 1]
             self.started.append(job.task_id)
@@ -113,14 +125,13 @@ class ShardStory:
     def send(self, key, worker=None):
         worker, task_id = worker or self.workers[-1], f"j{next(self._numbers):04}"
         self.sent[task_id], self.now = key, self.now + 1e-5
-        placement = worker.spec.place("q", 0, (), {"user": key}, {})
+        placement = worker.spec.place("q", 0, (), {"user": key, "team": f"{key}s"}, {})
         self.poll(worker, placement.partition, 0, [NewJob(task_id, key.encode(), placement)])
 
     def acquire(self, worker, key):
         """Return whether a caller with this worker's code gets a permit of the rate."""
         demands = find_demands([("rate", worker.rule)], {"user": key}, {})
         router = Router(self.stores, 30)
-        router._mover = SimpleNamespace(is_alive=lambda: True)  # Its thread would race the story.
         caller = Caller(router.for_caller(demands), demands, 30)
         for _ in range(2):
             try:
@@ -134,23 +145,37 @@ class ShardStory:
                 return True
         return False
 
-    def carry(self, worker, partition):
+    def refile(self, worker, partition):
         def place(job):
-            return worker.spec.place(
-                job.queue, job.priority, (), {"user": job.message.decode()}, {}
-            )
+            arguments = {"user": job.message.decode(), "team": f"{job.message.decode()}s"}
+            return worker.spec.place(job.queue, job.priority, (), arguments, {})
 
-        main, source = worker.sessions[""], self.stores[partition]
-        relocation = Relocation(self.stores, source, main.id, worker.manifest, LEASE, 10**6)
-        with closing(relocation):  # As the end of a dead mover's lease would.
-            relocation.carry_batch(place)
+        self.follow_map(worker)
+        source, name = self.stores[partition], worker.sessions[""].id
+        Refiler(self.stores, source, name, worker.manifest, place, closed=worker.closed).step()
 
-    def coordinate(self):
-        found = self.stores.register([worker.spec.home for worker in self.workers])
-        for rule in filter(found.is_moving, found.rules):
-            moves.advance(self.stores, rule)
-        for home in found.unused:
-            moves.retire(self.stores, home)
+    def migrating(self):
+        """Yield between the steps of one run of `migrate`, with the newest worker's code."""
+        spec, stores = self.workers[-1].spec, Stores(self.stores.main)
+        wishes = {name: home_of(spec_of(rule).limit.shard) for name, rule in spec.rules}
+        for move in moves.unfinished(stores.register()):
+            yield from moves.finish(stores, move, {"send": spec})
+        for move in plan(stores, {"send": spec}, wishes):
+            moves.begin(stores, move)
+            yield
+            yield from moves.finish(stores, move, {"send": spec})
+
+    def migrate_a_little(self):
+        """Up to two runs are under way at once."""
+        if len(self.movers) < 2:
+            self.movers.append(self.migrating())
+        mover = self.movers.pop(self.random.randrange(len(self.movers)))
+        for _ in mover:
+            return self.movers.append(mover)
+
+    def retire_unused(self):
+        for home in self.stores.register().unused:
+            housekeeping.retire(self.stores, home)
 
     @property
     def is_moving(self):
@@ -160,28 +185,29 @@ class ShardStory:
     def sweep(self, slots):
         for worker, partition in itertools.product(self.workers, self.stores.map.partitions()):
             self.poll(worker, partition, slots)
-            self.carry(worker, partition)
+            self.refile(worker, partition)
         for run in list(self.running):
             self.finish(run)
-        self.coordinate()
 
-    def settle(self, pause=0.1):
-        """Finish the moves that are under way, with no job started."""
-        for _ in range(200):
-            self.sweep(0)
-            if not self.is_moving:
-                return
-            self.now += pause
-        raise AssertionError("A move does not end.")
+    def migrate(self):
+        """Run `migrate` to its end, with no job started."""
+        for _ in self.migrating():
+            self.now += 0.1
+            for run in list(self.running):
+                self.finish(run)
+        for worker in self.workers:
+            self.follow_map(worker)
 
     def step(self, is_orderly):
-        """Unless it `is_orderly`, deploys overlap, and old code goes on sending."""
+        """Unless it `is_orderly`, workers go on sending by a map that is out of date."""
         random = self.random
         worker, key = random.choice(self.workers), random.choice(KEYS)
         partition, roll = random.choice(self.stores.map.partitions()), random.random()
         self.now += random.choice([0, 0.01, 0.1, 0.4])
         if roll < 0.25:
-            self.send(key, None if is_orderly else worker)
+            if is_orderly:
+                self.follow_map(worker)
+            self.send(key, worker)
         elif roll < 0.55:
             self.poll(worker, partition, random.randint(0, 3))
         elif roll < 0.65 and self.running:
@@ -191,17 +217,15 @@ class ShardStory:
         elif roll < 0.96:
             self.calls_left = random.choice([-1, -1, random.randint(1, 25)])
             with suppress(Crash):
-                self.carry(worker, partition) if roll < 0.85 else self.coordinate()
+                self.refile(worker, partition) if roll < 0.8 else self.migrate_a_little()
             self.calls_left = -1
-        elif is_orderly:
-            self.settle(0.5)
-            self.deploy(random.choice(SHARDS))
         elif roll < 0.97 and len(self.workers) > 1:
             self.stop(self.workers[-1])
         else:
             self.deploy(random.choice(SHARDS))
 
     def drain(self):
+        self.migrate()
         for _ in range(500):
             if len(self.started) >= len(self.sent) and not (self.running or self.is_moving):
                 return
@@ -213,16 +237,16 @@ class ShardStory:
         """Leave only the newest worker, until the shards that it does not use are forgotten."""
         while len(self.workers) > 1:
             self.stop(self.workers[0])
-        self.settle()
+        self.migrate()
         self.now += 61
-        self.coordinate()
+        self.retire_unused()
         [worker], kept = self.workers, self.stores.register().partitions()
         for partition in set(worker.sessions) - set(kept):
             worker.sessions.pop(partition).leave()
-            moves.clear(self.stores[partition])
+            housekeeping.clear(self.stores[partition])
 
     def violations(self):
-        limits = self.rule._limit, Concurrency(2)._limit
+        limits = spec_of(self.rule).limit, spec_of(Concurrency(2)).limit
         for key, uses in self.uses.items():
             for count in range(1, len(uses) + 1):
                 history = [tuple(each) for each in uses[:count]]

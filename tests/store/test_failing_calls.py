@@ -11,6 +11,7 @@ from tests.store.stories import Story
 from throttle import Shard, SlidingLog, StoreUnavailable
 from throttle.store import hiding, integrity, linker, tags
 from throttle.store.clients import ServerClient
+from throttle.store.manifests import successions
 
 # The last argument says which of the call's commands is to fail.
 SABOTAGE = (
@@ -98,19 +99,19 @@ def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):
         assert story.throttler.migrate() == []
         hiding.hide(story.store, ["rule|r0"])
         hiding.name_limiters(story.store, ["r0"], {"r0": "ann"})
-        tags.held_tags(story.throttler._stores, ["t"])
-        story.store.call("successors", {"declared": story._manifest(story.worker).declared})
+        tags.held_tags(story.throttler._connection.stores, ["t"])
+        successions(story.store, story._manifest(story.worker))
         story.end()
         assert story.unfinished() == []
     fresh_redis.client.flushall()
     moving = ShardStory(fresh_redis.url, 0, partial(SlidingLog, "4/10s"))
-    for shard in (Shard("a", ways=2), None):
+    for shard, selector in [(Shard("a", ways=2), "team"), (None, "user")]:
         for key in KEYS * 2:
             moving.send(key)
         moving.sweep(2)
         moving.throttler.override("rate", "5/10s", key="ann", duration=100)
         moving.throttler.pause("send", key="bob", duration=5)
-        moving.deploy(shard)
+        moving.deploy(shard, selector)
         moving.drain()
     moving.retire_old_shards()
     assert (sorted(moving.started), moving.faults()) == (list(moving.sent), [])

@@ -1,5 +1,6 @@
 """A rule that moves between shards keeps its limit, its jobs and its controls."""
 
+import itertools
 from contextlib import suppress
 from functools import partial
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.store.shard_stories import KEYS, SHARDS, Crash, ShardStory
 from throttle import FixedWindow, LeakyBucket, Shard, SlidingLog, SlidingWindow, TokenBucket
-from throttle.store import moves
+from throttle.store.reports import catalogue
 
 RULES = [
     partial(LeakyBucket, "1/2s", margin=0),
@@ -55,7 +56,7 @@ def test_what_was_spent_and_every_control_moves(tell, old, new):
     throttler.enforce("two", False)
 
     story.deploy(new)
-    story.settle()
+    story.migrate()
     assert [story.acquire(story.workers[-1], "ann") for _ in range(2)] == [True, False]
     rate, two = throttler.status("send")
     assert (rate.shard, rate.ways, rate.moving) == (new and new.name, new.ways if new else 1, False)
@@ -68,24 +69,48 @@ def test_what_was_spent_and_every_control_moves(tell, old, new):
     throttler.enforce("two")
     story.now += 900
     story.deploy(old)
-    story.settle()
+    story.migrate()
     rate, two = throttler.status("send")
     assert (rate.pauses, rate.overrides, two.limit, two.enforced) == ([], [], "2 at once", True)
     assert not story.acquire(story.workers[-1], "ann")
 
 
-def test_a_move_that_dies_after_any_call_is_finished_by_another_process(tell):
-    for calls in range(1, 22):
+def homes(story):
+    return [(each.shard, each.moving) for each in story.throttler.status("send")]
+
+
+def test_a_rule_works_where_the_store_has_it_until_it_is_migrated(tell):
+    story = tell(0, HOURLY, Shard("a"))
+    story.deploy(Shard("b", ways=3))
+    story.stop(story.workers[0])
+    story.send("ann")
+    story.sweep(1)
+    assert story.acquire(story.workers[0], "bob")
+    story.throttler.pause("rate", key="cy")
+    assert (story.started, homes(story)) == (["j0000"], [("a", False)] * 2)
+    assert list(story.stores.map.servers) == ["a/1"]
+    story.migrate()
+    assert homes(story) == [("b", False)] * 2
+
+
+def test_a_move_that_dies_after_any_call_is_finished_by_the_next(tell):
+    for calls in itertools.count(1):
         story = tell(0, partial(SlidingLog, "1/h", margin=0), Shard("a", ways=2))
         assert all(story.acquire(story.workers[0], key) for key in KEYS[1:])
         story.throttler.pause("rate", key="ann")
-        story.deploy(Shard("b", ways=3))
+        for key in KEYS:
+            story.send(key)
+        story.deploy(Shard("b"))
         story.calls_left = calls
         with suppress(Crash):
-            moves.advance(story.stores, "rate")
+            story.migrate()
+            break
         story.calls_left = -1
-        story.settle(1)
+        story.migrate()
         assert not any(story.acquire(story.workers[-1], key) for key in KEYS), calls
+        assert [lane.partition for lane in catalogue(story.stores["b/1/0"]).lanes] == ["b/1/0"]
+        assert story.throttler.status("rate")[0].held == len(KEYS)
+    assert calls > 30
 
 
 def test_a_concurrency_limit_moves_only_once_its_permits_are_back(tell):
@@ -94,18 +119,48 @@ def test_a_concurrency_limit_moves_only_once_its_permits_are_back(tell):
         story.send("ann")
     story.poll(story.workers[0], "", 5)
     story.deploy(Shard("a"))
-    for _ in range(5):
+    for _ in itertools.islice(story.migrating(), 5):
         story.now += 10
-        for partition in story.stores.map.partitions():
+        for partition in story.stores.register().partitions():
             story.poll(story.workers[1], partition, 5)
-            story.carry(story.workers[1], partition)
-        story.coordinate()
-    assert len(story.started) == 2
-    assert [(x.moving, x.held) for x in story.throttler.status("send")] == [(False, 1), (True, 1)]
+            story.refile(story.workers[1], partition)
+    assert (len(story.started), homes(story)) == (2, [(None, True)] * 2)
     why = story.throttler.explain("j0002")
-    assert (why.reason, why.rule, why.starts_in) == ("paused", "two", None)
+    assert (why.reason, why.starts_in) == ("paused", None)
     assert "while two moves" in story.throttler.forecast("send").notes[-1]
     story.drain()
+
+
+def test_a_dormant_pause_moves_and_then_passes_to_its_jobs_new_key(tell):
+    story = tell(0, HOURLY)
+    story.throttler.pause("rate", key="ann")
+    for key in KEYS:
+        story.send(key)
+    story.deploy(Shard("b", ways=3), key="team")
+    story.stop(story.workers[0])
+    story.migrate()
+    for _ in range(4):
+        story.sweep(8)
+    assert sorted(story.sent[each] for each in story.started) == KEYS[1:]
+    assert [each.key for each in story.throttler.status("rate")[0].pauses] == ["anns"]
+
+
+def test_jobs_that_a_new_key_puts_in_another_way_get_there_once_whoever_dies(tell):
+    for calls in range(1, 14):
+        story = tell(0, HOURLY, Shard("b", ways=3))
+        for key in KEYS * 2:
+            story.send(key)
+        story.deploy(Shard("b", ways=3), key="team")
+        story.stop(story.workers[0])
+        for partition in story.stores.map.partitions():
+            story.poll(story.workers[0], partition, 0)
+            story.calls_left = calls
+            with suppress(Crash):
+                story.refile(story.workers[0], partition)
+            story.calls_left = -1
+        story.drain()
+        story.sweep(8)
+        assert (sorted(story.started), story.faults()) == (list(story.sent), [])
 
 
 def test_a_shard_that_has_lost_its_data_is_opened_again(tell):
@@ -130,14 +185,12 @@ def test_a_move_goes_through_on_a_server_that_is_full(tell, fresh_redis):
 def test_a_rule_gets_past_a_shard_that_was_taken_off_the_map(tell, gone):
     story = tell(0, HOURLY, Shard("a"))
     story.deploy(Shard("b"))
-    story.calls_left = 4  # It has been sealed.
-    with pytest.raises(Crash):
-        moves.advance(story.stores, "rate")
-    assert story.stores.register().rules["rate"].is_sealed
+    next(story.migrating())
+    assert story.is_moving
     for worker in list(story.workers):
         story.stop(worker)
     story.stores.main.client.hdel(f"{story.stores.main.prefix}shards", gone)
     story.deploy(None)
-    story.settle()
+    story.migrate()
     assert story.acquire(story.workers[0], "ann")
     assert story.throttler.status("rate")[0].shard is None

@@ -53,11 +53,6 @@ def examine(
 def _changed(status: RuleStatus, old: Limit, new: Limit) -> Iterator[Finding]:
     name = status.name
     yield Finding("deploy", "ok", f"A deploy would change {name} {difference(old, new)}.")
-    if old.shard != new.shard:
-        message = (
-            f"That would pause {name} while it moves, with {counted(status.held, 'held job')}."
-        )
-        yield Finding("deploy", "warning", message, "Deploy it when the backlog is small.")
     is_resized = (old.kind, str(old)) != (new.kind, str(new))
     yield from _lost_overrides(status, is_resized, old.kind != new.kind)
 
@@ -66,16 +61,19 @@ def _replaced(
     layout: Layout, status: RuleStatus, change: Succession, old: Limit, heir: Limit | None
 ) -> Iterator[Finding]:
     name = status.name
-    keeps_keys = change.has_same_keys and not change.changes_home
     if change.successor != name:
         what = f"replace {name} with {change.successor}" if heir else f"remove the rule {name}"
         yield Finding("deploy", "ok", f"A deploy would {what}.")
         yield from _lost_overrides(
-            status, True, not (heir and heir.kind == old.kind and keeps_keys)
+            status, True, not (heir and heir.kind == old.kind and change.has_same_keys)
         )
     elif change.has_same_keys:
         return
-    if heir and not (keeps_keys and heir.period) and (quota := _quota(layout, status, old)):
+    if (
+        heir
+        and not (change.has_same_keys and heir.period)
+        and (quota := _quota(layout, status, old))
+    ):
         message = f"The quota of {name} would start fresh, and forget {quota}."
         fix = "Override the new rule to what is left, until the old period ends."
         yield Finding("deploy", "warning", message, fix)
@@ -94,9 +92,8 @@ def _lost_pauses(
     layout: Layout, stored: Catalogue, status: RuleStatus, change: Succession, new: Manifest
 ) -> Iterator[Finding]:
     """Find the pauses, of this rule and of its task, that cannot pass to the new code."""
-    is_stranded = change.changes_home and change.successor != change.rule  # In its old shard.
-    has_heir = bool(change.successor) and not is_stranded
-    task_has_rules = bool(new.specs[change.task].rules) and not is_stranded
+    has_heir = bool(change.successor)
+    task_has_rules = bool(new.specs[change.task].rules)
     fix = f"Pause {change.task} in its place, or resume it." if task_has_rules else _RESUME
     for pause in status.pauses:
         is_its_own = pause.all_keys and not pause.automatic and pause.task in (None, change.task)

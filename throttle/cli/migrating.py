@@ -13,23 +13,23 @@ from throttle.cli.options import open_operator, say
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
 def migrate(dry_run: bool) -> None:
-    """Bring the store in line with this code.
+    """Bring the store in line with this code: its format, and each rule's shard.
 
     After an upgrade, stop the old workers first. It is safe to interrupt, and to run again.
     """
-    for line in _migrate(dry_run) or ["The store is up to date."]:
+    for line in _migrate(dry_run, moves=True) or ["The store is up to date."]:
         say(line)
 
 
-def _migrate(dry_run: bool) -> list[str]:
+def _migrate(dry_run: bool, moves: bool) -> list[str]:
     from throttle.cli.screen import progress_bar
 
     try:
         with progress_bar("Migrating") as show:
-            return open_operator().migrate(dry_run, show)
+            return open_operator().migrate(dry_run, show, moves)
     except KeyboardInterrupt:
         raise click.ClickException(
-            "Interrupted. Nothing is lost: run `migrate` again, or start a worker, for the rest."
+            "Interrupted. Nothing is lost: run `migrate` again for the rest."
         ) from None
 
 
@@ -45,7 +45,7 @@ def migrating_first(command: click.Command) -> click.Command:
         try:
             callback(**options)
         except StoreOutdated:
-            for line in _migrate(dry_run=False):
+            for line in _migrate(dry_run=False, moves=False):
                 say(line, err=True)
             callback(**options)
 

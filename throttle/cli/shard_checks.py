@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from throttle.cli.findings import Finding
 from throttle.client.targets import Directory
-from throttle.formatting import counted
 from throttle.rules.declarations import throttled_tasks
+from throttle.rules.kinds import spec_of
 from throttle.settings import read_settings
 from throttle.store.layout import Layout
-from throttle.store.partitions import describe_partitions, home_at, shard_of
+from throttle.store.moves import unfinished
+from throttle.store.partitions import describe_home, describe_partitions, home_at, home_of, shard_of
 from throttle.store.script import Store
+from throttle.store.shard_map import REMEDY, Residence, Rules, ShardMap
 
 
 def examine(app: Any, known: Directory) -> list[Finding]:
     layout, shards = known.layout, known.layout.map
-    found = [*_missing(layout), *_settings(app, layout), *_strays(known)]
+    found = [*_missing(layout), *_settings(app, layout), *_homes(app, known)]
     if shards.servers and not found:
         names = ", ".join(str(shard_of(home)) for home in shards.servers)
         return [Finding("shards", "ok", f"Every shard answers: {names}.")]
@@ -41,7 +44,11 @@ def _missing(layout: Layout) -> Iterator[Finding]:
 
 
 def _settings(app: Any, layout: Layout) -> Iterator[Finding]:
-    own = {x._limit.shard for task in throttled_tasks(app.tasks).values() for _, x in task.rules}
+    own = {
+        spec_of(x).limit.shard
+        for task in throttled_tasks(app.tasks).values()
+        for _, x in task.rules
+    }
     in_use = {shard.name for shard in (*own, *map(shard_of, layout.map.servers)) if shard}
     for name in sorted(set(read_settings(app).shards) - in_use):
         message = f"throttle_shards names {name!r}, which is no shard of a task or of the store."
@@ -52,13 +59,35 @@ def _settings(app: Any, layout: Layout) -> Iterator[Finding]:
             yield Finding("shards", "warning", message, "To move it, give it a new name.")
 
 
-def _strays(known: Directory) -> Iterator[Finding]:
-    shards, held = known.layout.map, dict[tuple[str, str], int]()
-    for lane in known.lanes:
-        for name in dict(lane.rules):
-            if shards.home(name) != home_at(lane.partition):
-                held[lane.task, name] = held.get((lane.task, name), 0) + lane.held
-    for (task, name), count in sorted(held.items()):
-        message = f"{counted(count, 'job')} of {task} and their rule {name} are in two shards."
-        fix = "If this outlasts a deploy, give the rule the same shard= in every service."
-        yield Finding("shards", "warning", message, fix)
+def _homes(app: Any, known: Directory) -> Iterator[Finding]:
+    """Find the rules that are not where this code wants them."""
+    shards, seen = known.layout.map, set[str]()
+    for move in unfinished(shards):
+        names, target = ", ".join(move.rules), describe_home(move.target)
+        message = f"The move of {names} to {target} is not finished, and no job starts meanwhile."
+        yield Finding("shards", "fault", message, f"Unless that is running: {REMEDY}")
+    for task, throttled in throttled_tasks(app.tasks).items():
+        seen.update(name for name, _ in throttled.rules)
+        placed = _with_new_rules(known, task, throttled.rules)
+        if placed and (complaint := placed.complaint(f"The task {task}", throttled.rules)):
+            if placed.obstacle(throttled.rules):
+                yield Finding("shards", "fault", f"{complaint} Its jobs are held.", REMEDY)
+            else:
+                yield Finding("shards", "warning", complaint, REMEDY)
+    for name, limit in known.stored.limits.items():
+        home, wish = shards.destination(name), home_of(limit.shard)
+        if name not in seen and name in shards.rules and home != wish:
+            message = f"{name} is in {describe_home(home)}, and declared for {describe_home(wish)}."
+            yield Finding("shards", "warning", message, REMEDY)
+
+
+def _with_new_rules(known: Directory, task: str, rules: Rules) -> ShardMap | None:
+    """Return the map as it will be once the task's new rules have joined its others, if any."""
+    shards = known.layout.map
+    stored = {*shards.rules, *known.stored.limits}
+    names = [name for name, _ in rules]
+    others = [name for name in (*names, *known.stored.tasks.get(task, ())) if name in stored]
+    if not others:
+        return None
+    new = {name: Residence(shards.destination(others[0])) for name in names if name not in stored}
+    return replace(shards, rules=shards.rules | new)

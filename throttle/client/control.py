@@ -14,16 +14,18 @@ from typing import Concatenate, ParamSpec, TypeVar
 from throttle.client import removal
 from throttle.client.connection import Connection
 from throttle.client.migration import migrate
+from throttle.client.moving import describe_moves, move_rules
 from throttle.client.targets import ALL, Directory, Target
 from throttle.client.warnings import requeue_warnings
 from throttle.errors import InvalidRule, StoreUnavailable
 from throttle.formatting import counted, printable
 from throttle.jobs.results import show_revoked
+from throttle.rules.declarations import throttled_tasks
 from throttle.rules.quantities import Duration, parse_duration, show
 from throttle.store import changes, controls
 from throttle.store.broadcast import Broadcast
 from throttle.store.controls import Part
-from throttle.store.moves import advance
+from throttle.store.partitions import MAIN
 from throttle.store.script import Relocated, StoreOutdated
 
 logger = logging.getLogger("throttle")
@@ -42,7 +44,7 @@ def migrates(method: Callable[Concatenate[Control, P], T]) -> Callable[Concatena
             return method(control, *args, **kwargs)
         except StoreOutdated:
             pass
-        control.migrate()
+        control.migrate(moves=False)
         return method(control, *args, **kwargs)
 
     return run
@@ -67,22 +69,34 @@ class Control:
             user = getuser()
         return f"{user}@{socket.gethostname()}"
 
+    def _settle_new_rules(self, known: Directory) -> bool:
+        """Before their first deploy, a control must already reach rules where they will start."""
+        tasks = throttled_tasks(self._connection.app.tasks)
+        return MAIN not in known.layout.missing and self._connection.router.settle(tasks)
+
     def _steer(self, control: Callable[[Directory], T]) -> T:
-        """A rule that is between two homes takes no control, so help it along and try again."""
+        """A rule that is between two homes takes no control, so try again for a while."""
         deadline = time.monotonic() + MOVE_PATIENCE
         while True:
             known = self._connection.directory()
+            if self._settle_new_rules(known):
+                known = self._connection.directory()
             try:
                 return control(known)
             except Relocated:
                 if time.monotonic() > deadline:
                     raise
-            for rule in filter(known.layout.map.is_moving, known.layout.map.rules):
-                advance(self._connection.stores, rule)
             time.sleep(0.05)
 
-    def migrate(self, dry_run: bool = False, progress: Progress = lambda *_: None) -> list[str]:
-        return migrate(self._connection.stores, dry_run, progress)
+    def migrate(
+        self, dry_run: bool = False, progress: Progress = lambda *_: None, moves: bool = True
+    ) -> list[str]:
+        """Without `moves` it sees only to the format, as any command that writes may."""
+        app, stores = self._connection.app, self._connection.stores
+        lines = migrate(stores, dry_run, progress)
+        if moves:
+            lines += describe_moves(app, stores) if dry_run else move_rules(app, stores, progress)
+        return lines
 
     @migrates
     def pause(self, target: Target, *, key: object = ALL, duration: Duration | None = None) -> None:

@@ -2,88 +2,168 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from itertools import groupby
 from math import inf
+from typing import TypeVar
 
 from throttle.errors import StoreUnavailable
+from throttle.rules.declarations import ThrottledTask
 from throttle.rules.demands import Demand
-from throttle.store import moves
-from throttle.store.partitions import MAIN, home_at, home_of, shared_partition
-from throttle.store.placement import key_token
-from throttle.store.script import Store
+from throttle.rules.kinds import spec_of
+from throttle.store.housekeeping import set_gates
+from throttle.store.jobs import Discard, NewJob
+from throttle.store.moves import finish_inherited
+from throttle.store.partitions import MAIN, home_of, shared_partition
+from throttle.store.placement import TaskSpec, key_token
+from throttle.store.producers import Reservation, hold_jobs
+from throttle.store.script import Relocated, Store
+from throttle.store.shard_map import REMEDY, Rules
 from throttle.store.stores import Stores
 
+logger = logging.getLogger("throttle")
 LONGEST_BETWEEN = 10.0
-QUICK_MOVE = 0.5
-# The store forgets an empty shard that nobody has named for a minute, so past this a use waits.
-STALE_AFTER = 40.0
+MOST_TRIES = 3
+T = TypeVar("T")
+Held = tuple[int, Discard | None, dict[int, Discard]]  # As `hold_jobs` returns.
 
 
 class Router:
-    """Safe across threads and forks. With no shard anywhere, it makes no call of its own."""
+    """Safe across threads and forks. With no shard anywhere, it makes no call of its own.
+
+    It goes by the map as it last read it. A partition refuses the rules that it no longer has.
+    """
 
     def __init__(self, stores: Stores, lease: float) -> None:
         self.stores = stores
         self._lease = lease
-        self._homes: dict[str, str] = {}  # By rule, as the map last said.
-        self._mover: threading.Thread | None = None
         self._asked_at: dict[object, float] = {}
-
-    def for_jobs(self, partition: str) -> Store:
-        """Return where a producer puts jobs. If workers have other ideas, they carry them on."""
-        if home := home_at(partition):
-            self._keep_fresh(home, lambda: self.stores.register([home]))
-        return self.stores[partition]
+        self._logged: set[str] = set()
 
     def for_caller(self, demands: Sequence[Demand]) -> Store:
-        """Return where these rules are open, which in mid-deploy may not be where they say."""
-        first = demands[0]
-        if not (first.rule._limit.shard or first.name in self._homes):
+        """Return where these rules are."""
+        if not (spec_of(demands[0].rule).limit.shard or self.stores.map.rules):
             return self.stores.main
-        self._keep_fresh(tuple(each.name for each in demands), partial(self._offer, demands))
-        home = self._homes.get(first.name, home_of(first.rule._limit.shard))
-        return self.stores[shared_partition(home, map(key_token, demands))]
+        rules = [(each.name, each.rule) for each in demands]
+        self._keep_fresh(None, rules)
+        if self.stores.map.obstacle(rules):
+            self._ask(None, rules)
+        if self.stores.map.obstacle(rules):
+            raise StoreUnavailable(f"{self.stores.map.complaint('This acquire', rules)} {REMEDY}")
+        return self.stores[shared_partition(self._home(rules), map(key_token, demands))]
 
     def after_closed(self, demands: Sequence[Demand], tried: Store) -> Store:
         """A rule was not open in the store that was `tried`. Return where to ask next."""
-        self._offer(demands)
-        moves.reopen(self.stores, tried.partition, [each.name for each in demands])
+        self._ask(None, [(each.name, each.rule) for each in demands])
+        finish_inherited(self.stores)
+        set_gates(self.stores, tried.partition, [each.name for each in demands])
         return self.for_caller(demands)
 
-    def _offer(self, demands: Sequence[Demand]) -> None:
-        stores, limits = self.stores, {each.name: each.rule._limit for each in demands}
-        homes = {home_of(limit.shard) for limit in limits.values()}
-        if moving := list(filter(stores.register(homes, limits, self._lease).is_moving, limits)):
-            if not (self._mover and self._mover.is_alive()):
-                self._mover = threading.Thread(target=self._move, args=[moving], daemon=True)
-                self._mover.start()
-                self._mover.join(QUICK_MOVE)
-            stores.register()
-        for name, limit in limits.items():
-            self._homes[name] = stores.map.home(name)
-            if self._homes[name] == MAIN and not limit.shard:
-                self._homes.pop(name, None)
+    def hold(self, specs: Iterable[TaskSpec], jobs: Sequence[NewJob], is_last_try: bool) -> Held:
+        """Do as `hold_jobs` does, for those of the first jobs that belong in one partition."""
+        specs = list(specs)
 
-    def _move(self, rules: list[str]) -> None:
-        """It may take longer than the caller will wait."""
-        with suppress(StoreUnavailable):
-            for name in rules:
-                moves.advance(self.stores, name)
+        def ask(store: Store, some: Sequence[NewJob], present: list[str]) -> Held:
+            return hold_jobs(store, specs, some, is_last_try, present)
 
-    def _keep_fresh(self, subject: object, ask: Callable[[], object]) -> None:
-        """Ask in the background where that will do, so that a shard needs no other server."""
+        return self._offer(specs, jobs, ask)
+
+    def reserve(
+        self, spec: TaskSpec, job: NewJob, place: str, is_last_try: bool
+    ) -> tuple[Reservation, Discard | None]:
+        """Ask for a producer's place. Return it, and the refusal if there is none."""
+
+        def ask(
+            store: Store, jobs: Sequence[NewJob], present: list[str]
+        ) -> tuple[Reservation, Discard | None]:
+            reservation = Reservation(store, place)
+            return reservation, reservation.ask(spec, jobs[0], is_last_try, present)
+
+        return self._offer([spec], [job], ask)
+
+    def settle(self, tasks: Mapping[str, ThrottledTask]) -> bool:
+        """Have the store give homes to new rules with a shard. Return whether there were any."""
+        new: dict[str | None, Rules] = {
+            name: task.rules
+            for name, task in tasks.items()
+            if any(
+                spec_of(rule).limit.shard and x not in self.stores.map.rules
+                for x, rule in task.rules
+            )
+        }
+        if new:
+            self.stores.register(new)
+        return bool(new)
+
+    def _offer(
+        self,
+        specs: list[TaskSpec],
+        jobs: Sequence[NewJob],
+        call: Callable[[Store, Sequence[NewJob], list[str]], T],
+    ) -> T:
+        """`call` gets a partition, its jobs, and the rules that should be present there."""
+        tries = 0
+        while True:
+            some = self._first_located(specs, jobs)
+            partition, tasks = some[0].placement.partition, {job.placement.task for job in some}
+            own = [spec for spec in specs if spec.task in tasks]
+            try:
+                return call(self.stores[partition], some, self._present(own))
+            except Relocated:
+                if (tries := tries + 1) == MOST_TRIES:
+                    raise
+                self._after_refusal(own, partition)
+
+    def _first_located(self, specs: list[TaskSpec], jobs: Sequence[NewJob]) -> Sequence[NewJob]:
+        if not (self.stores.map.rules or any(spec.home for spec in specs)):
+            return jobs
+        for spec in specs:
+            self._keep_fresh(spec.task, spec.rules)
+            spec.home = self._home(spec.rules)
+        homes = {spec.task: spec.home for spec in specs}
+        located = (replace(x, placement=x.placement.in_home(homes[x.placement.task])) for x in jobs)
+        return list(next(groupby(located, lambda job: job.placement.partition))[1])
+
+    def _present(self, specs: Iterable[TaskSpec]) -> list[str]:
+        """The jobs of a task that cannot work are held where its rules are not."""
+        working = (spec for spec in specs if not self.stores.map.obstacle(spec.rules))
+        return [name for spec in working for name, _ in spec.rules]
+
+    def _after_refusal(self, specs: Iterable[TaskSpec], partition: str) -> None:
+        for spec in specs:
+            self._ask(spec.task, spec.rules)
+            set_gates(self.stores, partition, dict(spec.rules))
+
+    def _home(self, rules: Rules) -> str:
+        """Until the main store has answered, there is only the code to go by."""
+        if any(name in self.stores.map.rules for name, _ in rules):
+            return self.stores.map.home_for(rules)
+        return home_of(spec_of(rules[0][1]).limit.shard) if rules else MAIN
+
+    def _ask(self, task: str | None, rules: Rules) -> None:
+        limits = None if task else {name: spec_of(rule).limit for name, rule in rules}
+        found = self.stores.register({task: rules}, limits, self._lease)
+        subject = f"The task {task}" if task else f"An acquire of {rules[0][0]}"
+        if (complaint := found.complaint(subject, rules)) and complaint not in self._logged:
+            self._logged.add(complaint)
+            logger.warning("%s %s", complaint, REMEDY)
+
+    def _keep_fresh(self, task: str | None, rules: Rules) -> None:
+        """After the first time, ask in the background, so that a shard needs no other server."""
+        subject = task or tuple(name for name, _ in rules)
 
         def ask_quietly() -> None:
             with suppress(StoreUnavailable):
-                ask()
+                self._ask(task, rules)
             self._asked_at[subject] = time.monotonic()
 
         age = time.monotonic() - self._asked_at.get(subject, -inf)
-        if age > STALE_AFTER:
+        if age == inf:
             ask_quietly()
         elif age > min(self._lease / 3, LONGEST_BETWEEN):
             self._asked_at[subject] = time.monotonic()

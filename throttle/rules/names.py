@@ -24,6 +24,10 @@ def check_named(rule: Rule, owner: str = "") -> None:
         _named[rule.name] = rule
 
 
+def named_rules() -> dict[str, Rule]:
+    return dict(_named)
+
+
 def adopt(rule: Rule, owner: str) -> None:
     """Note that `owner`, a task's function, is throttled by this rule."""
     if rule.name:

@@ -46,7 +46,7 @@ class Broadcast:
         return {"keys": keys}, []
 
     def _narrowed(self, fields: dict[str, Any], store: Store) -> dict[str, Any]:
-        """In mid-deploy, a task may have rules in two homes, and each refuses the other's."""
+        """A task may have rules in two homes, and each refuses the other's."""
         home, shards = home_at(store.partition), self._layout.map
         own = [name for name in fields.get("rules", ()) if shards.home(to_text(name)) == home]
         return fields | {"rules": own}

@@ -38,10 +38,10 @@ class Layout:
 
     def places_of(self, rule: str) -> list[str]:
         """Return every partition that may have a rule's jobs or totals, its home first."""
-        target = self.map.rules[rule].target if self.map.is_moving(rule) else None
+        target = partitions_for(self.map.destination(rule), None)
         others = (each for each, rules in self.used.items() if rule in rules)
         homes = self.homes_of([rule])
-        return list(dict.fromkeys([*homes, MAIN, *partitions_for(target or MAIN, None), *others]))
+        return list(dict.fromkeys([*homes, MAIN, *target, *others]))
 
     def of_limiter(self, rule: str, key: str) -> Store:
         """Return a limiter's store. If that is missing, any other will show it as unspent."""

@@ -1,164 +1,178 @@
-"""Moves a rule from one home to another, so that it is never open in both.
+"""Moves rules from one home to another, so that they are never open in both. `migrate` does this.
 
-1. Its gates close, at the target and at its home.
-2. Its running jobs end, and workers carry its held jobs over (see `relocation`).
-3. The move is sealed. Until then, a rollback turns it round.
-4. Its limiters, pauses and overrides are copied, and deleted at the old home.
-5. Its gates open at the target.
+1. The map records the move. From then on, new jobs go to the target, and are held there.
+2. The gates close, and the running jobs end.
+3. The old gates are sealed. Jobs, producers' places, limiters and controls go into transit.
+4. The gates open at the target, and the map says so.
 
-All progress is in the store, so any process can go on where another has died. Each call names the
-move's generation, and a partition that knows a later one refuses it.
+A move that has begun always goes through. Each step may be done again, or by two processes at
+once, so there is no lock and no record of progress. A partition refuses the calls of a move once
+it knows of a later one, by their generations.
 """
 
 from __future__ import annotations
 
-import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, islice
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
-from throttle.errors import StoreUnavailable
-from throttle.store.keys import controlled, scan
-from throttle.store.partitions import MAIN, home_at, partitions_for, partitions_of
-from throttle.store.placement import decode_limit
-from throttle.store.script import Relocated, Store
-from throttle.store.shard_map import Residence
+from throttle.store.partitions import partitions_for, partitions_of, shared_partition
+from throttle.store.placement import Placement, TaskSpec, offer
+from throttle.store.reports import Lane, catalogue
+from throttle.store.script import Relocated, Store, compact
+from throttle.store.shard_map import ShardMap
 from throttle.store.stores import Stores
-from throttle.store.tokens import ALL, to_text, to_token
+from throttle.store.tokens import ALL, to_token
+from throttle.store.transit import deliver
 
 # How long a rate rule waits for its running jobs, whose refunds and RetryAfter would move with it.
 LONGEST_WAIT = 5.0
 KEYS_A_CALL = 25
-KEEP_EVERY = 1.0
 
 
-def advance(stores: Stores, rule: str) -> None:
-    """Take a rule's move as far as it can go now, unless another process is doing so."""
-    found = stores.main.call("move", {"rule": to_token(rule), "step": "take"})[0]
-    if found:
-        move = _Move(stores, rule, found)
-        try:
-            with suppress(Relocated):  # A later move has replaced this one.
-                move.run()
-        finally:
-            with suppress(StoreUnavailable):
-                move.record("leave")
+@dataclass(frozen=True)
+class Move:
+    home: str
+    target: str
+    rules: tuple[str, ...]
 
 
-class _Move:
-    def __init__(self, stores: Stores, rule: str, found: dict[str, Any]) -> None:
-        self._stores = stores
-        self._rule = rule
-        self._entry = Residence.read(found["entry"])
-        self._target = self._entry.target or ""
-        self._limit: str = found["limit"]
-        self._tasks = sorted(found["tasks"])
-        self._plans = dict(found["plans"])
-        self._shards = {MAIN, *found["shards"]}
-        self._taken_at = time.monotonic()
-        self._fields = {"rule": to_token(rule), "generation": self._entry.generation}
-
-    def record(self, step: str) -> None:
-        self._stores.main.call("move", {**self._fields, "step": step})
-
-    def run(self) -> None:
-        entry, target = self._entry, self._target
-        if self._shards != {MAIN, *self._stores.map.servers} or target not in self._shards:
-            return  # It has changed since this process read the map.
-        self._set_gates(target, "closed")
-        if not entry.is_sealed:
-            if not self._is_drained():
-                return
-            self.record("seal")
-        if entry.home != target:
-            self._set_gates(entry.home, "sealed")
-            for partition in self._partitions(entry.home):
-                self._copy(self._stores[partition])
-        self._set_gates(target, "open")
-        self.record("finish")
-
-    def _set_gates(self, home: str, state: str, **more: object) -> list[dict[str, Any]]:
-        fields = {**self._fields, "limit": self._limit, "state": state, **more}
-        return [self._stores[each].call("gate", fields)[0] for each in self._partitions(home)]
-
-    def _partitions(self, home: str) -> tuple[str, ...]:
-        """A shard that an operator has taken off the map is gone, with all that it had."""
-        return partitions_of(home) if home in self._shards else ()
-
-    def _keeping(self, pages: Iterable[Iterable[str]]) -> Iterator[str]:
-        """Yield the keys, and meanwhile keep other processes from joining in."""
-        for page in pages:
-            if time.monotonic() > self._taken_at + KEEP_EVERY:
-                self._taken_at = time.monotonic()
-                self.record("keep")
-            yield from page
-
-    def _is_drained(self) -> bool:
-        entry, counts_permits = self._entry, not decode_limit(self._limit).period
-        gates = self._set_gates(entry.home, "closed", plans=self._plans)
-        if entry.home != self._target and any(
-            each["running"] and (counts_permits or each["age"] / 1e6 < LONGEST_WAIT)
-            for each in gates
-        ):
-            return False
-        if entry.left is not None:
-            with suppress(StoreUnavailable):  # The rollback may be because it cannot be reached.
-                gates += self._set_gates(entry.left, "closed", plans=self._plans)
-        return not any("leaving" in each for each in gates)
-
-    def _copy(self, source: Store) -> None:
-        states = self._keeping(scan(source, "states", rule=to_token(self._rule)))
-        keys = chain([ALL], controlled(source, self._rule, map(to_text, self._tasks)), states)
-        fields = {**self._fields, "tasks": self._tasks}
-        cursors: dict[str, str] = {}  # Into each key's log.
-        done: list[str] = []
-        while True:
-            cursors = dict.fromkeys(islice(keys, KEYS_A_CALL - len(cursors)), "0") | cursors
-            page = {"items": list(cursors.items()), "done": done}
-            found, blobs = source.call("export", fields | page)
-            if not cursors:
-                return
-            self._import(source, zip(cursors, blobs[1:], strict=True))
-            after = dict(zip(cursors, found["cursors"], strict=True))
-            done = [key for key, cursor in after.items() if cursor == "0"]
-            cursors = {key: cursor for key, cursor in after.items() if cursor != "0"}
-
-    def _import(self, source: Store, records: Iterator[tuple[str, bytes]]) -> None:
-        by_partition: dict[str, dict[str, bytes]] = defaultdict(dict)
-        for key, record in records:
-            for partition in partitions_for(self._target, key):
-                by_partition[partition][key] = record
-        for partition, some in by_partition.items():
-            fields = {**self._fields, "keys": list(some)}
-            target = self._stores[partition]
-            is_elsewhere = target.server is not source.server  # If not, it may be full.
-            target.call("import", fields, list(some.values()), grows=is_elsewhere)
+def group_moves(routes: Iterable[tuple[str, str, str]]) -> list[Move]:
+    """Each route is a rule, its home and its target. Rules that go the same way go together."""
+    rules = defaultdict[tuple[str, str], list[str]](list)
+    for name, home, target in sorted(routes):
+        rules[home, target].append(name)
+    return [Move(*route, tuple(names)) for route, names in rules.items()]
 
 
-def reopen(stores: Stores, partition: str, rules: Iterable[str]) -> None:
-    """Open gates that the map says should be open, as after a shard's server has lost its data."""
-    for rule in rules:
-        entry = stores.map.rules.get(rule)
-        if entry and entry.target is None and entry.home == home_at(partition):
-            fields = {"rule": to_token(rule), "generation": entry.generation, "state": "open"}
-            with suppress(Relocated):
-                stores[partition].call("gate", fields)
+def unfinished(found: ShardMap) -> list[Move]:
+    moving = filter(found.is_moving, found.rules)
+    return group_moves((name, found.home(name), found.destination(name)) for name in moving)
 
 
-def retire(stores: Stores, home: str) -> None:
-    """Take an unused shard off the map, if it is empty."""
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for partition in partitions_of(home):
-        found = stores[partition].call("vacate", {})[0]
-        if not found:
+def begin(stores: Stores, move: Move) -> None:
+    fields = {"home": move.home, "target": move.target, "server": stores.own_server(move.target)}
+    rules = [to_token(name) for name in move.rules]
+    found = stores.main.call("move", {"step": "begin", "rules": rules, **fields})[0]
+    stores.learn(ShardMap.read(found["map"]))
+
+
+def finish(stores: Stores, move: Move, specs: Mapping[str, TaskSpec]) -> Iterator[int]:
+    """Do a move that the map has. Yield the size of each batch of jobs, or 0 to wait a moment."""
+    with suppress(Relocated):  # Another process has finished it, and a later one has begun.
+        yield from _Mover(stores, move, specs).run()
+
+
+def finish_inherited(stores: Stores) -> None:
+    """An earlier release's workers moved rules. What they began is part of the change of format."""
+    for move in unfinished(stores.map):
+        if stores.map.rules[move.rules[0]].is_inherited:
+            all(finish(stores, move, {}))  # It stops where it would have to wait.
+
+
+class _Mover:
+    def __init__(self, stores: Stores, move: Move, specs: Mapping[str, TaskSpec]) -> None:
+        self._stores, self._move, self._specs = stores, move, specs
+        self._targets: list[str] = []  # Those with parcels, as the last call said.
+        known, found = catalogue(stores.main), stores.map
+        # Another process may have finished the move since the caller read the map.
+        same = (x for x in unfinished(found) if (x.home, x.target) == (move.home, move.target))
+        self._rules = [name for each in same for name in each.rules]
+        self._generations = {to_token(x): found.rules[x].generation for x in self._rules}
+        self._limits = {x: known.limits[x] for x in self._rules if x in known.limits}
+        self._tasks = {task: set(names) for task, names in known.tasks.items()}
+        for task, spec in specs.items():
+            self._tasks.setdefault(task, set()).update(name for name, _ in spec.rules)
+
+    def run(self) -> Iterator[int]:
+        home, target = self._move.home, self._move.target
+        if not self._rules:
             return
-        for rule, counters in dict(found["counters"]).items():
-            totals[rule].update({name: int(amount) for name, amount in counters.items()})
-    stores.main.call("retire", {"home": home, "counters": totals})
+        self._set_gates(target, "closed")
+        if home != target and self._stores.map.is_listed(home):
+            while any(map(self._must_wait, self._set_gates(home, "closed"))):
+                yield 0
+            self._set_gates(home, "sealed")
+            for partition in partitions_of(home):
+                yield from self._empty(self._stores[partition])
+        self._set_gates(target, "open")
+        fields = {"step": "finish", "rules": self._generations, "home": home}
+        self._stores.learn(ShardMap.read(self._stores.main.call("move", fields)[0]["map"]))
+
+    def _set_gates(self, home: str, state: str) -> list[dict[str, Any]]:
+        fields = {"rules": self._generations, "state": state, **offer(self._limits)}
+        return [self._stores[each].call("gate", fields)[0] for each in partitions_of(home)]
+
+    def _must_wait(self, gate: dict[str, Any]) -> bool:
+        """A Concurrency's permits must all come back to where they were taken."""
+        counts_permits = {to_token(name) for name, x in self._limits.items() if not x.period}
+        running = dict(gate["running"]).items()
+        return any(name in counts_permits or age / 1e6 < LONGEST_WAIT for name, age in running)
+
+    def _empty(self, source: Store) -> Iterator[int]:
+        lanes = catalogue(source).lanes
+        for lane in lanes:
+            self._tasks.setdefault(lane.task, set()).update(name for name, _ in lane.rules)
+        for lane in lanes:
+            if not self._tasks[lane.task].isdisjoint(self._rules):
+                yield from self._send_jobs(source, lane)
+        self._send_places(source)
+        for rule in self._rules:
+            self._send_state(source, rule)
+        for target in partitions_of(self._move.target):  # With all that a dead mover has left.
+            deliver(self._stores, source, target)
+
+    def _send(self, source: Store, **fields: Any) -> dict[str, Any]:
+        found = source.call("send", compact(rules=self._generations, **fields))[0]
+        self._targets = list(found["in_transit"])
+        return found
+
+    def _deliver(self, source: Store) -> None:
+        for target in set(self._targets).intersection(partitions_of(self._move.target)):
+            deliver(self._stores, source, target)
+
+    def _send_jobs(self, source: Store, lane: Lane) -> Iterator[int]:
+        unique = self._specs[lane.task].unique if lane.task in self._specs else None
+        while (found := source.call("movable", {"what": "jobs", "lane": lane.id})[0])["items"]:
+            new = {
+                job: Placement(lane.id, found["text"], line, costs).in_home(self._move.target)
+                for job, line, costs in found["items"]
+            }
+            jobs = [(job, each.partition, each.lane) for job, each in new.items()]
+            lanes = {each.lane: each.lane_text for each in new.values()}
+            sent = self._send(source, jobs=jobs, lanes=lanes, unique=unique, **{"from": lane.id})
+            self._deliver(source)
+            yield sent["done"]
+
+    def _send_places(self, source: Store) -> None:
+        for page in _pages(source, what="places"):
+            places = [
+                (place, shared_partition(self._move.target, [demands[0][1]]))
+                for place, demands in page
+                if any(rule in self._generations for rule, _, _ in demands)
+            ]
+            if places:
+                self._send(source, places=places)
+
+    def _send_state(self, source: Store, rule: str) -> None:
+        tasks = sorted(to_token(task) for task, names in self._tasks.items() if rule in names)
+        fields = {"rule": to_token(rule), "tasks": tasks}
+        for keys in chain([[ALL]], _pages(source, what="keys", **fields)):
+            # A dormant pause that has passed on is noted as `<old key>|<new key>`.
+            left = [(key, partitions_for(self._move.target, key.split("|")[0])) for key in keys]
+            while left:
+                sent = self._send(source, keys=left[:KEYS_A_CALL], **fields)
+                left = left[sent["done"] :]
+            if keys:
+                self._deliver(source)
 
 
-def clear(store: Store) -> None:
-    """Delete what a retired shard's partition has left, if the caller was its last worker."""
-    store.call("vacate", {"clear": True})
+def _pages(source: Store, **fields: Any) -> Iterator[list[Any]]:
+    page: dict[str, Any] = {"cursor": "0"}
+    while "cursor" in page:
+        after = compact(cursor=page["cursor"], part=page.get("part"))
+        page = source.call("movable", fields | after)[0]
+        yield list(page["items"])

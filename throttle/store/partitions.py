@@ -89,6 +89,10 @@ def former_prefix_of(main_prefix: str, partition: str) -> str | None:
     return outer + own if "{" in outer else None
 
 
+def describe_home(home: str) -> str:
+    return str(shard_of(home) or "the main store")
+
+
 def describe_partitions(partitions: Iterable[str]) -> list[str]:
     """Name partitions for a person, a shard's together."""
     ways: dict[str, list[int]] = {}

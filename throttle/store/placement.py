@@ -12,12 +12,12 @@ from typing import Any, Literal, NamedTuple
 from throttle.rules.declarations import ThrottledTask
 from throttle.rules.demands import Demand
 from throttle.rules.keys import Key
-from throttle.rules.kinds import Rule
+from throttle.rules.kinds import Rule, spec_of
 from throttle.rules.limits import Limit
 from throttle.rules.unique import Unique
 from throttle.store.partitions import MAIN, home_of, shard_of, shared_partition
 from throttle.store.script import compact, micros
-from throttle.store.tokens import ALL, to_token
+from throttle.store.tokens import ALL, to_text, to_token
 
 NO_LARGEST_COST = 1e300  # JSON has no infinity.
 
@@ -92,12 +92,12 @@ def offer(limits: Mapping[str, Limit]) -> dict[str, Any]:
 def encode_size(limit: Limit | Literal["unlimited"] | None, rule: Rule) -> dict[str, Any] | bool:
     """Return what `sized_by` gave. False stands for the declared limit."""
     if limit == "unlimited":
-        return _size(rule._limit) | {"unlimited": True}
+        return _size(spec_of(rule).limit) | {"unlimited": True}
     return _size(limit) if isinstance(limit, Limit) else False
 
 
 def key_token(demand: Demand) -> str:
-    return to_token(demand.key) if demand.rule._key else ALL
+    return to_token(demand.key) if spec_of(demand.rule).key else ALL
 
 
 class Placement(NamedTuple):
@@ -111,10 +111,21 @@ class Placement(NamedTuple):
     partition: str = MAIN
     hidden: list[str] | None = None  # The rules whose keys come from hidden arguments.
 
+    @property
+    def task(self) -> str:
+        return _task_of(self.lane_text)
+
+    def in_home(self, home: str) -> Placement:
+        """Return the same placement in another home, where its first key chooses the way."""
+        _group, *keys = self.line.split("|")[:-1]
+        partition = shared_partition(home, keys[:1] or [ALL] * len(self.costs))
+        lane, text = _lane_in(self.lane_text, partition)
+        return self._replace(lane=lane, lane_text=text, partition=partition)
+
     def parked(self, partition: str) -> Placement:
         """Return a placement in another partition, for while the job's own is down.
 
-        Its task spec is never in force, so workers keep trying to carry it to where it belongs.
+        Its task spec is never in force, so workers keep trying to take it in where it belongs.
         """
         own = json.loads(self.lane_text)
         lane: dict[str, Any] = {name: own[name] for name in ("queue", "task", "priority")} | {
@@ -125,10 +136,22 @@ class Placement(NamedTuple):
         return Placement(digest(text), text, "|", [], partition=partition)
 
 
+@lru_cache(maxsize=1024)
+def _task_of(lane_text: str) -> str:
+    return to_text(json.loads(lane_text)["task"])
+
+
+@lru_cache(maxsize=1024)
+def _lane_in(text: str, partition: str) -> tuple[str, str]:
+    text = canonical(compact(**json.loads(text) | {"partition": partition or None}))
+    return digest(text), text
+
+
 class TaskSpec:
     """One version of a task's decorator, or of its having none: all that decides a placement.
 
-    Limits, apart from their shard, are no part of it, so changing one moves no job.
+    Limits are no part of it, so changing one moves no job. Its jobs go to its `home`, which is
+    where the code wants them until whoever reads the map of shards sets it.
     """
 
     def __init__(self, task: str, throttled: ThrottledTask | None = None) -> None:
@@ -138,13 +161,12 @@ class TaskSpec:
         declaration = throttled.declaration if throttled else None
         self._fair_by = declaration.fair_by if declaration else None
         self._weight = declaration.weight if declaration else None
-        self._unique = declaration and declaration.unique and _describe_unique(declaration.unique)
-        self.home = home_of(self.rules[0][1]._limit.shard) if self.rules else MAIN
+        self.unique = declaration and declaration.unique and _describe_unique(declaration.unique)
+        self.home = home_of(spec_of(self.rules[0][1]).limit.shard) if self.rules else MAIN
         version = [
             [_describe_rule(name, rule) for name, rule in self.rules],
             self._fair_by and self._fair_by.version,
             *([self._weight.version] if self._weight else []),
-            *([{"home": self.home}] if self.home else []),
         ]
         self.id = digest(canonical(version)) if throttled else ""
         self._lanes: dict[tuple[object, ...], tuple[str, str]] = {}
@@ -164,8 +186,8 @@ class TaskSpec:
         placement = self.file(queue, priority, *task.examine(*call))
         if self._weight:
             placement = placement._replace(weight=task.weight(*call))
-        if self._unique and (value := task.unique_value(*call)):
-            placement = placement._replace(unique={"value": value, **self._unique})
+        if self.unique and (value := task.unique_value(*call)):
+            placement = placement._replace(unique={"value": value, **self.unique})
         return placement
 
     def file(self, queue: str, priority: int, demands: list[Demand], group: Key) -> Placement:
@@ -176,9 +198,9 @@ class TaskSpec:
             self._lanes[identity] = self._describe_lane(queue, priority, demands, partition)
         line, sizes = f"{to_token(group)}|" if self._fair_by else "|", None
         for demand in demands:
-            if demand.rule._key:
+            if spec_of(demand.rule).key:
                 line += f"{to_token(demand.key)}|"
-            if demand.rule._sized_by and sizes is None:
+            if spec_of(demand.rule).sized_by and sizes is None:
                 sizes = [encode_size(each.limit, each.rule) for each in demands]
         costs = [demand.cost for demand in demands]
         hidden = [to_token(demand.name) for demand in demands if demand.hides] or None
@@ -188,15 +210,15 @@ class TaskSpec:
     def _describe_lane(
         self, queue: str, priority: int, demands: list[Demand], partition: str
     ) -> tuple[str, str]:
-        per_host = [demand.rule._per_host for demand in demands]
+        per_host = [spec_of(demand.rule).per_host for demand in demands]
         lane = compact(
             queue=to_token(queue),
             task=to_token(self.task),
             priority=priority,
             plan=self.id,
-            rules=[(to_token(demand.name), bool(demand.rule._key)) for demand in demands],
-            keyed=any(demand.rule._key for demand in demands),
-            bounded=any(demand.rule._limit.max_waiting is not None for demand in demands),
+            rules=[(to_token(demand.name), bool(spec_of(demand.rule).key)) for demand in demands],
+            keyed=any(spec_of(demand.rule).key for demand in demands),
+            bounded=any(spec_of(demand.rule).limit.max_waiting is not None for demand in demands),
             fair=bool(self._fair_by),
             weighted=True if self._weight else None,
             per_host=per_host if any(per_host) else None,
@@ -217,14 +239,20 @@ def _describe_unique(unique: Unique) -> dict[str, Any]:
 
 def _describe_rule(name: str, rule: Rule) -> list[object]:
     """The last two are left out unless used, so that stored task specs keep their ids."""
-    limit = rule._limit
+    spec = spec_of(rule)
+    limit = spec.limit
     # The sizes that held jobs carry are made from these.
-    sizing = rule._sized_by and [rule._sized_by.version, limit.kind, limit.burst, limit.tz]
+    sizing = spec.sized_by and [
+        spec.sized_by.version,
+        limit.kind,
+        limit.burst,
+        limit.tz,
+    ]
     return [
         name,
-        rule._key and rule._key.version,
-        rule._cost.version if rule._cost else float(rule.cost),  # type: ignore[arg-type]
+        spec.key and spec.key.version,
+        spec.cost.version if spec.cost else float(rule.cost),  # type: ignore[arg-type]
         limit.max_waiting is None,
         *([sizing] if sizing else []),
-        *(["per host"] if rule._per_host else []),
+        *(["per host"] if spec.per_host else []),
     ]

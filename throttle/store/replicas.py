@@ -37,7 +37,7 @@ class IfSilent(Enum):
 # These accept jobs or grant permits, so they fail if `throttle_replicas` is not met.
 _PROMISES = {
     "poll": IfSilent.FAIL,
-    **dict.fromkeys(["hold", "move", "gate", "import", "take_outdated", "adopt"], IfSilent.BLOCK),
+    **dict.fromkeys(["hold", "move", "gate", "send", "parcels", "receive"], IfSilent.BLOCK),
     **dict.fromkeys(["acquire", "regrant"], IfSilent.GO_ON),
 }
 # These never fail, since an operator must be able to steer a store that has lost its replicas.

@@ -8,16 +8,19 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TypeVar
 
 from throttle.errors import StoreUnavailable
+from throttle.rules.kinds import spec_of
 from throttle.rules.limits import Limit
 from throttle.store.address import Address, parse_address
-from throttle.store.partitions import MAIN, former_prefix_of, home_at, prefix_of, shard_of
+from throttle.store.partitions import MAIN, former_prefix_of, home_at, home_of, prefix_of, shard_of
 from throttle.store.placement import offer
-from throttle.store.script import Server, Store, micros
-from throttle.store.shard_map import ShardMap
+from throttle.store.script import Server, Store, compact, micros
+from throttle.store.shard_map import Rules, ShardMap
+from throttle.store.tokens import to_token
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 PATIENCE = 2.0
+GROUPS_A_CALL = 20
 
 
 class Stores:
@@ -71,12 +74,31 @@ class Stores:
         return found
 
     def register(
-        self, homes: Iterable[str] = (), limits: Mapping[str, Limit] | None = None, ttl: float = 0
+        self,
+        groups: Mapping[str | None, Rules] | None = None,
+        limits: Mapping[str, Limit] | None = None,
+        ttl: float = 0,
     ) -> ShardMap:
-        """Say that these shards are in use, offer a caller's `limits`, and read the map."""
-        fields = {"shards": {home: self.own_server(home) for home in homes if home != MAIN}}
-        offered = {**offer(limits), "ttl": micros(ttl)} if limits else {}
-        return self.learn(ShardMap.read(self.main.call("register", fields | offered)[0]))
+        """Read the map, once it has homes for these tasks' rules. A caller's are under None.
+
+        A caller offers its `limits` too.
+        """
+        new = [
+            compact(
+                task=task and to_token(task),
+                rules=[to_token(name) for name, _ in rules],
+                home=home_of(spec_of(rules[0][1]).limit.shard),
+            )
+            for task, rules in (groups or {}).items()
+            if any(name not in self.map.rules for name, _ in rules)
+        ]
+        homes = {*self.map.servers, *(group["home"] for group in new)}
+        fields: dict[str, object] = {"servers": {home: self.own_server(home) for home in homes}}
+        fields |= {**offer(limits), "ttl": micros(ttl)} if limits else {}
+        for start in range(0, max(len(new), 1), GROUPS_A_CALL):
+            some = {"groups": new[start : start + GROUPS_A_CALL]}
+            self.learn(ShardMap.read(self.main.call("register", fields | some)[0]))
+        return self.map
 
     def gather(
         self, partitions: Sequence[str], read: Callable[[Store], T]

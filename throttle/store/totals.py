@@ -16,20 +16,20 @@ from throttle.store.snapshots import History, QueueStatus, RuleStatus
 from throttle.store.statuses import MOST_BUSIEST, TOTALS
 
 MOST_CONTROLS = 100
-Reading = tuple[RuleStatus, History]
+StatusWithHistory = tuple[RuleStatus, History]
 
 _SUMMED = ("held", "running", "rate_in", "rate_out", "total_wait", "units_in", "units_out")
 _SERIES = ("arrivals", "starts", "units_arrived", "units_started")
 
 
 def rule_total(
-    layout: Layout, name: str, read: Callable[[Store], Reading], unknown: RuleStatus
-) -> Reading:
+    layout: Layout, name: str, read: Callable[[Store], StatusWithHistory], unknown: RuleStatus
+) -> StatusWithHistory:
     """`unknown` stands for the rule if no partition of its home answers."""
     places, homes = layout.places_of(name), layout.homes_of([name])
     if places == [MAIN] and not layout.map.servers:
         return read(layout.stores.main)
-    parts: dict[str, Reading] = {}
+    parts: dict[str, StatusWithHistory] = {}
     for store in layout.answering(places):
         try:
             parts[store.partition] = read(store)
@@ -38,14 +38,13 @@ def rule_total(
     everywhere = [status for status, _ in parts.values()]
     at_home = [status for each, (status, _) in parts.items() if each in homes] or [unknown]
     shard = shard_of(layout.map.home(name))
-    has_jobs_elsewhere = any(x.held for each, (x, _) in parts.items() if each not in homes)
     status = replace(
         at_home[0],
         **_counts([unknown, *everywhere]),
         **_controls(at_home),
         shard=shard.name if shard else None,
         ways=shard.ways if shard else 1,
-        moving=layout.map.is_moving(name) or has_jobs_elsewhere,
+        moving=layout.map.is_moving(name),
         missing=describe_partitions(set(places) - set(parts)),
     )
     return status, _history([past for _, past in parts.values()])

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import ceil, inf
 
 from throttle.jobs.rate_limits import RateLimits
 from throttle.store.jobs import Job, NewJob
 from throttle.store.manifests import Manifest
+from throttle.store.partitions import MAIN
 from throttle.store.placement import Placement
+from throttle.store.refiling import Refiler
 from throttle.store.script import Store
 from throttle.store.session import Answer, Outdated, Release, Report, Session
+from throttle.store.stores import Stores
 from throttle.testing.clock import Clock
 
 BATCH = 32
@@ -30,6 +34,7 @@ class Worker:
     report: Report = field(default_factory=Report)
     rate_limits: RateLimits = field(default_factory=RateLimits)
     session: Session = field(init=False)
+    manifest: Manifest = field(init=False)
 
 
 class Fleet:
@@ -58,6 +63,9 @@ class Fleet:
         self.declare(worker, manifest)
 
     def declare(self, worker: Worker, manifest: Manifest) -> None:
+        for spec in manifest.specs.values():
+            spec.home = MAIN  # A simulation keeps every shard in the main partition.
+        worker.manifest = manifest
         worker.session.declare(manifest)
         self.poll(worker)
 
@@ -84,14 +92,19 @@ class Fleet:
         for job in answer.discarded:
             self.on_discard(job)
             worker.report.released.append(Release(job.token, "ended"))
-        worker.report.refiled += [(job, self.place_again(worker, job)) for job in answer.outdated]
-        wait = 0 if answer.discarded or answer.outdated else answer.wake if worker.slots else inf
+        has_refiled = answer.has_leaving_jobs and self.is_alive(worker) and self._refile(worker)
+        wait = 0 if answer.discarded or has_refiled else answer.wake if worker.slots else inf
         if answer.passed_over and worker.slots:
             allowed_at = worker.rate_limits.next_at(answer.passed_over, now)
             wait = min(wait, ceil(round((allowed_at - now) * 1e6, 3)) / 1e6)  # The clock's steps.
         if wait < inf or worker.lease < LONG_LEASE:
             self.plan_poll(worker, now + min(wait, worker.lease / 6))
         return answer
+
+    def _refile(self, worker: Worker) -> bool:
+        place, store = partial(self.place_again, worker), self.store
+        stores = store.stores or Stores(store)
+        return Refiler(stores, store, worker.session.id, worker.manifest, place).step()
 
     def release(self, worker: Worker, release: Release) -> None:
         """Free the job's slot. The store hears of it at the worker's next poll."""

@@ -22,14 +22,17 @@ from throttle.client.enqueue.sender import send_each
 from throttle.client.enqueue.signatures import require_several
 from throttle.client.inspect import Inspector
 from throttle.client.routing import Router
+from throttle.client.targets import Directory
 from throttle.client.throttler import Throttler
 from throttle.errors import BacklogFull, InvalidRule
 from throttle.rules.demands import Demand
 from throttle.rules.quantities import Duration, parse_timeout
 from throttle.settings import Settings
 from throttle.store.jobs import Discard, NewJob
+from throttle.store.partitions import MAIN
 from throttle.store.permits import Caller
 from throttle.store.placement import TaskSpec
+from throttle.store.producers import Reservation
 from throttle.store.script import Store
 from throttle.store.stores import Stores
 from throttle.testing.app_fleet import AppFleet
@@ -82,6 +85,14 @@ class _SimulatedConnection(Connection):
 
 
 class _SimulatedControl(Control):
+    """A simulation keeps every shard in the main partition."""
+
+    def migrate(self, *_: object, **__: object) -> list[str]:
+        return []
+
+    def _settle_new_rules(self, known: Directory) -> bool:
+        return False
+
     def _requeue(self, *_: object, **__: object) -> int:
         raise InvalidRule("A simulation has no broker to hand jobs to. Use purge.")
 
@@ -135,14 +146,22 @@ class _SimulatedOutlet(Outlet):
     def queue_of(self, task: Any, publication: Publication) -> str:
         return self._fleet.queue_of(task, publication)
 
-    def store(self, partition: str) -> Store:
+    def spec(self, task: Any) -> TaskSpec:
         """A simulation keeps every shard in the main partition."""
+        spec = super().spec(task)
+        spec.home = MAIN
+        return spec
+
+    def reserve(
+        self, spec: TaskSpec, job: NewJob, place: str, is_last_try: bool
+    ) -> tuple[Reservation, Discard | None]:
         self._fleet.flush()
-        return self._fleet.store
+        return super().reserve(spec, job, place, is_last_try)
 
     def hold(
         self, specs: Iterable[TaskSpec], jobs: Sequence[NewJob], is_last_try: bool
     ) -> tuple[int, Discard | None, dict[int, Discard]]:
+        self._fleet.flush()
         taken, refusal, merged = super().hold(specs, jobs, is_last_try)
         self._fleet.note_held(taken - len(merged))
         return taken, refusal, merged

@@ -1,6 +1,6 @@
-"""The thread that follows the map of shards, and moves rules and jobs when a deploy changes it.
+"""The thread that follows the map of shards, and files held jobs again after a deploy.
 
-A worker whose store has no shards never starts it.
+In a store without shards it reads the map once, and then sleeps until there are jobs to file.
 """
 
 from __future__ import annotations
@@ -10,24 +10,30 @@ import threading
 import time
 from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from math import inf
 
 from throttle.errors import StoreUnavailable
+from throttle.jobs.messages import read_call
+from throttle.rules.kinds import spec_of
 from throttle.settings import Settings
-from throttle.store import moves
+from throttle.store import housekeeping
+from throttle.store.jobs import NewJob
 from throttle.store.manifests import Manifest
+from throttle.store.moves import finish_inherited
 from throttle.store.partitions import MAIN, partitions_of
-from throttle.store.relocation import Relocation
+from throttle.store.placement import TaskSpec
+from throttle.store.refiling import Refiler
 from throttle.store.script import Store
-from throttle.store.session import Answer, Session
+from throttle.store.session import Answer, Outdated, Session
+from throttle.store.shard_map import REMEDY, Rules
 from throttle.store.stores import Stores
-from throttle.worker.specs import Specs
+from throttle.worker.specs import Specs, as_invalid
 
 logger = logging.getLogger("throttle")
-USUAL_PAUSE, PAUSE_WHILE_MOVING = 1.0, 0.1
+USUAL_PAUSE, SHORTEST_PAUSE = 1.0, 0.1
 LOG_EVERY = 60.0
-LONGEST_CARRYING = 0.5  # From one partition, before it sees to the rest.
+LONGEST_REFILING = 0.5  # In one partition, before it sees to the rest.
 
 
 class Coordinator:
@@ -38,123 +44,185 @@ class Coordinator:
     ) -> None:
         self.wanted: list[Store] = [stores.main]
         self.down: Collection[str] = ()  # The dispatcher sets it, so that no call waits on those.
-        self._stores, self._settings, self._worker, self._specs = stores, settings, worker, specs
+        self.awaited: Collection[str] = ()  # The partitions whose parked jobs are not back yet.
+        self._stores, self._worker, self._specs = stores, worker, specs
         self._dispatchers_bell = bell
-        self._bell = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._bell, self._has_looked = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="throttle-coordinator", daemon=True)
         self._is_running = True
         self._logged_at = -inf
+        self._complaints: dict[str, str | None] = {}  # What was last logged of each task.
         self._manifest: Manifest | None = None
-        self._homes: set[str] = set()
+        self._located: dict[str, TaskSpec] | None = None  # The specs whose rules all have homes.
         self._shards: object = None  # What `wanted` was made from.
-        self._leaving: dict[str, None] = {}  # Partitions that have jobs to be carried out.
-        self._closed: dict[str, list[str]] = {}
+        self._gates: dict[str, object] = {}  # By partition, the entries that they were set from.
+        self._to_refile: dict[str, set[str]] = {}  # By partition, the rules found closed there.
+        self._awaited: dict[str, set[str]] = {}  # By the partition that has the jobs.
         self._abandoned: deque[Session] = deque()
+
+    def locate(self) -> None:
+        """Find out where new task specs' jobs go. It waits a moment, so that the first go there."""
+        self._has_looked.clear()
+        self._wake()
+        self._has_looked.wait(USUAL_PAUSE)
 
     def declare(self, manifest: Manifest | None) -> None:
         self._manifest = manifest
-        if homes := {spec.home for spec in self._specs.by_task.values()} - {MAIN}:
-            self._homes = homes
-            self._wake()
+        self._wake()
 
     def observe(self, partition: str, answer: Answer) -> None:
-        is_news = answer.has_leaving_jobs and partition not in self._leaving
-        if is_news:
-            self._leaving[partition] = None
-        if answer.closed:
-            self._closed[partition] = answer.closed
-        if is_news or (not self._thread and (answer.has_shards or answer.closed)):
+        if answer.has_leaving_jobs or answer.closed:
+            self._to_refile[partition] = {*self._to_refile.get(partition, ()), *answer.closed}
+            self._wake()
+        elif answer.has_shards and not self._stores.map.servers:
             self._wake()
 
     def leave(self, session: Session) -> None:
         """Take the worker out of a partition that it no longer polls."""
         self._abandoned.append(session)
+        self._wake()
 
     def stop(self, patience: float) -> None:
         self._is_running = False
         self._bell.set()
-        if self._thread:
+        if self._thread.ident:
             self._thread.join(patience)
 
     def _wake(self) -> None:
         self._bell.set()
-        if not self._thread:
-            self._thread = threading.Thread(target=self._run, name="throttle-shards", daemon=True)
+        if not self._thread.ident:
             self._thread.start()
 
     def _run(self) -> None:
         while self._is_running:
             self._bell.clear()
-            pause = USUAL_PAUSE
+            is_busy = False
             try:
-                pause = self._round()
+                is_busy = self._round()
             except Exception:
                 logger.exception("Unexpected error in the throttler")
-            self._bell.wait(pause)
+            if not is_busy:
+                time.sleep(SHORTEST_PAUSE)  # Jobs that cannot go yet ring the bell with each poll.
+                is_settled = self._located is self._specs.by_task and not self._to_refile
+                self._bell.wait(None if is_settled and len(self.wanted) == 1 else USUAL_PAUSE)
 
-    def _round(self) -> float:
-        """Return how long to pause."""
-        stores, is_current = self._stores, False
+    def _round(self) -> bool:
+        """Return whether it should go on at once."""
+        is_current = self._follow_map()
+        self._has_looked.set()
+        for partition in [store.partition for store in self.wanted if is_current]:
+            with self._trying():
+                self._set_gates(partition)
+        is_busy = False
+        for partition in [each for each in list(self._to_refile) if each not in self.down]:
+            with self._trying():
+                is_busy |= self._refile(partition, self._to_refile.pop(partition), is_current)
+        hosts = (each for each in self._awaited if each not in self.down)
+        self.awaited = {partition for host in hosts for partition in self._awaited[host]}
+        if is_current:
+            self._tidy_up()
+        return is_busy
+
+    def _follow_map(self) -> bool:
+        """Return whether the map could be read. If it never was, the code is all there is."""
+        stores, specs, is_current = self._stores, self._specs.by_task, False
         with suppress(StoreUnavailable):
-            is_current = MAIN not in self.down and bool(stores.register(self._homes))
-        if (shards := (stores.map.servers, self._homes)) != self._shards:
-            own = (each for home in self._homes for each in partitions_of(home))
+            if MAIN not in self.down:
+                if self._located is specs:
+                    stores.register()
+                self._find_homes(specs)
+                self._located, is_current = specs, True
+        if self._located is not None:
+            for task, spec in specs.items():
+                spec.home = stores.map.home_for(spec.rules)
+                self._complain(task, spec)
+        homes = {spec.home for spec in specs.values()}
+        if (shards := (stores.map.servers, homes)) != self._shards:
+            own = (each for home in homes for each in partitions_of(home))
             self.wanted = [stores[each] for each in sorted({*stores.map.partitions(), *own})]
             self._shards = shards
             self._dispatchers_bell.set()
-        for partition in list(self._leaving):
-            del self._leaving[partition]
-            with self._trying():
-                self._carry_from(partition)
-        is_moving = is_current and self._move_rules()
+        return is_current
+
+    def _find_homes(self, specs: dict[str, TaskSpec]) -> None:
+        """Have the store give homes to new rules, and to any whose entries it has lost."""
+        stores, is_first = self._stores, self._located is not specs
+        groups: dict[str | None, Rules] = {
+            task: spec.rules
+            for task, spec in specs.items()
+            if any(
+                spec_of(rule).limit.shard and name not in stores.map.rules
+                for name, rule in spec.rules
+            )
+        }
+        if groups or is_first:
+            stores.register(groups)
+        if is_first and stores.map.servers:  # A rule without a shard may join one that has one.
+            stores.register({task: spec.rules for task, spec in specs.items()})
+
+    def _complain(self, task: str, spec: TaskSpec) -> None:
+        found = self._stores.map
+        complaint = found.complaint(f"The task {task}", spec.rules)
+        if complaint and complaint != self._complaints.get(task):
+            if found.obstacle(spec.rules):
+                logger.error("%s Its jobs are held meanwhile. %s", complaint, REMEDY)
+            else:
+                logger.warning("%s %s", complaint, REMEDY)
+        self._complaints[task] = complaint
+
+    def _set_gates(self, partition: str) -> None:
+        entries = self._stores.map.rules
+        if entries != self._gates.get(partition, {}) and partition not in self.down:
+            housekeeping.set_gates(self._stores, partition, entries)
+            self._gates[partition] = entries
+
+    def _refile(self, partition: str, closed: set[str], is_current: bool) -> bool:
+        """Return whether it stopped for lack of time."""
+        stores, manifest, place = self._stores, self._manifest, self._specs.place_again
+        if not manifest:
+            return False
+        if is_current:
+            housekeeping.set_gates(stores, partition, closed)
+        source, ends_at = stores[partition], time.monotonic() + LONGEST_REFILING
+        refiler = Refiler(
+            stores, source, self._worker, manifest, place, self._take_in, self.down, closed
+        )
+        self._awaited.pop(partition, None)
+        while (has_more := refiler.step()) and self._is_running and time.monotonic() < ends_at:
+            pass
+        self._awaited[partition] = refiler.awaited
+        if has_more or refiler.awaited:
+            self._to_refile.setdefault(partition, closed)
+        if refiler.trouble:
+            raise refiler.trouble
+        return has_more
+
+    def _take_in(self, job: Outdated) -> NewJob | str:
+        try:
+            message = self._specs.unpack(job.message)
+            return self._specs.new_job(job.task, job.queue, message, read_call(message))
+        except Exception as error:
+            return str(as_invalid(error))
+
+    def _tidy_up(self) -> None:
+        stores = self._stores
+        with self._trying():
+            finish_inherited(stores)
+        for home in stores.map.unused:
+            if not any(each in self.down for each in partitions_of(home)):
+                with self._trying():
+                    housekeeping.retire(stores, home)
         while self._abandoned:
             with self._trying():
                 (session := self._abandoned.popleft()).leave()
-                moves.clear(session.store)
-        return 0 if self._leaving else PAUSE_WHILE_MOVING if is_moving else USUAL_PAUSE
-
-    def _carry_from(self, partition: str) -> None:
-        manifest, settings = self._manifest, self._settings
-        if not manifest or partition in self.down:
-            return
-        source, ends_at = self._stores[partition], time.monotonic() + LONGEST_CARRYING
-        relocation = Relocation(
-            self._stores, source, self._worker, manifest, settings.lease, settings.max_deliveries
-        )
-        with closing(relocation):
-            while self._is_running and relocation.carry_batch(self._specs.place_again, self.down):
-                if time.monotonic() > ends_at:
-                    self._leaving[partition] = None
-                    break
-        if relocation.trouble:
-            raise relocation.trouble
+                housekeeping.clear(session.store)
 
     @contextmanager
     def _trying(self) -> Iterator[None]:
-        """What fails is tried again in the next round, and logged now and then."""
+        """What fails is tried again in a later round, and logged now and then."""
         try:
             yield
         except StoreUnavailable as error:
             if time.monotonic() > self._logged_at + LOG_EVERY:
                 self._logged_at = time.monotonic()
-                logger.warning("%s A move between shards waits meanwhile.", error)
-
-    def _move_rules(self) -> bool:
-        """Return whether any rule was moving."""
-        stores, found = self._stores, self._stores.map
-        moving = [rule for rule in found.rules if found.is_moving(rule)]
-        for rule in moving:
-            with self._trying():
-                if self._is_running and self._is_up(found.home(rule), found.rules[rule].target):
-                    moves.advance(stores, rule)
-        while self._closed:
-            with self._trying():
-                moves.reopen(stores, *self._closed.popitem())
-        for home in filter(self._is_up, found.unused):
-            with self._trying():
-                moves.retire(stores, home)
-        return bool(moving)
-
-    def _is_up(self, *homes: str | None) -> bool:
-        listed = (home or MAIN for home in homes if not home or home in self._stores.map.servers)
-        return not any(each in self.down for home in listed for each in partitions_of(home))
+                logger.warning("%s Jobs that must be filed again wait meanwhile.", error)

@@ -38,6 +38,7 @@ class Engine:
         news, staleness = News(), Staleness(settings.lease)
         specs, requests, discards = Specs(consumer), Requests(consumer), Discards(consumer)
         coordinator = Coordinator(stores, settings, session.id, specs, news.bell)
+        self._coordinator = coordinator
         partitions = Partitions(session, settings, coordinator, specs, news)
 
         self._intake = intake = Intake(consumer, specs, discards, news, loop)
@@ -59,6 +60,7 @@ class Engine:
     def set_specs(self, specs: dict[str, TaskSpec]) -> None:
         """Called after Celery has built its strategies, as it does on every reconnect."""
         self._specs.replace(specs)
+        self._coordinator.locate()
         self._requests.reset()
         for name, spec in specs.items():
             if spec.throttled:

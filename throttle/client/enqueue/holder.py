@@ -79,8 +79,8 @@ class Holder:
         deadline = outlet.now() + self._patience
         while True:
             is_last_try = outlet.now() >= deadline
-            reservation = Reservation(outlet.store(entry.partition), place)
-            if not (refusal := reservation.ask(entry.spec, entry.job, is_last_try)):
+            reservation, refusal = outlet.reserve(entry.spec, entry.job, place, is_last_try)
+            if not refusal:
                 return reservation
             self._wait_or_raise(refusal, is_last_try, deadline)
 

@@ -17,8 +17,7 @@ from throttle.jobs.results import announce, request_of
 from throttle.rules.declarations import throttled_task
 from throttle.store.jobs import Discard, NewJob
 from throttle.store.placement import TaskSpec
-from throttle.store.producers import Reservation, hold_jobs
-from throttle.store.script import Store
+from throttle.store.producers import Reservation
 
 SHORTEST_POLL, LONGEST_POLL = 0.005, 0.1
 
@@ -45,14 +44,16 @@ class Outlet:
         """Return None if only the broker can tell."""
         return find_queue(self.app, *publication.route)
 
-    def store(self, partition: str) -> Store:
-        return self._router.for_jobs(partition)
-
     def hold(
         self, specs: Iterable[TaskSpec], jobs: Sequence[NewJob], is_last_try: bool
     ) -> tuple[int, Discard | None, dict[int, Discard]]:
-        """The jobs are of one partition."""
-        return hold_jobs(self.store(jobs[0].placement.partition), specs, jobs, is_last_try)
+        """It may take only the first of the jobs, if the rest belong in another partition."""
+        return self._router.hold(specs, jobs, is_last_try)
+
+    def reserve(
+        self, spec: TaskSpec, job: NewJob, place: str, is_last_try: bool
+    ) -> tuple[Reservation, Discard | None]:
+        return self._router.reserve(spec, job, place, is_last_try)
 
     def free_unused_places(self) -> None:
         for place in list(self.unused_places):

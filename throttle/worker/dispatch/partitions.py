@@ -98,6 +98,11 @@ class Partitions:
 
     def work_around_stuck(self) -> bool:
         """Return whether any takes no new jobs. Theirs must not fill the prefetch window."""
+        for partition in self:
+            awaits = partition.name in self._coordinator.awaited
+            if partition.link.awaits_parked_jobs and not awaits:
+                partition.next_at = 0
+            partition.link.awaits_parked_jobs = awaits
         stuck = [partition for partition in self if partition.link.is_stuck]
         self._coordinator.down = {each.name for each in stuck if not each.link.is_up}
         if stuck and sum(len(partition.arrivals) for partition in self) > PARK_PAST:

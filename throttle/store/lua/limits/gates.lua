@@ -15,12 +15,11 @@ function gates.read(rule)
   return state or call.is_shard and 'closed' or 'open', tonumber(generation) or 0, tonumber(since) or 0
 end
 
--- Without a state, the gate is removed.
 function gates.set(rule, state, generation)
-  local gate = state and string.format('%s %d %d', state, generation, call.now) or false
+  local gate = string.format('%s %d %d', state, generation, call.now)
   db.hset(rule.key, 'gate', gate, rule.gate)
   rule.gate = gate
-  rule.is_closed = gates.read(rule) ~= 'open'
+  rule.is_closed = state ~= 'open'
 end
 
 -- The caller's knowledge of where the rule lives is out of date.
@@ -32,11 +31,15 @@ function gates.require_unsealed(rule)
   if rule.gate and gates.read(rule) == 'sealed' then gates.refuse(rule) end
 end
 
--- Return the state, if it was set by this move.
-function gates.of_move(rule, generation)
+function gates.require_sealed(rule, generation)
   local state, own = gates.read(rule)
-  if own ~= tonumber(generation) then gates.refuse(rule) end
-  return state
+  if state ~= 'sealed' or own ~= tonumber(generation) then gates.refuse(rule) end
+end
+
+-- A producer's jobs belong where their rule is open, or is moving to.
+function gates.require_present(rule)
+  gates.require_unsealed(rule)
+  if call.is_shard and not rule.gate then gates.refuse(rule) end
 end
 
 return gates

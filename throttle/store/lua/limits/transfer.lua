@@ -1,5 +1,6 @@
--- All that a partition has for one key of a rule, as a record that another partition can take in:
--- its limiter, a page of its log, its pauses and its override. The key ALL has the rule's switches too.
+-- All that a partition has for one key of a rule, as a record that another partition can take in: its limiter,
+-- a page of its log, its override, and its pauses and those of the rule's tasks. The key ALL has the rule's
+-- own fields and marks too.
 local call = require('base.call')
 local db = require('base.db')
 local expiry = require('limits.expiry')
@@ -10,11 +11,12 @@ local shadow = require('limits.shadow')
 local timers = require('base.timers')
 local transfer = {}
 local run, prefix = redis.call, call.prefix
-local SWITCHES, LOG_PAGE = { 'enforce', 'last_pause' }, 100
+local FIELDS, PAGE = { 'enforce', 'last_pause', 'replaces' }, 250
+local log_budget = 200 -- How many more entries of logs this call may take.
 
 local function keys_of(rule, key)
   local id = rule.name .. '|' .. key
-  return prefix .. 'limiter:' .. id, prefix .. 'log:' .. id, prefix .. 'backoffs:' .. rule.name
+  return prefix .. 'limiter:' .. id, prefix .. 'log:' .. id
 end
 
 local function scopes_of(rule, tasks)
@@ -25,23 +27,70 @@ local function scopes_of(rule, tasks)
   return scopes
 end
 
--- Return the record, and the log's next cursor.
-function transfer.read(rule, tasks, key, cursor)
-  local limiter, log, backoffs = keys_of(rule, key)
-  local page = run('HSCAN', log, cursor, 'COUNT', LOG_PAGE)
-  local record = {
-    state = run('GET', limiter),
-    log = page[2],
-    pauses = {},
-    back_off = run('ZSCORE', backoffs, key),
-    override = run('HGET', overrides.key(rule.name), key),
-    is_hidden = key == call.ALL and hiding.is_marked('rule|' .. rule.name),
-    switches = key == call.ALL and run('HMGET', rule.key, unpack(SWITCHES)),
-  }
+-- Return a page of the keys in one part of a rule's state, and the part and cursor that come next, if any.
+function transfer.scan(rule, tasks, part, cursor)
+  local parts = { { 'ZSCAN', expiry.key, rule.name .. '|' }, { 'HSCAN', overrides.key(rule.name), '' } }
   for _, scope in ipairs(scopes_of(rule, tasks)) do
-    record.pauses[scope] = tonumber(run('ZSCORE', pauses.key(scope), key))
+    for _, set in ipairs(pauses.sets(scope)) do
+      parts[#parts + 1] = run('EXISTS', set) == 1 and { 'ZSCAN', set, '' } or false
+    end
   end
-  return record, page[1]
+  local keys, page = {}, { '0', {} }
+  if parts[part] then
+    local command, key, stem = unpack(parts[part])
+    page = run(command, key, cursor, 'MATCH', string.gsub(stem, '[%[%]*?\\]', '\\%0') .. '*', 'COUNT', PAGE)
+    for i = 1, #page[2], 2 do
+      keys[#keys + 1] = string.sub(page[2][i], #stem + 1)
+    end
+  end
+  if page[1] ~= '0' then return keys, part, page[1] end
+  repeat
+    part = part + 1
+  until parts[part] ~= false
+  return keys, parts[part] and part, '0'
+end
+
+local function take_limiter(rule, key, record)
+  local limiter, log = keys_of(rule, key)
+  record.state, record.log = run('GET', limiter), run('HRANDFIELD', log, log_budget, 'WITHVALUES')
+  log_budget = log_budget - #record.log / 2
+  for i = 1, #record.log, 2 do
+    db.hset(log, record.log[i], false, record.log[i + 1])
+  end
+  db.delete(limiter)
+  db.zset(shadow.keys_key(rule.name), key, false)
+  local has_more = run('EXISTS', log) == 1
+  if not has_more then db.zset(expiry.key, rule.name .. '|' .. key, false) end
+  return has_more
+end
+
+local function take_controls(rule, tasks, key, record)
+  for _, scope in ipairs(scopes_of(rule, tasks)) do
+    for place, set in ipairs(pauses.sets(scope)) do
+      local ends = run('ZSCORE', set, key)
+      if ends then table.insert(record.pauses, { scope, place, tonumber(ends) }) end
+      db.zset(set, key, false, ends)
+    end
+    timers.clear('pause', scope .. ' ' .. key)
+    if key == call.ALL and hiding.is_marked(scope) then table.insert(record.hidden, scope) end
+  end
+  record.override = run('HGET', overrides.key(rule.name), key)
+  if record.override then
+    db.hset(overrides.key(rule.name), key, false, record.override)
+    db.hset(rule.key, 'overridden', run('EXISTS', overrides.key(rule.name)) == 1 and '1')
+    timers.clear('override', rule.name .. ' ' .. key)
+  end
+  for _, field in ipairs(key == call.ALL and FIELDS or {}) do
+    record.fields[field] = run('HGET', rule.key, field) or nil
+    if field ~= 'replaces' then db.hset(rule.key, field, false) end -- That one is part of its declaration.
+  end
+end
+
+-- Take a key's record out of this partition. Return it, and whether some of the log is left for another call.
+function transfer.take(rule, tasks, key)
+  local record = { pauses = {}, hidden = {}, fields = {} }
+  take_controls(rule, tasks, key, record)
+  return record, take_limiter(rule, key, record)
 end
 
 -- The first copy of a state wins: a job that ends late may leave a new, empty one behind it.
@@ -58,45 +107,36 @@ local function write_limiter(rule, key, record, generation)
     db.set(limiter, cmsgpack.pack(state), nil, packed)
     db.delete(log)
   end
-  for i = 1, #record.log, 2 do
-    if run('HEXISTS', log, record.log[i]) == 0 then db.hset(log, record.log[i], record.log[i + 1], false) end
-  end
+end
+
+local function write_pause(key, scope, place, ends)
+  local set = pauses.sets(scope)[place]
+  if ends <= (tonumber(run('ZSCORE', set, key)) or 0) then return end
+  if set == pauses.key(scope) then return pauses.set(scope, key, ends) end
+  db.zset(set, key, call.integer(ends))
+  pauses.changed(scope)
+  if ends < call.FOREVER then pauses.expire_at(scope, ends) end
 end
 
 function transfer.write(rule, key, record, generation)
   if record.state then write_limiter(rule, key, record, generation) end
-  for scope, ends in pairs(record.pauses) do
-    if ends > select(2, pauses.ends(scope, key)) then pauses.set(scope, key, ends) end
+  for i = 1, #record.log, 2 do
+    db.hset(select(2, keys_of(rule, key)), record.log[i], record.log[i + 1])
   end
-  if record.is_hidden then hiding.mark('rule|' .. rule.name) end
-  if record.back_off then db.zset(select(3, keys_of(rule, key)), key, record.back_off) end
+  for _, pause in ipairs(record.pauses) do
+    write_pause(key, unpack(pause))
+  end
+  for _, scope in ipairs(record.hidden) do
+    hiding.mark(scope)
+  end
   if record.override then
     local ends = cmsgpack.unpack(record.override).ends
     db.hset(overrides.key(rule.name), key, record.override)
     db.hset(rule.key, 'overridden', '1')
     if ends < call.FOREVER then timers.set('override', rule.name .. ' ' .. key, ends) end
   end
-  for i, field in ipairs(record.switches and SWITCHES or {}) do
-    if record.switches[i] then db.hset(rule.key, field, record.switches[i]) end
-  end
-end
-
-function transfer.delete(rule, tasks, key)
-  local limiter, log, backoffs = keys_of(rule, key)
-  db.delete(limiter)
-  db.zset(expiry.key, rule.name .. '|' .. key, false)
-  db.delete(log)
-  db.zset(backoffs, key, false)
-  db.zset(shadow.keys_key(rule.name), key, false)
-  for _, scope in ipairs(scopes_of(rule, tasks)) do
-    db.zset(pauses.key(scope), key, false)
-    timers.clear('pause', scope .. ' ' .. key)
-  end
-  db.hset(overrides.key(rule.name), key, false)
-  db.hset(rule.key, 'overridden', run('EXISTS', overrides.key(rule.name)) == 1 and '1')
-  timers.clear('override', rule.name .. ' ' .. key)
-  for _, field in ipairs(key == call.ALL and SWITCHES or {}) do
-    db.hset(rule.key, field, false)
+  for field, value in pairs(record.fields) do
+    db.hset(rule.key, field, value)
   end
 end
 

@@ -1,24 +1,28 @@
 -- Where rules live. Only the main partition has this. A home is a shard as `<name>/<ways>`, or empty
--- for the main partition. store/moves.py says how a rule gets from one to another.
+-- for the main partition. shards/moves.py says how a rule gets from one to another.
 --
--- The hash `homes` has JSON for each rule that has ever named a shard:
+-- The hash `homes` has JSON for each rule that has had to do with a shard. Any other is in the main partition.
 --
--- home, generation   where it is, and the number of its latest move
--- target             where it is going, while it moves
--- left               an earlier target of this move, to which some jobs may have gone
--- is_sealed, next    that the move can no longer be turned round, and where to go after it
--- taken_until        until when other processes leave the move to the one that has taken it
+-- home         where it is
+-- generation   a number that grows with each move
+-- to           where it is going, while it moves. A move that format 1 began has `target` instead.
 --
--- The hash `shards` has each shard in use: its `server` if it has its own, and when it was last `seen`.
+-- The hash `shards` has each shard in use: its `server` if it has its own, and when a rule was last `seen`
+-- to come or go.
 local call = require('base.call')
 local db = require('base.db')
 local gates = require('limits.gates')
 local hashes = require('base.hashes')
+local overrides = require('limits.overrides')
+local pauses = require('limits.pauses')
+local rules = require('limits.rules')
+local task_specs = require('workers.task_specs')
 local homes = { key = call.prefix .. 'homes', shards_key = call.prefix .. 'shards' }
+local run = redis.call
 local FORGOTTEN_AFTER = 60 * call.SECOND
 
 function homes.get(name)
-  local text = redis.call('HGET', homes.key, name)
+  local text = run('HGET', homes.key, name)
   return text and cjson.decode(text)
 end
 
@@ -26,46 +30,102 @@ function homes.set(name, entry)
   db.hset(homes.key, name, entry and cjson.encode(entry) or false)
 end
 
--- Have a rule move to `wanted`, unless it is there or on its way.
-function homes.aim(rule, wanted)
-  if call.is_shard or wanted == '' and not rule.gate and redis.call('EXISTS', homes.key) == 0 then return end
-  local entry = homes.get(rule.name)
-  if not entry and wanted == '' then return gates.set(rule, nil) end
-  entry = entry or { home = '', generation = '0' }
-  -- A target that an operator has taken off the map will never be reached.
-  if entry.is_sealed and entry.target ~= wanted and entry.target ~= '' then
-    entry.is_sealed = redis.call('HEXISTS', homes.shards_key, entry.target) == 1 or nil
-  end
-  if entry.is_sealed then
-    entry.next = wanted
-  elseif (entry.target or entry.home) ~= wanted then
-    entry.left, entry.target, entry.next = entry.target, wanted, nil
-    entry.generation = call.integer(math.max(call.now, entry.generation + 1))
-  else
-    return
-  end
-  homes.set(rule.name, entry)
+function homes.next_generation(entry)
+  return call.integer(math.max(call.now, entry and entry.generation + 1 or 0))
 end
 
--- Nothing uses a rule any more. Return whether its hash may be deleted: if not, it comes back first.
+-- An operator takes a shard off the list when its server is gone for good.
+function homes.is_listed(home)
+  return home == '' or run('HEXISTS', homes.shards_key, home) == 1
+end
+
+-- Return where a rule is moving to, if it can get there.
+function homes.target_of(entry)
+  local target = entry.to or entry.target
+  return target and homes.is_listed(target) and target or nil
+end
+
+local function shard_of(home)
+  local packed = run('HGET', homes.shards_key, home)
+  return packed and cmsgpack.unpack(packed)
+end
+
+-- A shard stays on or off the main store, where its jobs are.
+function homes.list(home, server)
+  if home == '' then return end
+  local shard = shard_of(home) or { server = server }
+  shard.seen = call.now
+  db.hset(homes.shards_key, home, cmsgpack.pack(shard))
+end
+
+-- A shard's own server may get a new address.
+function homes.readdress(home, server)
+  local shard = shard_of(home)
+  if not shard or shard.server == '' or shard.server == server then return end
+  shard.server = server
+  db.hset(homes.shards_key, home, cmsgpack.pack(shard))
+end
+
+-- Whether the main partition has no more of a rule than its first declaration.
+local function is_new(rule)
+  local previous, arrived = unpack(run('HMGET', rule.key, 'previous', 'arrived'))
+  if (previous or '') ~= '' or arrived or rule.used_at or rule.enforce then return false end
+  return run('EXISTS', pauses.key('rule|' .. rule.name), overrides.key(rule.name)) == 0
+end
+
+-- Return the home of the first of these rules that has one.
+local function home_among(names)
+  local is_in_main = false
+  for _, name in ipairs(names) do
+    local entry, rule = homes.get(name), rules.get(name)
+    if entry then return homes.target_of(entry) or entry.home end
+    is_in_main = is_in_main or not is_new(rule) or rule.declared and not rule.declared.shard
+  end
+  return is_in_main and '' or nil
+end
+
+local function home_of_task(task)
+  if task and run('EXISTS', pauses.key('task|' .. task)) == 1 then return '' end
+  for _, spec in pairs(task and hashes.unpack_all(task_specs.key) or {}) do
+    local home = spec.task == task and home_among(spec.rules)
+    if home then return home end
+  end
+end
+
+-- A new rule joins the others of its group, or else those that its task has had until now. With neither, it
+-- starts where the code says.
+function homes.settle(group, server)
+  local home = home_among(group.rules) or home_of_task(group.task)
+  if not home then homes.list(group.home, server) end
+  home = home or group.home
+  if home == '' and group.home == '' then return end
+  for _, name in ipairs(group.rules) do
+    local rule = rules.get(name)
+    if not homes.get(name) then
+      local entry = { home = is_new(rule) and home or '', generation = homes.next_generation() }
+      homes.set(name, entry)
+      gates.set(rule, entry.home == '' and 'open' or 'sealed', tonumber(entry.generation))
+    end
+  end
+end
+
+function homes.aim() end
+
+-- Nothing uses a rule any more. Return whether its hash may be deleted: one in a shard must move back first.
 function homes.forget(rule)
   if call.is_shard then return not rule.gate end
   local entry = homes.get(rule.name)
-  if entry and not entry.target and entry.home == '' then
-    homes.set(rule.name, nil)
-  elseif entry then
-    homes.aim(rule, '')
-    return false
-  end
+  if entry and (entry.home ~= '' or entry.to or entry.target) then return false end
+  homes.set(rule.name, nil)
   return true
 end
 
--- Return both hashes. A shard `is_unused` if no rule lives there and no process has named it lately.
+-- Return both hashes. A shard `is_unused` once no rule has lived there for a while.
 function homes.describe()
-  local entries, shards, named = hashes.as_map(redis.call('HGETALL', homes.key)), {}, {}
+  local entries, shards, named = hashes.as_map(run('HGETALL', homes.key)), {}, {}
   for name, text in pairs(entries) do
     local entry = cjson.decode(text)
-    entries[name], named[entry.home], named[entry.target or ''], named[entry.left or ''] = entry, true, true, true
+    entries[name], named[entry.home], named[entry.to or entry.target or ''] = entry, true, true
   end
   for home, shard in pairs(hashes.unpack_all(homes.shards_key)) do
     shards[home] = { server = shard.server, is_unused = not named[home] and shard.seen + FORGOTTEN_AFTER < call.now }

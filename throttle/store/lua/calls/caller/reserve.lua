@@ -4,13 +4,18 @@
 local call = require('base.call')
 local counters = require('base.counters')
 local declarations = require('workers.declarations')
+local gates = require('limits.gates')
 local intake = require('dispatch.intake')
 local jobs = require('queue.jobs')
 local max_waiting = require('queue.max_waiting')
+local rules = require('limits.rules')
 local upkeep = require('dispatch.upkeep')
 
 local input = call.input
 if max_waiting.has_place(input.reservation) then return {} end
+for _, name in ipairs(input.present) do
+  gates.require_present(rules.get(name))
+end
 declarations.introduce(input.limits)
 if call.meta.timers_at <= call.now then upkeep.run_timers() end
 

@@ -1,40 +1,27 @@
--- Set a rule's gate for a move. A gate goes on from `closed`, and back to it only for a later move.
--- In:  rule, state, generation, and perhaps the main partition's `limit` and `plans` (see move.lua)
--- Out: how many of the rule's jobs and callers are `running`, for how long the gate has been as it is,
---      and with `plans` whether jobs that came before it closed are still `leaving`
+-- Set rules' gates. A gate goes on from `closed`, and back to it only for a later generation.
+-- In:  rules (name to generation), state, and perhaps the main partition's `limits`
+-- Out: for each rule that has jobs or callers `running`, for how long its gate has been as it is
 local call = require('base.call')
 local counters = require('base.counters')
 local declarations = require('workers.declarations')
 local gates = require('limits.gates')
-local lanes = require('queue.lanes')
-local leases = require('workers.leases')
 local owners = require('workers.owners')
 local rules = require('limits.rules')
 local sweeps = require('queue.sweeps')
-local input, run = call.input, redis.call
+local input, running = call.input, {}
 
-local rule, wanted = rules.get(input.rule), tonumber(input.generation)
-local state, generation, since = gates.read(rule)
-if generation > wanted then gates.refuse(rule) end
-if generation < wanted or state == 'closed' and input.state ~= 'closed' then
-  if generation < wanted and input.limit and call.is_shard then declarations.declare(rule.name, input.limit) end
-  gates.set(rule, input.state, wanted)
-  since = call.now
-  if input.state == 'open' then sweeps.rule_changed(rule) end
-end
 owners.reap(true)
-
-local function has_leaving_jobs()
-  for _, lane in ipairs(lanes.members('lanes:' .. rule.name)) do
-    local oldest = tonumber(run('ZRANGE', lane.heads, '0', '0', 'WITHSCORES')[2]) or call.FOREVER
-    if (input.plans[lane.queue .. '|' .. lane.task] or lane.plan) ~= lane.plan and oldest <= since then return true end
+for name, wanted in pairs(input.rules) do
+  local rule, limit = rules.get(name), input.limits and input.limits[name]
+  local state, generation, since = gates.read(rule)
+  local is_later = tonumber(wanted) > generation
+  if tonumber(wanted) < generation then gates.refuse(rule) end
+  if is_later or state == 'closed' and input.state ~= 'closed' then
+    if is_later and limit and call.is_shard then declarations.declare(name, limit) end
+    gates.set(rule, input.state, tonumber(wanted))
+    since = call.now
+    if input.state == 'open' then sweeps.rule_changed(rule) end
   end
-  local mover, oldest = unpack(run('HMGET', KEYS[1], 'mover', 'mover_oldest'))
-  return mover and tonumber(oldest) <= since and run('EXISTS', leases.key(mover)) == 1
+  if counters.read(name, 'running') > 0 then running[name] = call.now - since end
 end
-
-return {
-  running = counters.read(rule.name, 'running'),
-  age = call.now - since,
-  leaving = input.plans and has_leaving_jobs() or nil,
-}
+return { running = running }

@@ -11,11 +11,12 @@ local leases = require('workers.leases')
 local owners = require('workers.owners')
 local rules = require('limits.rules')
 local task_specs = require('workers.task_specs')
+local transit = require('dispatch.transit')
 local run, prefix = redis.call, call.prefix
 local NOT_TOTALS = { held = 1, running = 1, changed_at = 1, used_at = 1, on_workers = 1, overridden = 1 }
 
 owners.reap()
-if run('EXISTS', jobs.key) == 1 then return end
+if run('EXISTS', jobs.key, transit.targets_key) > 0 then return end
 for _, owner in ipairs(run('ZRANGE', owners.key, '0', '-1')) do
   if call.input.clear or run('EXISTS', leases.key(owner)) == 1 then return end
 end
