@@ -20,6 +20,7 @@ from throttle.rules.limits import MARGIN_SHARE, WIDEST_DEFAULT_MARGIN
 
 LUA = Path(__file__).parent / "lua"
 REQUIRE = re.compile(r"^local (\w+) = require\('([\w.]+)'\)$", re.MULTILINE)
+CONSTANT = re.compile(r"\bconstants\.([A-Z_]+)")
 OWN_TABLE = re.compile(r"^function (\w+)\.", re.MULTILINE)
 CHOSEN_LATER = re.compile(
     r"calls\.|limits\.algorithms\."
@@ -28,14 +29,18 @@ CHOSEN_LATER = re.compile(
 FORMAT = 2
 CATCH_UP = 0.01  # The most of its margin that a bucket uses to make up for a late timer.
 LONGEST_AHEAD = 0.25  # How long before its time a start may be granted.
-_CONSTANTS = (  # The module `base.constants`, in which times are microseconds.
-    f"return {{FORMAT = {FORMAT}, CATCH_UP = {CATCH_UP * 1e6}, MARGIN_SHARE = {MARGIN_SHARE}, "
-    f"LONGEST_AHEAD = {LONGEST_AHEAD * 1e6}, "
-    f"WIDEST_DEFAULT_MARGIN = {WIDEST_DEFAULT_MARGIN * 1e6}}}\n"
-)
+# The values of `base.constants` are written in where they are used. Times are microseconds.
+_CONSTANTS = {
+    "FORMAT": FORMAT,
+    "CATCH_UP": CATCH_UP * 1e6,
+    "LINGER": 5e6,  # How long a limiter is kept after it is needed.
+    "LONGEST_AHEAD": LONGEST_AHEAD * 1e6,
+    "MARGIN_SHARE": MARGIN_SHARE,
+    "WIDEST_DEFAULT_MARGIN": WIDEST_DEFAULT_MARGIN * 1e6,
+}
 # Modules go by numbers. A Lua table that has to grow is slow, so this one is made at its full size.
 _LOADER = """\
-local redis = redis
+local redis, cmsgpack, math, string, tonumber = redis, cmsgpack, math, string, tonumber
 local modules, load = {{{nils}}}, nil
 setmetatable(modules, {{__index = function(_, number)
   local module = load(number)
@@ -67,7 +72,7 @@ def module_name(path: Path) -> str:
 
 @cache
 def _numbers() -> dict[str, int]:
-    names = sorted({"base.constants", *map(module_name, LUA.rglob("*.lua"))} - {"main"})
+    names = sorted(set(map(module_name, LUA.rglob("*.lua"))) - {"main"})
     return {name: number for number, name in enumerate(names, 1)}
 
 
@@ -81,6 +86,8 @@ def _link(path: Path) -> str:
     source = path.read_text(encoding="utf-8")
     needed = dict(REQUIRE.findall(source))
     source = REQUIRE.sub("", source)
+    if needed.pop("constants", None):
+        source = CONSTANT.sub(lambda found: f"({_CONSTANTS[found[1]]})", source)
     for table in set(OWN_TABLE.findall(source)):  # These too are made at their full size.
         names = re.findall(rf"^function {table}\.(\w+)", source, re.MULTILINE)
         fields = "".join(f"{name} = nil, " for name in names)
@@ -117,9 +124,7 @@ def assemble(grows: bool) -> Script:
     first_lines, files = [], []
     for piece, name in [*_search(list(numbers)), ("end\n", "main")]:
         text += piece
-        if name == "base.constants":
-            text += _CONSTANTS
-        elif name:
+        if name:
             first_lines.append(text.count("\n") + 1)
             files.append(f"{name.replace('.', '/')}.lua")
             text += _link(LUA / files[-1])

@@ -51,17 +51,21 @@ local function save(name)
   db.hset_all(key, changes, olds)
 end
 
-local function add(name, field, change)
+-- Return this call's changes to a rule's counters. The usual ones are named, since a table that grows is slow.
+local function changes_of(name)
   local counts = pending[name]
-  if counts then
-    counts[field] = (counts[field] or 0) + change
-  else
-    pending[name] = { held = nil, running = nil, started = nil, succeeded = nil, ran_ms = nil }
-    pending[name][field] = change
+  if not counts then
+    counts = { arrived = nil, running = nil, started = nil, succeeded = nil, ran_ms = nil }
+    pending[name] = counts
     call.at_exit(save, name)
   end
+  return counts
 end
-counters.add = add
+
+function counters.add(name, field, change)
+  local counts = changes_of(name)
+  counts[field] = (counts[field] or 0) + change
+end
 
 -- Return a counter, with this call's changes.
 function counters.read(name, field)
@@ -72,17 +76,23 @@ function counters.has_changes(name)
   return pending[name] ~= nil
 end
 
--- Count one job under each rule of a list of demands or charges. A rule may stand there twice.
--- With `units`, its cost goes to that counter.
+-- Whether an earlier one of a job's demands or charges is under the same rule.
+local function is_repeat(demands, i)
+  for earlier = 1, i - 1 do
+    if demands[earlier].rule == demands[i].rule then return true end
+  end
+end
+
+-- Count one job under each rule of a list of demands or charges. With `units`, its cost goes to that counter.
 function counters.count(demands, field, change, units)
+  change = change or 1
   for i = 1, #demands do
-    local name, first = demands[i].rule, 1
-    while demands[first].rule ~= name do
-      first = first + 1
+    local demand, jobs = demands[i], i > 1 and is_repeat(demands, i) and 0 or 1
+    local counts = pending[demand.rule] or changes_of(demand.rule)
+    counts[field] = (counts[field] or 0) + jobs * change
+    if units and demand.cost ~= jobs then
+      counts[units] = (counts[units] or 0) + math.floor((demand.cost - jobs) * 1000 + 0.5) * (change < 0 and -1 or 1)
     end
-    if first == i and change ~= 0 then add(name, field, change or 1) end
-    local extra = units and demands[i].cost - (first == i and 1 or 0)
-    if extra and extra ~= 0 then add(name, units, math.floor(extra * 1000 + 0.5) * (change < 0 and -1 or 1)) end
   end
 end
 
@@ -93,7 +103,7 @@ function counters.started(charges, waited, sign)
     bucket = bucket + 1
   end
   counters.count(charges, 'started', sign, 'extra_units')
-  counters.count(charges, string.format('wait%d', bucket), sign)
+  counters.count(charges, 'wait' .. integer(bucket), sign)
   if waited >= 1000 then counters.count(charges, 'waited_ms', sign * math.floor(waited / 1000)) end
 end
 

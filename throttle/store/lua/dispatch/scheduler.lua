@@ -24,7 +24,7 @@ local sweeps = require('queue.sweeps')
 local task_specs = require('workers.task_specs')
 local wakes = require('queue.wakes')
 local scheduler = {}
-local now = call.now
+local now, is_rate_limited = call.now, call.input.allowances ~= nil
 
 -- These bound the work of one call: jobs examined, and entries of the schedule read.
 local STEPS, STEPS_WITHOUT_SLOT, LOOKS = 64, 8, 256
@@ -97,7 +97,7 @@ local function lane_of(round, entry)
     schedule.set(lane.queue, lane.id, false)
     return nil
   end
-  if not rate_limits.allows(lane.task) then return rate_limits.pass_over(lane, entry) end
+  if is_rate_limited and not rate_limits.allows(lane.task) then return rate_limits.pass_over(lane, entry) end
   if lane.keyed and lane.woken_until ~= round.horizon then
     lane.woken_until = round.horizon
     blocked_lines.wake_due(lane, round.horizon)
@@ -195,7 +195,7 @@ end
 
 local function start(round, job, time)
   round.slots = round.slots - 1
-  rate_limits.take(job.lane.task)
+  if is_rate_limited then rate_limits.take(job.lane.task) end
   round.start(job, admission.charge(job, time))
 end
 
@@ -269,7 +269,7 @@ function scheduler.pass_through(round, job)
     round.slots == 0
     or not round.is_finished
     or job.lane.held > 0
-    or not rate_limits.allows(job.lane.task)
+    or is_rate_limited and not rate_limits.allows(job.lane.task)
     or job.since > now
     or (job.extra.expires or call.FOREVER) <= now
     or admission.too_costly(job)

@@ -4,12 +4,12 @@
 -- A state has when it `expires_at`. The sorted set `expiries` says when to look at each limiter, which
 -- is no later than that. So a limiter that stays in use costs a look now and then, not a write each time.
 local call = require('base.call')
+local constants = require('base.constants')
 local db = require('base.db')
 local rules = require('limits.rules')
 
 local expiry = { key = call.prefix .. 'expiries' }
 local run, now, prefix = redis.call, call.now, call.prefix
-local LINGER = 5 * call.SECOND
 local LOOK_AGAIN = 60 * call.SECOND
 local WITHOUT_PERMITS = 86400 * call.SECOND
 local MOST = 64
@@ -39,7 +39,7 @@ local function kept_until(id, state)
   end
   -- What it spent still counts if a deploy has given it a longer period meanwhile.
   local is_reshaped = declared and declared.shape ~= state.shape and state.charged_at
-  return math.max(state.expires_at, is_reshaped and state.charged_at + declared.period + LINGER or 0)
+  return math.max(state.expires_at, is_reshaped and state.charged_at + declared.period + constants.LINGER or 0)
 end
 
 local function look_at(id, listed)
@@ -71,18 +71,11 @@ local function make_way()
   created = 0
 end
 
--- A limiter's state is about to be stored, and is needed until `time`.
-function expiry.set(limiter, time)
-  local before = limiter.state.expires_at
-  time = math.min(time + LINGER, call.FOREVER)
-  limiter.state.expires_at = time
-  if not limiter.packed then
-    db.zset(expiry.key, limiter.id, call.integer(time), false)
-    created = created + 1
-    if created == 1 then call.at_exit(make_way) end -- So idle ones go as fast as new ones come.
-  elseif not before or before <= now or time < before - LINGER then
-    expiry.list(limiter.id, time)
-  end
+-- List a limiter that is about to be stored for the first time.
+function expiry.list_new(id, time)
+  db.zset(expiry.key, id, call.integer(time), false)
+  created = created + 1
+  if created == 1 then call.at_exit(make_way) end -- So idle ones go as fast as new ones come.
 end
 
 return expiry

@@ -11,6 +11,7 @@
 local adapt = require('limits.adapt')
 local call = require('base.call')
 local carry_over = require('limits.carry_over')
+local constants = require('base.constants')
 local db = require('base.db')
 local effective = require('limits.effective')
 local expiry = require('limits.expiry')
@@ -31,7 +32,13 @@ local function save(limiter)
     state.size and state.size.kept_until or 0,
     state.kept_until or 0
   )
-  expiry.set(limiter, needed_until)
+  local before, expires_at = state.expires_at, math.min(needed_until + constants.LINGER, FOREVER)
+  state.expires_at = expires_at
+  if not limiter.packed then
+    expiry.list_new(limiter.id, expires_at)
+  elseif not before or before <= now or expires_at < before - constants.LINGER then
+    expiry.list(limiter.id, expires_at)
+  end
   local packed = cmsgpack.pack(state)
   db.set(limiter.store_key, packed, nil, limiter.packed)
   limiter.packed, limiter.is_touched = packed, false

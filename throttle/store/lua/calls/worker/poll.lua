@@ -167,8 +167,10 @@ local due = scheduler.due(round)
 local wake = math.min(due, again, meta.timers_at)
 answer.due, answer.wake = call.delay(due), call.delay(wake)
 if manifest ~= '' then answer.place = notifier.after_poll(manifest, worker, wake, round.slots > 0, answer.claims) end
-rate_limits.after_poll(manifest, worker, stored[7])
-answer.passed_over = rate_limits.passed_over()
+if input.allowances or stored[7] then
+  rate_limits.after_poll(manifest, worker, stored[7])
+  answer.passed_over = rate_limits.passed_over()
+end
 local json = cjson.encode(answer)
 db.hset_all(record, { 'number', call.integer(input.number), 'answer', json }, stored)
 return json
