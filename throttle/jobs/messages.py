@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping, Sequence
+from json import JSONDecoder
 from typing import Any, NamedTuple
 
 from celery.utils.saferepr import saferepr
@@ -44,6 +45,7 @@ _OF_ONE_DELIVERY = frozenset(
 # objects or a second copy of the whole message.
 _ROUTE = ("exchange", "routing_key", "redelivered")
 _encode = json.JSONEncoder(separators=(",", ":")).encode
+_decode = JSONDecoder(object_hook=json.object_hook).decode  # `loads` makes one for each call.
 
 
 def envelope_of(message: Message) -> bytes:
@@ -70,20 +72,21 @@ def envelope_of(message: Message) -> bytes:
 def pack(message: Message, envelope: bytes | None = None) -> bytes:
     """Keep the body's own bytes, since they may be signed."""
     body = message.body.encode() if isinstance(message.body, str) else message.body
-    whole = b"\n".join([envelope or envelope_of(message), body])
-    if len(whole) > LARGEST_DEFLATED:
-        return _PLAIN + whole
+    head = (envelope or envelope_of(message)) + b"\n"
+    if len(head) + len(body) > LARGEST_DEFLATED:
+        return b"".join([_PLAIN, head, body])
     deflater = zlib.compressobj(3, zlib.DEFLATED, _WINDOW_BITS, 3, zdict=_PRESET)
-    return _DEFLATED + deflater.compress(whole) + deflater.flush()
+    return _DEFLATED + deflater.compress(head + body) + deflater.flush()
 
 
 def unpack(packed: bytes, accept: Any = None) -> Message:
     """Return a message without a channel. `accept` is as for a kombu consumer."""
-    whole = packed[1:]
+    whole, start = packed, 1  # A large body is copied only once.
     if preset := _PRESETS.get(packed[:1]):
-        whole = zlib.decompressobj(_WINDOW_BITS, zdict=preset).decompress(whole)
-    envelope, _, body = whole.partition(b"\n")
-    headers, properties, delivery_info, content_type, content_encoding = json.loads(envelope)
+        whole, start = zlib.decompressobj(_WINDOW_BITS, zdict=preset).decompress(packed[1:]), 0
+    end = whole.index(b"\n")
+    envelope, body = whole[start:end].decode(), whole[end + 1 :]
+    headers, properties, delivery_info, content_type, content_encoding = _decode(envelope)
     return Message(
         body,
         headers=headers,

@@ -24,6 +24,7 @@ from throttle.store.replicas import NotReplicated, Replicas, Wait
 
 MOST_CONNECTIONS = 100
 UNLIMITED = 2**31
+LARGEST_COPIED = 2**16  # A larger argument is sent as it is, in a write of its own.
 
 _BROKEN = (redis.ConnectionError, redis.TimeoutError, OSError)
 _FOR_SCRIPT = ("EVALSHA",) if redis.VERSION < (5, 3) else ()  # Required before, refused since.
@@ -70,7 +71,7 @@ class Connections:
             if wait:
                 reply = self._send_and_wait(pool, connection, _pack_script(arguments), wait)
             else:
-                connection.send_packed_command([_pack_script(arguments)])
+                connection.send_packed_command(_pack_script(arguments))
                 reply = connection.read_response()
         except BaseException as error:
             # The reply may still be on its way, or the master may be another by now.
@@ -84,10 +85,10 @@ class Connections:
             self._kept.append((pool, connection))
         return reply
 
-    def _send_and_wait(self, pool: Any, connection: Any, script: bytes, wait: Wait) -> Any:
+    def _send_and_wait(self, pool: Any, connection: Any, script: list[bytes], wait: Wait) -> Any:
         replicas = self._replicas.get(pool) or self._replicas.setdefault(pool, Replicas())
         counts = replicas.is_count_due(wait)
-        connection.send_packed_command([script + _INFO if counts else script])
+        connection.send_packed_command([*script[:-1], script[-1] + _INFO] if counts else script)
         try:
             reply = connection.read_response()
         except redis.ResponseError:
@@ -119,13 +120,17 @@ class Connections:
         return None
 
 
-def _pack_script(arguments: Sequence[bytes | str | int]) -> bytes:
+def _pack_script(arguments: Sequence[bytes | str | int]) -> list[bytes]:
     """Without hiredis, redis-py takes three times as long for this."""
-    parts = [b"*%d\r\n$7\r\nEVALSHA\r\n" % (len(arguments) + 1)]
+    writes, parts = [], [b"*%d\r\n$7\r\nEVALSHA\r\n" % (len(arguments) + 1)]
     for each in arguments:
         data = each if isinstance(each, bytes) else str(each).encode()
-        parts.append(b"$%d\r\n%b\r\n" % (len(data), data))
-    return b"".join(parts)
+        if len(data) > LARGEST_COPIED:
+            writes += [b"".join([*parts, b"$%d\r\n" % len(data)]), data]
+            parts = [b"\r\n"]
+        else:
+            parts.append(b"$%d\r\n%b\r\n" % (len(data), data))
+    return [*writes, b"".join(parts)]
 
 
 class ServerClient(redis.Redis):

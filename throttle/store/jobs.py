@@ -102,7 +102,7 @@ class Job:
     delay: float = 0.0  # From the store's answer until it may start.
     waited: float = 0.0
     keys: dict[str, Key] = field(default_factory=dict)  # By rule, for those that have one.
-    has_permit: bool = False  # Of a Concurrency, which others may wait for. Only a shard says.
+    has_permit: bool = False  # Of a Concurrency, which others may wait for.
 
     @classmethod
     def read(cls, found: dict[str, Any], blobs: list[bytes]) -> Job:
