@@ -18,7 +18,7 @@ from throttle.store.hiding import new_salt
 from throttle.store.jobs import Discard, Job, NewJob, id_token
 from throttle.store.linker import LONGEST_AHEAD
 from throttle.store.manifests import Manifest, join
-from throttle.store.placement import Placement, offer
+from throttle.store.placement import offer
 from throttle.store.script import Store, compact, micros
 from throttle.store.tokens import ALL, from_token, to_text, to_token
 
@@ -85,7 +85,6 @@ class Report:
     started: dict[str, bool] = field(default_factory=dict)
     released: list[Release] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
-    refiled: list[tuple[Outdated, Placement | str]] = field(default_factory=list)  # Or an error.
     has: list[str] | None = None
 
 
@@ -97,7 +96,6 @@ class Answer:
     discards: dict[int, Discard]  # Arrivals that end at once.
     claims: list[Job]
     discarded: list[Job]  # Leased, until Celery has been told.
-    outdated: list[Outdated]
     lost: list[str]  # Tokens that were no longer this worker's.
     forgotten_polls: range  # The numbers of earlier polls whose writes the store has lost.
     unused: list[str]  # Leases of an earlier try, whose answer was lost.
@@ -108,7 +106,7 @@ class Answer:
     place: int | None  # Among the idle workers. Only the first is notified.
     passed_over: list[str]  # Tasks that had a ready lane, and no allowance left.
     closed: list[str]  # Rules whose gate has held a job back.
-    has_leaving_jobs: bool  # Outdated ones, which may belong in another partition.
+    has_leaving_jobs: bool  # Jobs wait to be filed again. See store/refiling.py.
     has_shards: bool  # Only the main partition says so, and only to a report with `has`.
 
 
@@ -198,7 +196,7 @@ class Session:
         encoder = Encoder()
         fields = {**self._fields, "number": self._number, "slots": slots}
         fields |= {"last_answered": self._last_answered, "may_discard": may_discard}
-        _encode(report, encoder, fields)
+        _encode(report, fields)
         if arrivals:
             fields["arrivals"] = [encoder.arrival(job) for job in arrivals]
         if encoder.lanes:
@@ -226,7 +224,7 @@ class Session:
             pass
 
 
-def _encode(report: Report, encoder: Encoder, fields: dict[str, Any]) -> None:
+def _encode(report: Report, fields: dict[str, Any]) -> None:
     if report.started:
         fields["started"] = [
             (token, "final" if is_final else "late") for token, is_final in report.started.items()
@@ -249,12 +247,6 @@ def _encode(report: Report, encoder: Encoder, fields: dict[str, Any]) -> None:
             )
             for reason, rules, reservation in report.dropped
         ]
-    if report.refiled:
-        fields["moved"] = [
-            {"id": job.id, "from": job.lane}
-            | ({"error": ascii(new)[1:-1]} if isinstance(new, str) else encoder.placement(new))
-            for job, new in report.refiled
-        ]
     if report.has is not None:
         fields["has"] = report.has
 
@@ -271,7 +263,6 @@ def _decode(found: dict[str, Any], blobs: list[bytes], arrivals: list[NewJob]) -
         discards={index: Discard.read(discard) for index, discard in found.get("discards", ())},
         claims=claims,
         discarded=[Job.read(job, blobs) for job in found.get("discarded", ())],
-        outdated=[read_outdated(job, blobs) for job in found.get("outdated", ())],
         lost=found.get("lost", []),
         forgotten_polls=range(*found.get("forgotten", [0])),
         unused=[],
@@ -293,7 +284,6 @@ def _decode(found: dict[str, Any], blobs: list[bytes], arrivals: list[NewJob]) -
 def _decode_repeat(first: dict[str, Any]) -> Answer:
     """By now its claims are stale. Their leases have their messages, so they can go back."""
     claims, discarded = first.pop("claims", []), first.pop("discarded", [])
-    first.pop("outdated", None)
     answer = _decode(first | {"due": 0, "wake": 0, "place": 0}, [], [])
     answer.unused = [job["token"] for job in (*claims, *discarded)]
     return answer
@@ -302,11 +292,6 @@ def _decode_repeat(first: dict[str, Any]) -> Answer:
 def poll_of(token: str) -> int:
     """Return the number of the poll that opened a lease."""
     return int(token.partition(".")[0])
-
-
-def read_outdated(job: dict[str, Any], blobs: list[bytes]) -> Outdated:
-    queue, task = to_text(job["queue"]), to_text(job["task"])
-    return Outdated(job["id"], job["lane"], queue, task, job["priority"], blobs[job["message"]])
 
 
 def _describe_repair(cause: str, lost: int) -> str:

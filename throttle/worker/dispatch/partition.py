@@ -95,7 +95,7 @@ class Partition:
     def must_report(self) -> bool:
         """Whether it has more to say than can wait for a later report."""
         many_starts = len(self._starts) >= MOST_REPORTS
-        return bool(self._ends or self._drops or self.report.refiled or many_starts)
+        return bool(self._ends or self._drops or many_starts)
 
     @property
     def has_leases(self) -> bool:
@@ -209,7 +209,6 @@ class Partition:
             )
         self._ends.extend(Ended(token, Outcome.UNUSED) for token in reversed(answer.unused))
         self.discarded.update(job.token for job in answer.discarded)
-        self._refile(answer)
         return again
 
     def _as_arrival(self, job: GrantedJob, now: float) -> Arrival:
@@ -218,10 +217,6 @@ class Partition:
         new = self._specs.new_job(claim.task, claim.queue, message, read_call(message))
         new = replace(new, message=claim.message, refusable=False, may_merge=False)
         return Arrival(claim.task, new, message, now, broker_has_it=False)
-
-    def _refile(self, answer: Answer) -> None:
-        """Have the next poll file again the jobs whose decorator a deploy has changed."""
-        self.report.refiled = [(job, self._specs.place_again(job)) for job in answer.outdated]
 
     def revoke(self, polled_at: float) -> bool:
         """Carry out each revoke once the store has the jobs before it. Return whether any began."""
