@@ -96,4 +96,13 @@ function intake.file_again(job, placement)
   if not has_merged then backlog.insert(job) end
 end
 
+-- Count a job that its worker has ended, because it could not be placed or was revoked.
+function intake.count_dropped(dropped)
+  if dropped.reservation then max_waiting.free_place(dropped.reservation) end
+  for _, name in ipairs(dropped.rules) do
+    counters.add(name, 'arrived', 1)
+    counters.add(name, dropped.reason, 1)
+  end
+end
+
 return intake

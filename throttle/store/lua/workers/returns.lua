@@ -97,6 +97,17 @@ function returns.lose(owner, token)
   close(owner, token, lease, lease.mark == 'final' and 'lost' or 'returned')
 end
 
+-- End the leases of an owner that are not among the `tokens` which it knows of.
+function returns.lose_unknown(owner, tokens)
+  local is_known = {}
+  for _, token in ipairs(tokens) do
+    is_known[token] = true
+  end
+  for _, token in ipairs(leases.tokens(owner)) do
+    if not is_known[token] then returns.lose(owner, token) end
+  end
+end
+
 -- A caller in `acquire` will not use what it was granted, if anything. Return whether it had a lease.
 function returns.take_back(caller)
   if caller and returns.release(caller, leases.CALLERS_TOKEN, 'unused') then return true end

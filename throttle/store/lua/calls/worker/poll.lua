@@ -6,33 +6,37 @@
 --      started   {token, mark}
 --      finished  {token, outcome, strained}, for jobs that have run and are done
 --      returned  {token, outcome, pause, strained}, for all others, see workers/returns.lua
---      arrivals, lanes, limits   see dispatch/intake.lua
---      dropped, moved            see dispatch/extras.lua and migration.lua
---      allowances                see dispatch/rate_limits.lua
+--      arrivals, lanes, limits, dropped   see dispatch/intake.lua
+--      allowances   see dispatch/rate_limits.lua
 --      has       now and then, the tokens of all leases that the worker knows of
 -- Out: see `Answer` in session.py. With `unknown`, nothing was done, and the worker must join first.
 local audit = require('dispatch.audit')
 local call = require('base.call')
 local db = require('base.db')
 local declarations = require('workers.declarations')
+local discards = require('queue.discards')
 local expiry = require('limits.expiry')
 local extras = require('dispatch.extras')
 local intake = require('dispatch.intake')
 local leases = require('workers.leases')
 local limiters = require('limits.limiters')
+local lists = require('base.lists')
 local messages = require('queue.messages')
-local migration = require('dispatch.migration')
 local notifier = require('queue.notifier')
 local owners = require('workers.owners')
 local rate_limits = require('dispatch.rate_limits')
+local refiling = require('dispatch.refiling')
 local returns = require('workers.returns')
 local scheduler = require('dispatch.scheduler')
+local signals = require('queue.signals')
 local sweeps = require('queue.sweeps')
+local task_specs = require('workers.task_specs')
 local upkeep = require('dispatch.upkeep')
 
 local input, now, meta, prefix = call.input, call.now, call.meta, call.prefix
 local worker, queues, none = input.worker, input.queues, {}
 local REAP_EVERY, RENEW_EVERY, VERIFY_EVERY = 100000, 80000, 2000000
+local MOST_SIGNALS = 100
 
 local record = prefix .. 'holder:' .. worker
 local stored =
@@ -94,8 +98,26 @@ local function start(job, grant)
   })
 end
 
+-- Lease some of a queue's discarded jobs, for the worker to tell Celery of.
+local function take_discarded(queue)
+  for _, task in ipairs(discards.tasks(queue)) do
+    local room = input.may_discard - #(answer.discarded or none)
+    if room <= 0 or answer.discarded and call.is_full() then return end
+    for _, job in ipairs(task_specs.own(manifest, task) and discards.pop(queue, task, room) or none) do
+      note('discarded', {
+        token = lease({ discarded = job }),
+        task = task,
+        task_id = job.task_id,
+        queue = queue,
+        discard = job.verdict,
+        message = call.attach(job.message),
+      })
+    end
+  end
+end
+
 local function exists_for_queues(...)
-  local keys = { prefix .. 'notices' }
+  local keys = { prefix .. 'notices', prefix .. 'transit' }
   for i = 1, #queues do
     for family = 1, select('#', ...) do
       keys[#keys + 1] = prefix .. select(family, ...) .. queues[i]
@@ -105,7 +127,7 @@ local function exists_for_queues(...)
 end
 
 local function take_arrivals(round)
-  round.is_behind = exists_for_queues('outdated:') and migration.find(manifest, queues)
+  round.is_behind = exists_for_queues('outdated:') and refiling.find(manifest, queues)
   for index, arrival in ipairs(input.arrivals) do
     if limiters.woken[1] then scheduler.run(round) end
     local job = intake.new_job(arrival)
@@ -136,14 +158,11 @@ end
 for _, each in ipairs(input.returned or none) do
   if not returns.release(worker, each.token, each.outcome, each.pause, each.strained) then note('lost', each.token) end
 end
-if input.has then extras.lose_unknown(input.has) end
+if input.has then returns.lose_unknown(worker, input.has) end
 if meta.timers_at <= now then upkeep.run_timers() end
 if meta.sweep ~= '' then again = math.min(again, sweeps.step()) end
-for _, change in ipairs(input.moved or none) do
-  migration.move(change)
-end
 for _, dropped in ipairs(input.dropped or none) do
-  extras.count_dropped(dropped)
+  intake.count_dropped(dropped)
 end
 
 local round = scheduler.round({
@@ -156,8 +175,18 @@ local round = scheduler.round({
 })
 scheduler.run(round)
 if input.arrivals then take_arrivals(round) end
-if queues[1] and exists_for_queues('ended:', 'outdated:', 'signals:') and extras.collect(answer, manifest, lease) then
-  again = now
+
+-- Besides claims, a worker is given signals, discarded jobs and notices, and told of jobs to file again.
+if queues[1] and exists_for_queues('ended:', 'outdated:', 'signals:') then
+  local found = {}
+  for _, queue in ipairs(queues) do
+    if not signals.take(queue, found, MOST_SIGNALS) then again = now end
+    take_discarded(queue)
+  end
+  local notice = lists.pop(prefix .. 'notices')
+  answer.signals, answer.notices = found[1] and found, notice and { cjson.decode(notice) } or nil
+  local _, outdated = refiling.find(manifest, queues)
+  answer.leaving = outdated ~= nil or redis.call('EXISTS', prefix .. 'transit') == 1 or nil
 end
 
 answer.closed = call.closed
