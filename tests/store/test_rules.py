@@ -292,7 +292,7 @@ def test_max_waiting_0_refuses_only_what_would_wait_for_the_rule(make_world, slo
     assert jobs[-1].discard.error.retry_after == pytest.approx(1)
 
 
-def test_a_reservation_that_no_worker_takes_in_lasts_an_hour(world):
+def test_a_place_that_no_worker_takes_in_lasts_an_hour(world):
     rule = LeakyBucket("1/s", max_waiting=1, name="api")
     world.task("send", rule)
     world.control("pause", "api")

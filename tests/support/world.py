@@ -129,7 +129,7 @@ class World(Fleet):
             for name in (
                 "tags",
                 "refusable",
-                "reservation",
+                "place",
                 "may_merge",
                 "machine",
                 "is_retry",

@@ -184,7 +184,7 @@ def test_producers_keep_their_places_until_these_lapse(shared_redis, written_by)
     world.add(Worker())
     world.task("send", scenario.bounded())
     assert world.send("send").discard.reason == "refused"
-    assert world.send("send", reservation="first").discard is None
+    assert world.send("send", place="first").discard is None
     world.control("pause", "send")
     world.run(2599)
     assert world.send("send").discard.reason == "refused"

@@ -8,7 +8,7 @@ from typing import Any
 
 from kombu.exceptions import ChannelError
 
-from throttle.jobs.messages import RESERVATION_HEADER, unpack
+from throttle.jobs.messages import PLACE_HEADER, unpack
 from throttle.store.jobs import Job
 
 AMQP_NO_ROUTE = 312
@@ -47,7 +47,7 @@ def _republish(producer: Any, job: Job, queue: str, declare: list[Any]) -> None:
             exchange="",
             routing_key=queue,
             # The job was accepted once, so `max_waiting` must not refuse it when it comes again.
-            headers={**message.headers, RESERVATION_HEADER: "requeued"},
+            headers={**message.headers, PLACE_HEADER: "requeued"},
             content_type=message.content_type,
             content_encoding=message.content_encoding,
             declare=declare,

@@ -16,7 +16,7 @@ from throttle.errors import InvalidJob
 from throttle.store.jobs import Job
 from throttle.store.placement import digest
 
-RESERVATION_HEADER = "throttle_reservation"
+PLACE_HEADER = "throttle_reservation"
 LARGEST_BODY = 64 * 2**20
 LARGEST_DEFLATED = 64 * 2**10  # Deflating more than this would hold up the worker's loop.
 

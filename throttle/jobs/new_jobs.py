@@ -6,7 +6,7 @@ from typing import Any
 
 from throttle.jobs.chords import chord_tags
 from throttle.jobs.messages import (
-    RESERVATION_HEADER,
+    PLACE_HEADER,
     Call,
     pack,
     rank_priority,
@@ -24,7 +24,7 @@ def new_job(
     """Run the selectors and pack the message, or raise InvalidJob."""
     fields = call.fields
     priority = rank_priority(message.properties.get("priority"), lowest_first)
-    reservation, stamps = fields.get(RESERVATION_HEADER), fields.get("stamps")
+    place, stamps = fields.get(PLACE_HEADER), fields.get("stamps")
     is_repeat = fields.get("retries") or message.delivery_info.get("redelivered")
     stamp = read_stamp(fields)
     is_awaited = _is_in_canvas(call) or (stamp and stamp.is_awaited)
@@ -35,7 +35,7 @@ def new_job(
         read_time(app, fields.get("eta")),
         read_time(app, fields.get("expires")),
         [*(stamp_tags(app, stamps) if stamps else ()), *chord_tags(call)] or None,
-        reservation,
+        place,
         refusable=not is_repeat,
         may_merge=not (is_repeat or fields.get("eta") or is_awaited),
         sent=stamp.sent if stamp else None,

@@ -38,11 +38,11 @@ class Encoder:
             fields["is_retry"] = True
         if (unique := fields.pop("unique", None)) and job.may_merge and not job.eta:
             fields["unique"] = unique | compact(machine=job.machine, stamp=job.sent)
-        if job.eta or job.expires or job.tags or job.reservation:
+        if job.eta or job.expires or job.tags or job.place:
             fields |= compact(
                 eta=job.eta and micros(job.eta),
                 expires=job.expires and micros(job.expires),
                 tags=job.tags or None,
-                reservation=job.reservation and id_token(job.reservation),
+                reservation=job.place and id_token(job.place),
             )
         return fields

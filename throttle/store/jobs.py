@@ -32,7 +32,7 @@ class NewJob:
     eta: float | None = None
     expires: float | None = None
     tags: list[str] | None = None  # For revoking by stamped header.
-    reservation: str | None = None
+    place: str | None = None
     refusable: bool = True
     may_merge: bool = True
     sent: int | None = None  # Its stamp, in microseconds by the clock of its `machine`.

@@ -64,7 +64,7 @@ class Dropped(NamedTuple):
 
     reason: str
     rules: list[str]
-    reservation: str | None
+    place: str | None
 
 
 class Outdated(NamedTuple):
@@ -243,9 +243,9 @@ def _encode(report: Report, fields: dict[str, Any]) -> None:
             compact(
                 reason=reason,
                 rules=[to_token(name) for name in rules],
-                reservation=reservation and id_token(reservation),
+                reservation=place and id_token(place),
             )
-            for reason, rules, reservation in report.dropped
+            for reason, rules, place in report.dropped
         ]
     if report.has is not None:
         fields["has"] = report.has

@@ -15,7 +15,7 @@ from celery.backends.redis import RedisBackend
 from kombu import Message
 from kombu.serialization import dumps
 
-from throttle.jobs.messages import RESERVATION_HEADER
+from throttle.jobs.messages import PLACE_HEADER
 from throttle.rules.hiding import with_hidden_arguments
 
 _active: ContextVar[Capture | None] = ContextVar("throttle_capture", default=None)
@@ -104,7 +104,7 @@ class Capture:
         if self._has_own_apply_async:
             mark = _Mark(place or task_id)
             mark.capture = self
-            options["headers"] = {**(options.get("headers") or {}), RESERVATION_HEADER: mark}
+            options["headers"] = {**(options.get("headers") or {}), PLACE_HEADER: mark}
             if on_forgotten:
                 weakref.finalize(mark, on_forgotten).atexit = False
         else:
@@ -176,12 +176,12 @@ def _send_task_message(
     send: Callable[..., Any], producer: Any, name: str, message: Any, *args: Any, **options: Any
 ) -> Any:
     given = options.get("headers") or {}
-    mark = given.get(RESERVATION_HEADER)
+    mark = given.get(PLACE_HEADER)
     capture = mark.capture if isinstance(mark, _Mark) else _active.get()
     real = producer.real if isinstance(producer, _Producer) else producer
     if not capture or capture.task.name != name:
         return send(producer, name, message, *args, **options)
-    options["headers"] = {key: given[key] for key in given if key != RESERVATION_HEADER}
+    options["headers"] = {key: given[key] for key in given if key != PLACE_HEADER}
     if capture.is_preview:
         return capture.receive(_previewed(capture.task, message, options))
     # What a signal's handler sends is not this job.

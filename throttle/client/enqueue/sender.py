@@ -20,7 +20,7 @@ from throttle.client.enqueue.holder import Entry, Holder, Progress, is_bounded
 from throttle.client.enqueue.outlet import Outlet
 from throttle.client.enqueue.signatures import task_of
 from throttle.errors import StoreUnavailable
-from throttle.jobs.messages import RESERVATION_HEADER, Call, read_call
+from throttle.jobs.messages import PLACE_HEADER, Call, read_call
 from throttle.jobs.new_jobs import new_job
 from throttle.store.placement import Placement
 from throttle.store.producers import Reservation
@@ -141,7 +141,7 @@ class _Sending:
             self._give_up_place()
             outlet.free_unused_places()
         if self._place or self._is_accepted:
-            entry.job.reservation = self._place_id
+            entry.job.place = self._place_id
         if queue:
             self._hold(entry, publication)
         else:
@@ -169,10 +169,10 @@ class _Sending:
             self._send_by_broker(entry, publication)  # Nobody is there to send it again.
 
     def _send_by_broker(self, entry: Entry, publication: Publication) -> None:
-        if is_bounded(entry.spec) and not entry.job.reservation:
+        if is_bounded(entry.spec) and not entry.job.place:
             entry.job.may_merge = False  # Its queue is only a guess.
             self._place = self._holder.reserve(entry, self._place_id)
-        publication.options["headers"][RESERVATION_HEADER] = self._place_id
+        publication.options["headers"][PLACE_HEADER] = self._place_id
         try:
             self._outlet.publish([publication])
         except BaseException:

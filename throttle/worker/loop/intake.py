@@ -14,7 +14,7 @@ from typing import Any
 from celery.exceptions import InvalidTaskError
 from kombu.exceptions import ContentDisallowed, DecodeError
 
-from throttle.jobs.messages import RESERVATION_HEADER, Call, read_call
+from throttle.jobs.messages import PLACE_HEADER, Call, read_call
 from throttle.store.jobs import Discard
 from throttle.store.partitions import partitions_of
 from throttle.store.session import Dropped
@@ -100,13 +100,13 @@ class Intake:
         self, name: str, message: Any, call: Call, discard: Discard, partition: str | None = None
     ) -> None:
         """`partition` is None for a job that could not be placed."""
-        spec, reservation = self._specs.by_task[name], call.fields.get(RESERVATION_HEADER)
+        spec, place = self._specs.by_task[name], call.fields.get(PLACE_HEADER)
         if partition is None:
             partition = partitions_of(spec.home)[0]
-            if reservation:
-                self._news.tell(None, Dropped(discard.reason, [], reservation))
+            if place:
+                self._news.tell(None, Dropped(discard.reason, [], place))
         rules = [rule for rule, _ in spec.rules]
-        self._news.tell(partition, Dropped(discard.reason, rules, reservation))
+        self._news.tell(partition, Dropped(discard.reason, rules, place))
         self._discards.of_message(name, message, discard)
         self.ack([message])
 
