@@ -5,6 +5,7 @@ Only the dispatcher's thread changes them.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from throttle.worker.policy.rotation import Rotation
 from throttle.worker.specs import Specs
 
 PARK_PAST = 200  # Well below what the intake lets be stuck.
+NOTICED_WITHIN = 1.0  # How soon the coordinator knows of parked jobs that their host has stored.
 
 
 class Partitions:
@@ -32,6 +34,9 @@ class Partitions:
         self._all = {MAIN: self._make(main)}  # Sorted, and replaced rather than changed.
         self._followed = coordinator.wanted
         self._early: list[tuple[str | None, Item]] = []  # News from before its partition was here.
+        # Both by the partition that jobs were parked for. The first has their host too.
+        self._last_parked: dict[str, tuple[Partition, Arrival]] = {}
+        self._unnoticed_until: dict[str, float] = {}
 
     def __iter__(self) -> Iterator[Partition]:
         return iter(self._all.values())
@@ -98,19 +103,30 @@ class Partitions:
 
     def work_around_stuck(self) -> bool:
         """Return whether any takes no new jobs. Theirs must not fill the prefetch window."""
-        for partition in self:
-            awaits = partition.name in self._coordinator.awaited
-            if partition.link.awaits_parked_jobs and not awaits:
-                partition.next_at = 0
-            partition.link.awaits_parked_jobs = awaits
+        self._await_parked_jobs()
         stuck = [partition for partition in self if partition.link.is_stuck]
         self._coordinator.down = {each.name for each in stuck if not each.link.is_up}
         if stuck and sum(len(partition.arrivals) for partition in self) > PARK_PAST:
             host = next((partition for partition in self if not partition.link.is_stuck), None)
             for partition in stuck:
-                if host:
+                is_behind = partition.name in self._coordinator.awaited
+                if host and (is_behind or partition.link.is_full or not partition.link.is_up):
                     self._park(partition, host)
         return bool(stuck)
+
+    def _await_parked_jobs(self) -> None:
+        """Keep a partition's new jobs back until those that were parked for it are there."""
+        now = time.monotonic()
+        for name, (host, last) in list(self._last_parked.items()):
+            self._unnoticed_until[name] = now + NOTICED_WITHIN
+            if last not in host.arrivals:
+                del self._last_parked[name]
+        for partition in self:
+            is_unnoticed = now < self._unnoticed_until.get(partition.name, 0)
+            awaits = is_unnoticed or partition.name in self._coordinator.awaited
+            if partition.link.awaits_parked_jobs and not awaits:
+                partition.next_at = 0
+            partition.link.awaits_parked_jobs = awaits
 
     def _park(self, stuck: Partition, host: Partition) -> None:
         parked: list[Arrival] = []
@@ -120,3 +136,5 @@ class Partitions:
             each.job = replace(each.job, placement=each.job.placement.parked(host.name))
             host.hear(each)
             self._news.wake()
+            self._last_parked[stuck.name] = host, each
+            stuck.link.awaits_parked_jobs = True
