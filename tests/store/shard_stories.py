@@ -12,18 +12,19 @@ from types import SimpleNamespace
 from tests.store.oracle import is_over
 from tests.support.world import EPOCH, make_plan
 from throttle import Concurrency, RateLimited, Shard, Throttler
-from throttle.client.routing import Router
 from throttle.rules import names
 from throttle.rules.demands import find_demands
 from throttle.rules.kinds import spec_of
 from throttle.settings import Settings
-from throttle.store import housekeeping, integrity, moves
+from throttle.shards import housekeeping, moves
+from throttle.shards.plan import plan
+from throttle.shards.routing import Router
+from throttle.store import integrity
 from throttle.store.address import parse_address
 from throttle.store.jobs import NewJob
 from throttle.store.manifests import Manifest
 from throttle.store.partitions import home_of
 from throttle.store.permits import Caller
-from throttle.store.plan import plan
 from throttle.store.refiling import Refiler
 from throttle.store.script import Relocated, Store
 from throttle.store.session import Release, Report, Session

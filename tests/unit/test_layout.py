@@ -9,7 +9,7 @@ import throttle
 
 PACKAGE = Path(throttle.__file__).parent
 BELOW_STORE = {"errors", "rules"}
-BELOW_WORKER = BELOW_STORE | {"store", "settings", "signals", "jobs"}
+BELOW_WORKER = BELOW_STORE | {"store", "shards", "settings", "signals", "jobs"}
 FOR_SHOWING = BELOW_STORE | {
     "formatting",
     "client.throttler",
@@ -23,7 +23,9 @@ MAY_IMPORT = {
     "rules": {"errors"},
     "signals": set(),
     "forecast": BELOW_STORE,
-    "store": BELOW_STORE | {"forecast", "formatting"},
+    "store": BELOW_STORE
+    | {"forecast", "formatting", "shards.map", "shards.layout", "shards.transit"},
+    "shards": BELOW_STORE | {"store", "formatting"},
     "settings": BELOW_STORE | {"store"},
     "jobs": BELOW_STORE | {"store", "settings"},
     "formatting": BELOW_STORE,
@@ -31,7 +33,7 @@ MAY_IMPORT = {
     "worker": BELOW_WORKER | {"client.direct_calls", "client.maps"},
     "testing": BELOW_WORKER | {"client"},
     "flower": FOR_SHOWING,
-    "cli": FOR_SHOWING | {"flower", "store"},  # `check` looks at the server.
+    "cli": FOR_SHOWING | {"flower", "store", "shards"},  # `check` looks at the server.
 }
 TOP_LEVEL = BELOW_WORKER | {"client", "decorator", "masking"}
 NAMES = """

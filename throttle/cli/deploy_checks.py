@@ -10,10 +10,10 @@ from throttle.cli.findings import Finding
 from throttle.formatting import counted, number
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.limits import Limit
+from throttle.shards.layout import Layout
 from throttle.store.changes import difference
 from throttle.store.controls import Part, count
 from throttle.store.keys import scan
-from throttle.store.layout import Layout
 from throttle.store.limiters import spent
 from throttle.store.manifests import Manifest, Succession, successions
 from throttle.store.placement import TaskSpec

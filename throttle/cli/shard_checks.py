@@ -11,11 +11,11 @@ from throttle.client.targets import Directory
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.kinds import spec_of
 from throttle.settings import read_settings
-from throttle.store.layout import Layout
-from throttle.store.moves import unfinished
+from throttle.shards.layout import Layout
+from throttle.shards.map import REMEDY, Residence, Rules, ShardMap
+from throttle.shards.moves import unfinished
 from throttle.store.partitions import describe_home, describe_partitions, home_at, home_of, shard_of
 from throttle.store.script import Store
-from throttle.store.shard_map import REMEDY, Residence, Rules, ShardMap
 
 
 def examine(app: Any, known: Directory) -> list[Finding]:

@@ -12,7 +12,6 @@ from math import inf
 from typing import Any
 
 from throttle.client.renewal import Renewal
-from throttle.client.routing import Router
 from throttle.errors import InvalidRule, RateLimited, StoreUnavailable, ThrottleError
 from throttle.jobs.overload import strained_rules
 from throttle.jobs.refusals import chosen_by_default, note_refused, refused_inside, same_limiter
@@ -23,6 +22,7 @@ from throttle.rules.kinds import Concurrency, Rule, spec_of
 from throttle.rules.permits import current_permits
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
+from throttle.shards.routing import Router
 from throttle.store.permits import Caller, Position
 from throttle.store.script import Relocated, Store
 from throttle.store.session import Pause

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from throttle.client.routing import Router
 from throttle.client.targets import Directory
 from throttle.errors import InvalidRule
 from throttle.settings import Settings, is_enabled, read_settings
+from throttle.shards.routing import Router
 from throttle.store.script import Store
 from throttle.store.stores import Stores
 

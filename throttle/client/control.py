@@ -14,7 +14,6 @@ from typing import Concatenate, ParamSpec, TypeVar
 from throttle.client import removal
 from throttle.client.connection import Connection
 from throttle.client.migration import migrate
-from throttle.client.moving import describe_moves, move_rules
 from throttle.client.targets import ALL, Directory, Target
 from throttle.client.warnings import requeue_warnings
 from throttle.errors import InvalidRule, StoreUnavailable
@@ -22,8 +21,9 @@ from throttle.formatting import counted, printable
 from throttle.jobs.results import show_revoked
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.quantities import Duration, parse_duration, show
+from throttle.shards.broadcast import Broadcast
+from throttle.shards.migrating import describe_moves, move_rules
 from throttle.store import changes, controls
-from throttle.store.broadcast import Broadcast
 from throttle.store.controls import Part
 from throttle.store.partitions import MAIN
 from throttle.store.script import Relocated, StoreOutdated

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from celery import Task, current_task
 
 from throttle.client.acquire import Acquisition, Callers, is_held
-from throttle.client.routing import Router
 from throttle.rules.declarations import ATTRIBUTE, Declaration, ThrottledTask, throttled_task
 from throttle.rules.kinds import Rule
 from throttle.settings import read_settings
+from throttle.shards.routing import Router
 
 LONGEST_WAIT = 60.0
 

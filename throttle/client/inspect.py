@@ -18,6 +18,7 @@ from throttle.jobs.messages import describe
 from throttle.rules.keys import shorten
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import parse_count, show
+from throttle.shards.totals import queue_totals, rule_total, unknown_status
 from throttle.store import changes, controls, reports
 from throttle.store.controls import Scope
 from throttle.store.keys import first_of, page, scan
@@ -34,7 +35,6 @@ from throttle.store.snapshots import (
 from throttle.store.statuses import key_statuses, rule_status
 from throttle.store.stores import by_store
 from throttle.store.tokens import from_token, to_token
-from throttle.store.totals import queue_totals, rule_total, unknown_status
 
 MOST_LISTED = 1000
 

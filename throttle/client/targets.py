@@ -15,9 +15,9 @@ from throttle.rules.keys import shorten, to_key
 from throttle.rules.kinds import Rule, spec_of, to_cost
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import show
+from throttle.shards.layout import read_layout
 from throttle.store import keys
 from throttle.store.controls import Part, Scope
-from throttle.store.layout import read_layout
 from throttle.store.partitions import home_of
 from throttle.store.reports import Lane, Workers
 from throttle.store.reports import workers as read_workers

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from throttle.errors import StoreUnavailable
+from throttle.shards.transit import deliver
 from throttle.store.arrivals import Encoder
 from throttle.store.jobs import NewJob
 from throttle.store.manifests import Manifest
@@ -18,7 +19,6 @@ from throttle.store.script import Store
 from throttle.store.session import Outdated
 from throttle.store.stores import Stores
 from throttle.store.tokens import to_text, to_token
-from throttle.store.transit import deliver
 
 # Both may return what is wrong with the job instead.
 Place = Callable[[Outdated], Placement | str]

@@ -10,11 +10,11 @@ from typing import TypeVar
 from throttle.errors import StoreUnavailable
 from throttle.rules.kinds import spec_of
 from throttle.rules.limits import Limit
+from throttle.shards.map import Rules, ShardMap
 from throttle.store.address import Address, parse_address
 from throttle.store.partitions import MAIN, former_prefix_of, home_at, home_of, prefix_of, shard_of
 from throttle.store.placement import offer
 from throttle.store.script import Server, Store, compact, micros
-from throttle.store.shard_map import Rules, ShardMap
 from throttle.store.tokens import to_token
 
 T = TypeVar("T")

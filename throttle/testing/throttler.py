@@ -21,13 +21,13 @@ from throttle.client.enqueue.outlet import Outlet
 from throttle.client.enqueue.sender import send_each
 from throttle.client.enqueue.signatures import require_several
 from throttle.client.inspect import Inspector
-from throttle.client.routing import Router
 from throttle.client.targets import Directory
 from throttle.client.throttler import Throttler
 from throttle.errors import BacklogFull, InvalidRule
 from throttle.rules.demands import Demand
 from throttle.rules.quantities import Duration, parse_timeout
 from throttle.settings import Settings
+from throttle.shards.routing import Router
 from throttle.store.jobs import Discard, NewJob
 from throttle.store.partitions import MAIN
 from throttle.store.permits import Caller

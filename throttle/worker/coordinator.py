@@ -17,16 +17,16 @@ from throttle.errors import StoreUnavailable
 from throttle.jobs.messages import read_call
 from throttle.rules.kinds import spec_of
 from throttle.settings import Settings
-from throttle.store import housekeeping
+from throttle.shards import housekeeping
+from throttle.shards.map import REMEDY, Rules
+from throttle.shards.moves import finish_inherited
 from throttle.store.jobs import NewJob
 from throttle.store.manifests import Manifest
-from throttle.store.moves import finish_inherited
 from throttle.store.partitions import MAIN, partitions_of
 from throttle.store.placement import TaskSpec
 from throttle.store.refiling import Refiler
 from throttle.store.script import Store
 from throttle.store.session import Answer, Outdated, Session
-from throttle.store.shard_map import REMEDY, Rules
 from throttle.store.stores import Stores
 from throttle.worker.specs import Specs, as_invalid
 

@@ -11,10 +11,10 @@ from typing import Any
 from throttle.client.enqueue.capture import Publication
 from throttle.client.enqueue.routes import find_queue
 from throttle.client.enqueue.signatures import apply_async
-from throttle.client.routing import Router
 from throttle.errors import BacklogFull, StoreUnavailable
 from throttle.jobs.results import announce, request_of
 from throttle.rules.declarations import throttled_task
+from throttle.shards.routing import Router
 from throttle.store.jobs import Discard, NewJob
 from throttle.store.placement import TaskSpec
 from throttle.store.producers import Reservation

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from throttle.errors import StoreUnavailable
+from throttle.shards.layout import Layout
 from throttle.store.controls import Scope
-from throttle.store.layout import Layout
 from throttle.store.partitions import describe_partitions, home_at
 from throttle.store.script import Relocated, Store
 from throttle.store.tokens import to_text

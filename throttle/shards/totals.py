@@ -8,7 +8,7 @@ from typing import Any
 
 from throttle.errors import StoreUnavailable
 from throttle.rules.limits import Limit
-from throttle.store.layout import Layout
+from throttle.shards.layout import Layout
 from throttle.store.partitions import MAIN, describe_partitions, shard_of
 from throttle.store.reports import queue_statuses
 from throttle.store.script import Store

@@ -16,14 +16,14 @@ from throttle.errors import StoreUnavailable
 from throttle.rules.declarations import ThrottledTask
 from throttle.rules.demands import Demand
 from throttle.rules.kinds import spec_of
-from throttle.store.housekeeping import set_gates
+from throttle.shards.housekeeping import set_gates
+from throttle.shards.map import REMEDY, Rules
+from throttle.shards.moves import finish_inherited
 from throttle.store.jobs import Discard, NewJob
-from throttle.store.moves import finish_inherited
 from throttle.store.partitions import MAIN, home_of, shared_partition
 from throttle.store.placement import TaskSpec, key_token
 from throttle.store.producers import Reservation, hold_jobs
 from throttle.store.script import Relocated, Store
-from throttle.store.shard_map import REMEDY, Rules
 from throttle.store.stores import Stores
 
 logger = logging.getLogger("throttle")

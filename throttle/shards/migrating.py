@@ -10,12 +10,12 @@ from throttle.formatting import counted, printable
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.kinds import spec_of
 from throttle.rules.names import named_rules
-from throttle.store import moves
-from throttle.store.layout import read_layout
-from throttle.store.moves import Move
+from throttle.shards import moves
+from throttle.shards.layout import read_layout
+from throttle.shards.moves import Move
+from throttle.shards.plan import plan
 from throttle.store.partitions import describe_home, home_at, home_of, partitions_of
 from throttle.store.placement import TaskSpec
-from throttle.store.plan import plan
 from throttle.store.reports import Catalogue, catalogue
 from throttle.store.script import StoreOutdated
 from throttle.store.stores import Stores

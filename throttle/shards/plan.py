@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from throttle.store.moves import Move, group_moves
+from throttle.shards.map import ShardMap
+from throttle.shards.moves import Move, group_moves
 from throttle.store.partitions import MAIN, home_of
 from throttle.store.placement import TaskSpec, decode_limit
 from throttle.store.reports import catalogue
-from throttle.store.shard_map import ShardMap
 from throttle.store.stores import Stores
 from throttle.store.tokens import to_text
 
