@@ -22,7 +22,7 @@ from throttle.shards.moves import finish_inherited
 from throttle.store.jobs import Discard, NewJob
 from throttle.store.partitions import MAIN, home_of, shared_partition
 from throttle.store.placement import TaskSpec, key_token
-from throttle.store.producers import Reservation, hold_jobs
+from throttle.store.producers import Place, hold_jobs
 from throttle.store.script import Relocated, Store
 from throttle.store.stores import Stores
 
@@ -75,13 +75,13 @@ class Router:
 
     def reserve(
         self, spec: TaskSpec, job: NewJob, place: str, is_last_try: bool
-    ) -> tuple[Reservation, Discard | None]:
+    ) -> tuple[Place, Discard | None]:
         """Ask for a producer's place. Return it, and the refusal if there is none."""
 
         def ask(
             store: Store, jobs: Sequence[NewJob], present: list[str]
-        ) -> tuple[Reservation, Discard | None]:
-            reservation = Reservation(store, place)
+        ) -> tuple[Place, Discard | None]:
+            reservation = Place(store, place)
             return reservation, reservation.ask(spec, jobs[0], is_last_try, present)
 
         return self._offer([spec], [job], ask)

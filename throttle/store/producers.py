@@ -42,7 +42,7 @@ def _offer(
 
 
 @dataclass(frozen=True)
-class Reservation:
+class Place:
     """A producer's place under `max_waiting`."""
 
     store: Store
@@ -58,3 +58,6 @@ class Reservation:
 
     def cancel(self) -> None:
         self.store.call("unreserve", {"reservation": self.id})
+
+
+Reservation = Place

@@ -21,7 +21,7 @@ from throttle.store.stores import Stores
 from throttle.store.tokens import to_text, to_token
 
 # Both may return what is wrong with the job instead.
-Place = Callable[[Outdated], Placement | str]
+Placer = Callable[[Outdated], Placement | str]
 TakeIn = Callable[[Outdated], NewJob | str]
 
 
@@ -38,7 +38,7 @@ class Refiler:
         source: Store,
         worker: str,
         manifest: Manifest,
-        place: Place,
+        place: Placer,
         take_in: TakeIn | None = None,
         down: Collection[str] = (),
         closed: Collection[str] = (),

@@ -32,7 +32,7 @@ from throttle.store.jobs import Discard, NewJob
 from throttle.store.partitions import MAIN
 from throttle.store.permits import Caller
 from throttle.store.placement import TaskSpec
-from throttle.store.producers import Reservation
+from throttle.store.producers import Place
 from throttle.store.script import Store
 from throttle.store.stores import Stores
 from throttle.testing.app_fleet import AppFleet
@@ -154,7 +154,7 @@ class _SimulatedOutlet(Outlet):
 
     def reserve(
         self, spec: TaskSpec, job: NewJob, place: str, is_last_try: bool
-    ) -> tuple[Reservation, Discard | None]:
+    ) -> tuple[Place, Discard | None]:
         self._fleet.flush()
         return super().reserve(spec, job, place, is_last_try)
 

@@ -16,7 +16,7 @@ from throttle.errors import BacklogFull, StoreUnavailable
 from throttle.rules.kinds import spec_of
 from throttle.store.jobs import Discard, NewJob
 from throttle.store.placement import TaskSpec
-from throttle.store.producers import Reservation
+from throttle.store.producers import Place
 from throttle.store.script import StoreBug, StoreFull, StoreRepairing
 
 
@@ -73,7 +73,7 @@ class Holder:
                 places = {each.job.task_id: place for place, each in enumerate(batch)}
                 accepted[before:] = sorted(accepted[before:], key=places.__getitem__)
 
-    def reserve(self, entry: Entry, place: str) -> Reservation:
+    def reserve(self, entry: Entry, place: str) -> Place:
         """Have the store judge a job whose message will come later."""
         outlet = self._outlet
         deadline = outlet.now() + self._patience

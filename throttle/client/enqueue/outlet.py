@@ -17,7 +17,7 @@ from throttle.rules.declarations import throttled_task
 from throttle.shards.routing import Router
 from throttle.store.jobs import Discard, NewJob
 from throttle.store.placement import TaskSpec
-from throttle.store.producers import Reservation
+from throttle.store.producers import Place
 
 SHORTEST_POLL, LONGEST_POLL = 0.005, 0.1
 
@@ -31,7 +31,7 @@ class Outlet:
         self.app = app
         self.connection = app.connection_for_write()  # It is never opened.
         self.lowest_first = bool(self.connection.transport.driver_type == "redis")
-        self.unused_places: set[Reservation] = set()
+        self.unused_places: set[Place] = set()
         self._router = router
         self._specs: dict[Any, TaskSpec] = {}  # By task.
 
@@ -52,7 +52,7 @@ class Outlet:
 
     def reserve(
         self, spec: TaskSpec, job: NewJob, place: str, is_last_try: bool
-    ) -> tuple[Reservation, Discard | None]:
+    ) -> tuple[Place, Discard | None]:
         return self._router.reserve(spec, job, place, is_last_try)
 
     def free_unused_places(self) -> None:

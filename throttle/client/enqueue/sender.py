@@ -23,7 +23,7 @@ from throttle.errors import StoreUnavailable
 from throttle.jobs.messages import PLACE_HEADER, Call, read_call
 from throttle.jobs.new_jobs import new_job
 from throttle.store.placement import Placement
-from throttle.store.producers import Reservation
+from throttle.store.producers import Place
 
 
 def send_one(
@@ -114,7 +114,7 @@ class _Sending:
         self._progress = progress
         self._holder = Holder(outlet, patience, progress)
         self._place_id = uuid.uuid4().hex
-        self._place: Reservation | None = None  # While it is reserved, and no message has used it.
+        self._place: Place | None = None  # While it is reserved, and no message has used it.
         self._foreseen: Placement | None = None  # What the place is for.
         self._is_accepted = False  # Whether the caller has been told so.
 
