@@ -11,6 +11,7 @@ from harness.redis_groups import SLOTS, cluster, cluster_url, move_slot, slots_o
 from tests.faults.helpers import wait_idle, wait_log, wait_starts_known, wait_workers
 from throttle import StoreUnavailable
 from throttle.store.partitions import partition_of
+from throttle.store.reports import catalogue
 
 SOURCE = """
 @task(ignore_result=True)
@@ -144,6 +145,23 @@ def test_the_main_store_is_down(project, own_redis, shared_redis):
     assert (far.paused, far.missing, near.missing) == (True, ["the main store"], ["the main store"])
     own_redis.start()
     project.wait_records(1, "near")
+
+
+def test_jobs_put_where_the_code_says_while_the_map_is_down_reach_their_rules(
+    project, own_redis, shared_redis
+):
+    settings = {"throttle_url": own_redis.url, "throttle_shards": {"far": shared_redis.url}}
+    project.define(SOURCE.replace(', shard=Shard("far", ways={ways})', ""), **settings)
+    assert project.worker().stop() == 0
+    own_redis.process.signal_group(signal.SIGSTOP)
+    proj = project.define(SOURCE.format(ways=1))
+    project.worker()
+    proj.far.delay("ann", 0)
+    shard = project.throttler._connection.stores["far/1/0"]
+    wait_for(lambda: catalogue(shard).lanes, "the job to be held")
+    own_redis.process.signal_group(signal.SIGCONT)
+    project.wait_records(1, "ann")
+    assert project.throttler.status("far")[0].shard is None
 
 
 def test_on_a_cluster_ways_spread_and_outlive_a_node_and_a_resharding(project, tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TypeVar
 
@@ -78,10 +78,12 @@ class Stores:
         groups: Mapping[str | None, Rules] | None = None,
         limits: Mapping[str, Limit] | None = None,
         ttl: float = 0,
+        visited: Collection[str] = (),
     ) -> ShardMap:
         """Read the map, once it has homes for these tasks' rules. A caller's are under None.
 
-        A caller offers its `limits` too.
+        A caller offers its `limits` too. Shards that were `visited` get on the map, so that any
+        jobs there are found.
         """
         new = [
             compact(
@@ -92,8 +94,9 @@ class Stores:
             for task, rules in (groups or {}).items()
             if any(name not in self.map.rules for name, _ in rules)
         ]
-        homes = {*self.map.servers, *(group["home"] for group in new)}
+        homes = {*self.map.servers, *visited, *(group["home"] for group in new)}
         fields: dict[str, object] = {"servers": {home: self.own_server(home) for home in homes}}
+        fields["visited"] = list(visited)
         fields |= {**offer(limits), "ttl": micros(ttl)} if limits else {}
         for start in range(0, max(len(new), 1), GROUPS_A_CALL):
             some = {"groups": new[start : start + GROUPS_A_CALL]}

@@ -22,7 +22,7 @@ from throttle.shards.map import REMEDY, Rules
 from throttle.shards.moves import finish_inherited
 from throttle.store.jobs import NewJob
 from throttle.store.manifests import Manifest
-from throttle.store.partitions import MAIN, partitions_of
+from throttle.store.partitions import MAIN, home_at, partitions_of
 from throttle.store.placement import TaskSpec
 from throttle.store.refiling import Refiler
 from throttle.store.script import Store
@@ -156,15 +156,21 @@ class Coordinator:
             )
         }
         if groups or is_first:
-            stores.register(groups)
+            # Before it knew better, it may have put jobs where the code says.
+            visited = {home_at(store.partition) for store in self.wanted}
+            stores.register(groups, visited=visited if self._located is None else ())
         if is_first and stores.map.servers:  # A rule without a shard may join one that has one.
             stores.register({task: spec.rules for task, spec in specs.items()})
 
     def _complain(self, task: str, spec: TaskSpec) -> None:
         found = self._stores.map
         complaint = found.complaint(f"The task {task}", spec.rules)
+        if is_moving := any(found.is_moving(name) for name, _ in spec.rules):
+            complaint = f"The task {task} waits while its rules move."
         if complaint and complaint != self._complaints.get(task):
-            if found.obstacle(spec.rules):
+            if is_moving:
+                logger.warning("%s If `migrate` was interrupted, run it again.", complaint)
+            elif found.obstacle(spec.rules):
                 logger.error("%s Its jobs are held meanwhile. %s", complaint, REMEDY)
             else:
                 logger.warning("%s %s", complaint, REMEDY)
