@@ -17,7 +17,7 @@ from throttle import (
     TokenBucket,
 )
 from throttle.store.jobs import NewJob
-from throttle.store.producers import Reservation
+from throttle.store.producers import Place
 
 
 def most_within(times, length):
@@ -299,7 +299,7 @@ def test_a_place_that_no_worker_takes_in_lasts_an_hour(world):
     spec = world.plans["send"]
     job = NewJob("id", b"", spec.place("celery", 0, (), {}, {}))
     for world.clock.now, is_granted in [(0, True), (3599, False), (3601, True)]:
-        refusal = Reservation(world.store, f"at{world.now}").ask(spec, job, last_try=True)
+        refusal = Place(world.store, f"at{world.now}").ask(spec, job, last_try=True)
         assert (refusal is None) == is_granted
 
 

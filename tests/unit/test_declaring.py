@@ -23,7 +23,7 @@ from throttle import (
     throttled,
 )
 from throttle.rules.declarations import throttled_task, throttled_tasks
-from throttle.rules.kinds import spec_of
+from throttle.rules.kinds import name_on
 from throttle.store.placement import TaskSpec
 
 
@@ -137,7 +137,7 @@ def test_one_unnamed_rule_on_two_tasks(app):
 
 def test_a_name_ignores_position_and_count():
     def names(*rules):
-        return sorted(spec_of(rule).name_on("shop.send") for rule in rules)
+        return sorted(name_on(rule, "shop.send") for rule in rules)
 
     assert (
         names(LeakyBucket("1/s"), SlidingLog("5/10s", key=("user", Header("t"))), Concurrency(2))

@@ -24,19 +24,6 @@ from throttle.store.snapshots import (
 )
 
 
-class _OldNames(Connection):
-    """For tests that still set `_store` and `_settings` on a Throttler."""
-
-    def __init__(self, app: Any, throttler: Throttler) -> None:
-        super().__init__(app)
-        self._set = vars(throttler)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("store", "settings") and f"_{name}" in self._set:
-            return self._set[f"_{name}"]
-        return super().__getattribute__(name)
-
-
 class Throttler:
     """It needs no running worker, connects on first use, and is safe across threads and forks.
 
@@ -44,17 +31,11 @@ class Throttler:
     """
 
     def __init__(self, app: Any) -> None:
-        connection: Connection = _OldNames(app, self)
-        self._connection = connection
+        self._connection = connection = Connection(app)
         self._enqueuer = Enqueuer(connection)
         self._acquirer = Acquirer(connection)
         self._inspector = Inspector(connection)
         self._control = Control(connection)
-
-    def __getattr__(self, name: str) -> Any:  # Goes with _OldNames.
-        if name in ("_app", "_settings", "_store", "_stores", "_directory"):
-            return getattr(self._connection, name[1:])
-        raise AttributeError(name)
 
     def enqueue(self, signature: Any, *, timeout: Duration | None = 0) -> Any:
         """Put a job straight into the store, and return its AsyncResult. It is never refused later.

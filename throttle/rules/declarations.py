@@ -9,7 +9,7 @@ from typing import Any
 from throttle.errors import InvalidRule
 from throttle.rules.demands import Demand, find_demands, select, select_key, to_weight
 from throttle.rules.keys import Key, shorten
-from throttle.rules.kinds import LeakyBucket, Rule, spec_of
+from throttle.rules.kinds import LeakyBucket, Rule, name_on, spec_of
 from throttle.rules.names import adopt, shared_without_name
 from throttle.rules.quantities import show
 from throttle.rules.selectors import Picker, Values, signature_of
@@ -85,7 +85,7 @@ class Declaration:
         seen: dict[tuple[str, object], Rule] = {}
         for rule in self.rules:
             # One named rule may stand twice under different keys, such as sender and receiver.
-            identity = spec_of(rule).name_on(self.owner), rule.key if rule.name else None
+            identity = name_on(rule, self.owner), rule.key if rule.name else None
             if identity in seen:
                 raise InvalidRule(
                     f"{seen[identity]!r} and {rule!r} would both be called {identity[0]!r}. "
@@ -100,7 +100,7 @@ class ThrottledTask:
     def __init__(self, name: str, declaration: Declaration, *, bound: bool) -> None:
         self.name = name
         self.declaration = declaration
-        self.rules = [(shorten(spec_of(rule).name_on(name)), rule) for rule in declaration.rules]
+        self.rules = [(shorten(name_on(rule, name)), rule) for rule in declaration.rules]
         parameters = list(declaration.signature.parameters.values())
         if bound and parameters and parameters[0].kind is not parameters[0].VAR_POSITIONAL:
             own = parameters.pop(0).name

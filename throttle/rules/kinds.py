@@ -70,8 +70,8 @@ class Rule:
         check_keywords(type(self).__name__, options, self._KEYWORDS)
         key, cost, sized_by = options.get("key"), options.get("cost", 1), options.get("sized_by")
         adapt, per_host = to_adapt(options.get("adapt")), isinstance(key, Host)
+        name = _check_name(options.get("name"))
         spec = RuleSpec(
-            name=_check_name(options.get("name")),
             limit=make_limit(self._KIND, size, burst, adapt, options),
             adapt=adapt,
             per_host=per_host,
@@ -80,7 +80,7 @@ class Rule:
             sized_by=None if sized_by is None else compile_single(sized_by, "sized_by"),
         )
         vars(self).update(
-            name=spec.name,
+            name=name,
             key=key,
             cost=cost,
             sized_by=sized_by,
@@ -189,6 +189,10 @@ class Rule:
 def spec_of(rule: Rule) -> RuleSpec:
     """It is no attribute, since all of a rule's public names are promised to users."""
     return rule._spec
+
+
+def name_on(rule: Rule, task: str) -> str:
+    return rule.name or spec_of(rule).default_name(task)
 
 
 def _check_name(name: object) -> str | None:

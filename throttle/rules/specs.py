@@ -17,7 +17,6 @@ class RuleSpec:
     Two rules compare their selectors as they were given, so the compiled ones are left out here.
     """
 
-    name: str | None
     limit: Limit
     adapt: Adapt | None
     per_host: bool = field(compare=False)
@@ -33,10 +32,8 @@ class RuleSpec:
     def key_reads_arguments(self) -> bool:
         return self.key is not None and self.key.reads_arguments
 
-    def name_on(self, task: str) -> str:
-        """Return the rule's name. One that is made up survives a change of count or burst."""
-        if self.name:
-            return self.name
+    def default_name(self, task: str) -> str:
+        """Return a name for a rule that has none. It survives a change of count or burst."""
         period = f"/{format_period(self.limit.period)}" if self.limit.period else ""
         key = f":{self.key_label}" if self.key_label else ""
         return f"{task}:{self.limit.kind.replace('_', '-')}{period}{key}"
