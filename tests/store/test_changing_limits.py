@@ -6,7 +6,7 @@ from math import inf
 import pytest
 
 from tests.store.test_deploys import deploy, fill, leaky, version
-from throttle import SlidingLog, TokenBucket
+from throttle import Concurrency, SlidingLog, TokenBucket
 from throttle.store.session import Pause
 
 
@@ -71,6 +71,18 @@ def test_jobs_that_were_set_aside_go_first_once_a_larger_size_comes(world):
     world.send("send", plan="9/min")
     world.run(1)
     assert world.started[:2] == [first, costly]
+
+
+def test_running_jobs_count_against_a_concurrency_that_is_renamed(make_world):
+    world, _ = fill(make_world, Concurrency(3, name="old"), jobs=[{"duration": 10}] * 9)
+    new = world.add(version(Concurrency(3, name="new")))
+    assert world.run(9) == []
+    assert len(world.run(3)) == 3
+    world.add(version(Concurrency(3, name="old", max_waiting=99)))
+    assert world.run(5) == []
+    world.run(60)
+    world.stop(new)
+    assert (len(world.started), world.faults()) == (9, [])
 
 
 def test_a_retry_after_pauses_the_rule_that_has_replaced_its_jobs_own(make_world):

@@ -22,6 +22,10 @@ def leaky(rate, **options):
     return LeakyBucket(rate, margin=0, **options)
 
 
+def api(kind, limit, **options):
+    return kind(limit, name="api", **options)
+
+
 def fill(make_world, *rules, jobs=({},) * 200):
     world = make_world(version(*rules))
     held = world.send_each("send", jobs, via=world.worker)
@@ -91,18 +95,17 @@ def test_a_lower_rate_holds_as_soon_as_one_worker_has_it(make_world):
 @pytest.mark.parametrize(
     ("ours", "theirs", "in_force"),
     [
-        (TokenBucket("1/s", burst=50), TokenBucket("9/s", burst=5), "1/s, burst 5"),
-        (TokenBucket("9/s", burst=50), SlidingLog("6/min"), "6/min, burst 6"),
-        (SlidingLog("60/min"), TokenBucket("9/s", burst=5), "5/5s"),
-        (FixedWindow("600/min"), LeakyBucket("7/7s"), "60/min"),
-        (FixedWindow("600/min"), FixedWindow("2/s"), "2/s"),
-        (Concurrency(9), Concurrency(2), "2 at once"),
-        (Concurrency(9), LeakyBucket("2/s"), "9 at once"),
+        (api(TokenBucket, "1/s", burst=50), api(TokenBucket, "9/s", burst=5), "1/s, burst 5"),
+        (api(TokenBucket, "9/s", burst=50), api(SlidingLog, "6/min"), "6/min, burst 6"),
+        (api(SlidingLog, "60/min"), api(TokenBucket, "9/s", burst=5), "5/5s"),
+        (api(FixedWindow, "600/min"), api(LeakyBucket, "7/7s"), "60/min"),
+        (api(FixedWindow, "600/min"), api(FixedWindow, "2/s"), "2/s"),
+        (api(Concurrency, 9), api(Concurrency, 2), "2 at once"),
+        (api(Concurrency, 9), api(LeakyBucket, "2/s"), "9 at once"),
     ],
     ids=str,
 )
 def test_the_lower_rate_and_the_lower_burst_hold(make_world, ours, theirs, in_force):
-    vars(ours)["name"] = vars(theirs)["name"] = "api"
     world, _ = fill(make_world, ours)
     stray = world.add(version(theirs))
     world.run(1)

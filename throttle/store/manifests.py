@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
-from throttle.rules.kinds import Rule
+from throttle.rules.kinds import Rule, spec_of
 from throttle.store.placement import TaskSpec, canonical, digest, encode_limit
-from throttle.store.script import Store, compact
+from throttle.store.script import Store
 from throttle.store.tokens import to_text, to_token
+
+PAGE = 100  # Of rules and tasks, in one call.
 
 
 class Manifest:
@@ -27,40 +30,64 @@ class Manifest:
         order = [name for name in queue_order or () if name in self.queues]
         self.queue_tokens = [to_token(name) for name in dict.fromkeys(order + sorted(self.queues))]
         rules = {name: rule for spec in self.specs.values() for name, rule in spec.rules}
-        self.limits = {name: rule._limit for name, rule in rules.items()}
-        self.is_per_host = any(rule._per_host for s in self.specs.values() for _, rule in s.rules)
-        self.declared: dict[str, Any] = {
-            "app": to_token(app),
-            "queues": sorted(self.queue_tokens),
-            "rules": {
-                to_token(name): {"limit": encode_limit(limit)}
-                for name, limit in self.limits.items()
-            },
-            "tasks": {
-                to_token(task): compact(
-                    plan=spec.id,
-                    rules=[to_token(name) for name, _ in spec.rules],
-                    keys=[_key_version(rule) for _, rule in spec.rules],
-                    home=spec.home or None,
-                )
-                for task, spec in self.specs.items()
-            },
+        self.limits = {name: spec_of(rule).limit for name, rule in rules.items()}
+        self.is_per_host = any(
+            spec_of(rule).per_host for s in self.specs.values() for _, rule in s.rules
+        )
+        self.app = to_token(app)
+        self.rules = {to_token(name): encode_limit(limit) for name, limit in self.limits.items()}
+        self.tasks = {
+            to_token(task): {
+                "id": spec.id,
+                "rules": [to_token(name) for name, _ in spec.rules],
+                "keys": [_key_version(rule) for _, rule in spec.rules],
+            }
+            for task, spec in self.specs.items()
         }
-        self.id = digest(canonical(self.declared))
+        self.code_id = digest(canonical([self.app, self.rules, self.tasks]))
+
+    def id_on(self, host: str) -> str:
+        """Under a limit for each machine, only one machine's workers stand in for each other."""
+        where = [sorted(self.queue_tokens), host if self.is_per_host else ""]
+        return f"{self.code_id}.{digest(canonical(where))}"
+
+    def pages(self) -> Iterator[dict[str, Any]]:
+        """Yield its code as `join` takes it: the rules, and then the tasks."""
+        entries = [("rules", *each) for each in self.rules.items()]
+        entries += [("tasks", task, canonical(spec)) for task, spec in self.tasks.items()]
+        for start in range(0, len(entries) or 1, PAGE):
+            page: dict[str, dict[str, str]] = {"rules": {}, "tasks": {}}
+            for part, name, text in entries[start : start + PAGE]:
+                page[part][name] = text
+            yield {"page": page, "is_last": start + PAGE >= len(entries)}
 
 
 def join(store: Store, fields: dict[str, Any], manifest: Manifest | None) -> dict[str, Any]:
-    """Register a worker with its manifest. See lua/calls/worker/join.lua for the `fields`."""
-    if manifest:
-        # Under a limit for each machine, only one machine's workers stand in for each other.
-        own_id = digest(manifest.id + fields["host"]) if manifest.is_per_host else manifest.id
-        fields = fields | {"manifest": own_id, "declared": manifest.declared}
-    return store.call("join", fields)[0]
+    """Register a worker, and see that what it declares is in force. See lua/calls/worker/join.lua.
+
+    The store is sent the code only if it lacks it. Each further call is a step of the election.
+    """
+    if not manifest:
+        return store.call("join", fields)[0]
+    fields = fields | {
+        "manifest": manifest.id_on(fields["host"]),
+        "app": manifest.app,
+        "queues": sorted(manifest.queue_tokens),
+        "counts": {"rules": len(manifest.rules), "tasks": len(manifest.tasks)},
+    }
+    pages, ended_overrides = cycle(manifest.pages()), []
+    found = store.call("join", fields | next(pages))[0]
+    while "wants_code" in found or "more" in found:
+        ended_overrides += found["ended_overrides"]
+        page = next(pages) if "wants_code" in found else {}
+        found = store.call("join", fields | {"since": found["since"], "is_first": False} | page)[0]
+    return found | {"ended_overrides": [*ended_overrides, *found["ended_overrides"]]}
 
 
 def _key_version(rule: Rule) -> str:
     """Return a text that changes when the rule's keys may. It is empty if the rule has none."""
-    return "host" if rule._per_host else digest(rule._key.version) if rule._key else ""
+    spec = spec_of(rule)
+    return "host" if spec.per_host else digest(spec.key.version) if spec.key else ""
 
 
 class Succession(NamedTuple):
@@ -72,7 +99,6 @@ class Succession(NamedTuple):
     had_keys: bool
     has_keys: bool
     has_same_keys: bool
-    changes_home: bool
 
 
 def successions(store: Store, manifest: Manifest) -> list[Succession]:
@@ -84,6 +110,14 @@ def successions(store: Store, manifest: Manifest) -> list[Succession]:
             to_text(each["successor"]) if each.get("successor") else None,
             *(each[flag] for flag in Succession._fields[3:]),
         ): None
-        for each in store.call("successors", {"declared": manifest.declared})[0]["changes"]
+        for each in _changes(store, manifest)
     }
     return list(found)
+
+
+def _changes(store: Store, manifest: Manifest) -> Iterator[dict[str, Any]]:
+    all_tasks = list(manifest.tasks.items())
+    for start in range(0, len(all_tasks), PAGE):
+        tasks = dict(all_tasks[start : start + PAGE])
+        rules = {name: manifest.rules[name] for spec in tasks.values() for name in spec["rules"]}
+        yield from store.call("successors", {"tasks": tasks, "rules": rules})[0]["changes"]

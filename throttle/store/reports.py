@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from throttle.store.snapshots import (
 )
 from throttle.store.stores import Stores
 from throttle.store.tokens import ALL, from_token, to_text, to_token
+
+QUEUES_A_CALL = 20
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Workers:
     hosts: frozenset[str]
     slots: int  # 0 if that is unknown.
     busy: int
+    count: int
+    rate_limited: frozenset[str]  # Tasks whose `rate_limit` now keeps a job from one of them.
 
 
 @dataclass(frozen=True)
@@ -56,14 +61,26 @@ class Catalogue:
     salt: str | None = None
 
 
+def all_pages(store: Store, call: str) -> list[dict[str, Any]]:
+    """See lua/base/pages.lua."""
+    pages = [store.call(call, {})[0]]
+    while "next" in pages[-1]:
+        pages.append(store.call(call, {"next": pages[-1]["next"]})[0])
+    return pages
+
+
+def _merged(pages: list[dict[str, Any]], part: str) -> dict[str, Any]:
+    return {name: value for page in pages for name, value in dict(page[part]).items()}
+
+
 def catalogue(store: Store) -> Catalogue:
-    found = store.call("catalogue", {})[0]
-    tasks: dict[str, list[str]] = {}
-    for plan in found["specs"]:
-        names = tasks.setdefault(to_text(plan["task"]), [])
-        names += [name for name in map(to_text, plan["rules"]) if name not in names]
-    lanes = [
-        Lane(
+    pages = all_pages(store, "catalogue")
+    tasks = {
+        to_text(task): [*map(to_text, dict.fromkeys(names))]
+        for task, names in _merged(pages, "tasks").items()
+    }
+    lanes = {
+        lane["id"]: Lane(
             lane["id"],
             to_text(lane["queue"]),
             to_text(lane["task"]),
@@ -74,42 +91,65 @@ def catalogue(store: Store) -> Catalogue:
             frozenset(map(to_text, lane["per_host"])),
             store.partition,
         )
-        for lane in found["lanes"]
-    ]
-    limits = {to_text(name): decode_limit(text) for name, text in dict(found["rules"]).items()}
-    shards = ShardMap.read(found["map"]) if "map" in found else None
-    used = frozenset(map(to_text, found["used"]))
-    marks, salt = frozenset(found["marks"]), found.get("salt")
-    return Catalogue(limits, tasks, lanes, found["behind"] / 1e6, shards, used, marks, salt)
+        for page in pages
+        for lane in page["lanes"]
+    }
+    last = pages[-1]
+    return Catalogue(
+        limits={to_text(name): decode_limit(x) for name, x in _merged(pages, "rules").items()},
+        tasks=tasks,
+        lanes=list(lanes.values()),
+        clock_behind=last["behind"] / 1e6,
+        map=ShardMap.read(last["map"]) if "map" in last else None,
+        used=frozenset(to_text(name) for page in pages for name in page["used"]),
+        marks=frozenset(mark for page in pages for mark in page["marks"]),
+        salt=last.get("salt"),
+    )
 
 
 def workers(store: Store) -> list[Workers]:
+    groups = _merged(all_pages(store, "workers"), "groups").values()
+    tasks = {
+        code: frozenset(map(to_text, store.call("workers", {"code": code})[0]["tasks"]))
+        for code in {group["code"] for group in groups}
+    }
     return [
         Workers(
             frozenset(map(to_text, group["queues"])),
-            frozenset(map(to_text, group["tasks"])),
+            tasks[group["code"]],
             frozenset(group["hosts"]),
             group["slots"],
             group["busy"],
+            len(group["hosts"]),
+            frozenset(map(to_text, group["rate_limited"])),
         )
-        for group in store.call("workers", {})[0]["groups"]
+        for group in groups
     ]
 
 
 def queue_statuses(store: Store, queues: Iterable[str]) -> list[tuple[QueueStatus, list[str]]]:
     """Return each queue's status, and its tasks with endings that no worker has taken."""
-    found = store.call("queues", {"queues": [to_token(queue) for queue in queues]})[0]
+    pages, held, ready = all_pages(store, "queues"), Counter[str](), set()
+    for lane in _merged(pages, "lanes").values():
+        held[lane["queue"]] += lane["held"]
+        if lane["ready"]:
+            ready.add(lane["queue"])
+    names = sorted({*map(to_token, queues), *held, *(x for page in pages for x in page["names"])})
+    described = [
+        store.call("queues", {"queues": names[start : start + QUEUES_A_CALL]})[0]
+        for start in range(0, len(names), QUEUES_A_CALL)
+    ]
     return [
         (
             QueueStatus(
                 to_text(name),
-                each["held"],
+                held[name],
                 each["workers"],
-                (each["ready"] or bool(each["ended"])) and not each["idle"],
+                (name in ready or bool(each["ended"])) and not each["idle"],
             ),
             [to_text(task) for task in each["ended"]],
         )
-        for name, each in sorted(dict(found["queues"]).items())
+        for name, each in sorted(_merged(described, "queues").items())
     ]
 
 
@@ -159,9 +199,11 @@ def throttles_any(store: Store, tasks: Iterable[str]) -> bool:
     try:
         if store.client.exists(f"{store.prefix}shards"):
             return True
-        subjects: Any = store.client.hkeys(f"{store.prefix}plans")
+        throttled: Any = store.client.hkeys(f"{store.prefix}task_specs")
+        unmigrated: Any = store.client.hkeys(f"{store.prefix}plans")  # Each is `<queue>|<task>`.
+        throttled += [each.partition(b"|")[2] for each in unmigrated]
     except FAULTS as error:
         raise store.unavailable(error) from error
     finally:
         store.close()
-    return not {to_text(each.decode().partition("|")[2]) for each in subjects}.isdisjoint(tasks)
+    return not {to_text(each.decode()) for each in throttled}.isdisjoint(tasks)

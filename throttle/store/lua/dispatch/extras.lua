@@ -16,22 +16,12 @@ local extras = {}
 local run, prefix, input = redis.call, call.prefix, call.input
 local MOST_SIGNALS = 100
 
--- Return how much the store has of what a worker declared. If that shrinks, something was evicted.
-function extras.registration(manifest, queues)
-  local count = run('EXISTS', prefix .. 'tasks:' .. manifest, task_specs.key, prefix .. 'rules')
-    + run('HEXISTS', manifests.key, manifest)
-    + run('SISMEMBER', manifests.members_key(manifest), input.worker)
-  for _, queue in ipairs(queues) do
-    count = count + run('SISMEMBER', prefix .. 'consumers:' .. queue, manifest)
-  end
-  return count
-end
-
 -- Return whether a worker must join again.
 function extras.verify(manifest)
   local record = owners.record(input.worker)
   db.hset(record, 'verified_at', call.integer(call.now))
-  if extras.registration(manifest, input.queues) >= tonumber(run('HGET', record, 'registration')) then return false end
+  local registration = manifests.registration(manifest, input.worker, input.queues)
+  if registration >= tonumber(run('HGET', record, 'registration')) then return false end
   db.hset(record, 'must_join', '1')
   return true
 end

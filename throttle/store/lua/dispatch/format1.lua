@@ -4,6 +4,8 @@
 -- Only real contents need converting, since rebuild.lua then makes every index and count anew.
 local call = require('base.call')
 local db = require('base.db')
+local known_queues = require('workers.known_queues')
+local task_specs = require('workers.task_specs')
 local format1 = {}
 local run, prefix, now = redis.call, call.prefix, call.now
 local MOST_OWNERS, FIELDS_A_STEP = 1000, 200
@@ -13,10 +15,10 @@ local DAY = 86400 * call.SECOND
 -- converted, then its fields are renamed, and then it is.
 
 -- Old family to new, or to false for one that is deleted. No new name may be an old one.
-local RENAMED_KEYS = {}
+local RENAMED_KEYS = { plans = false, manifests = false, members = false, tasks = false, consumers = false, }
 
 -- For families of hashes: old field to new, or to false for one that is deleted.
-local RENAMED_FIELDS = { meta = { calendars_until = false } }
+local RENAMED_FIELDS = { rule = { sides = false }, meta = { calendars_until = false } }
 
 -- Each gets the key, the rest of its name, and a cursor. For a large key, it does one page and returns
 -- the cursor of the next. A scan may come to a key twice, so each must be safe to repeat.
@@ -101,6 +103,28 @@ function conversions.limiter(key, id)
   db.set(key, cmsgpack.pack(state), nil, packed)
   db.expire(key, false)
   db.expire(prefix .. 'log:' .. id, false)
+end
+
+-- `plans` had a task spec for each queue and task. The first election needs them, to see what a deploy replaces.
+local function convert_plan(packed)
+  local old = cmsgpack.unpack(packed)
+  local specs, twin = task_specs.get(old.task), nil
+  for _, spec in ipairs(specs) do
+    if spec.id == old.id then twin = spec end
+  end
+  if not twin then
+    twin = { id = old.id, rules = old.rules, keys = old.keys, app = old.app, queue = old.queue }
+    twin.queues = specs[1] and {}
+    specs[#specs + 1] = twin
+  end
+  if twin.queues then twin.queues[old.queue] = true end
+  task_specs.set(old.task, specs)
+  known_queues.add(old.queue, old.app)
+  return packed
+end
+
+function conversions.plans(key, _, cursor)
+  return convert_values(key, cursor, convert_plan)
 end
 
 local function rename_fields(key, names)

@@ -1,7 +1,8 @@
 -- Which rules' keys are hidden, and the digests that stand for them. store/hiding.py is the other half.
 --
 -- The `meta` hash has the `salt`, and a mark `hidden|rule|<rule>` or `hidden|task|<task>` for each that has had
--- a job with hidden arguments. A mark stays for good. Shards take their salt from the main partition.
+-- a job with hidden arguments. A mark stays until nothing can show such a key: see workers/leftovers.lua.
+-- Shards take their salt from the main partition.
 local call = require('base.call')
 local db = require('base.db')
 local rules = require('limits.rules')
@@ -18,13 +19,14 @@ function hiding.is_marked(scope)
   return run('HEXISTS', KEYS[1], MARK .. scope) == 1
 end
 
--- Return the scopes that are marked.
-function hiding.marks()
-  local scopes = {}
-  for _, field in ipairs(run('HKEYS', KEYS[1])) do
-    scopes[#scopes + 1] = string.sub(field, 1, #MARK) == MARK and string.sub(field, #MARK + 1) or nil
-  end
-  return scopes
+function hiding.unmark(scope)
+  db.hset(KEYS[1], MARK .. scope, false)
+  noted[scope] = nil
+end
+
+-- Return the scope that a field of `meta` marks, or nil.
+function hiding.scope_of(field)
+  return string.sub(field, 1, #MARK) == MARK and string.sub(field, #MARK + 1) or nil
 end
 
 -- A job of this task has taken its keys for these rules from hidden arguments.

@@ -11,33 +11,41 @@ local pauses = require('limits.pauses')
 
 local pause_transfer = {}
 local run, now, ALL, integer = redis.call, call.now, call.ALL, call.integer
+local PAGE = 200
+local SETS = { paused = pauses.key, dormant = pauses.dormant_key, back_offs = pauses.back_offs_key }
 
--- Replace a sorted set with the result of ZUNIONSTORE or ZDIFFSTORE.
-local function store(target, command, ...)
-  local draft = KEYS[1] .. ':draft'
-  local size = run(command, draft, ...)
-  db.undo_with('DEL', draft)
-  db.delete(target)
-  if size > 0 then db.rename(draft, target) end
-end
+-- The functions that take a cursor do one page, and return the next cursor if there is more to do.
 
 -- Add the pauses of single keys in one sorted set to another, of this scope.
-local function add_keys(source, target, scope)
-  if run('EXISTS', source) == 0 then return end
-  local whole = run('ZSCORE', target, ALL)
-  store(target, 'ZUNIONSTORE', 2, source, target, 'AGGREGATE', 'MAX')
-  db.zset(target, ALL, whole)
-  local last = run('ZREVRANGEBYSCORE', target, '(' .. integer(call.FOREVER), '-inf', 'LIMIT', 0, 1, 'WITHSCORES')
-  if last[1] then pauses.expire_at(scope, tonumber(last[2])) end
+local function add_keys(cursor, source, target, scope, is_move)
+  local page, last = run('ZSCAN', source, cursor, 'COUNT', PAGE), 0
+  for i = 1, #page[2], 2 do
+    local key, ends = page[2][i], tonumber(page[2][i + 1])
+    if key ~= ALL then
+      local own = run('ZSCORE', target, key)
+      if ends > (tonumber(own) or 0) then db.zset(target, key, integer(ends), own) end
+      if is_move then db.zset(source, key, false, page[2][i + 1]) end
+      if ends < call.FOREVER then last = math.max(last, ends) end
+    end
+  end
+  if last > 0 then pauses.expire_at(scope, last) end
   pauses.changed(scope)
+  return page[1] ~= '0' and page[1] or nil
+end
+
+function pause_transfer.has_carried(scope)
+  return run('EXISTS', pauses.carried_key(scope)) == 1
 end
 
 -- Forget the dormant pauses that an earlier deploy has passed on.
-local function forget_carried(scope)
-  local dormant, carried = pauses.dormant_key(scope), pauses.carried_key(scope)
-  if run('EXISTS', carried) == 0 then return end
-  store(dormant, 'ZDIFFSTORE', 2, dormant, carried)
-  db.delete(carried)
+function pause_transfer.forget_carried(cursor, scope)
+  local carried = pauses.carried_key(scope)
+  local keys = run('ZRANGE', carried, '0', PAGE / 2 - 1)
+  for _, key in ipairs(keys) do
+    db.zset(pauses.dormant_key(scope), key, false)
+    db.zset(carried, key, false)
+  end
+  return pause_transfer.has_carried(scope) and cursor or nil
 end
 
 -- Give the scope `to` the pause that `from` has for all keys.
@@ -49,35 +57,35 @@ function pause_transfer.copy_whole(from, to)
   if own and back_offs and tonumber(run('ZSCORE', back_offs, ALL)) == ends then db.zset(own, ALL, integer(ends)) end
 end
 
--- Give the scope `to` the pauses that `from` has for single keys: as dormant ones, unless it `has_same_keys`.
--- The two may be one scope.
-function pause_transfer.copy_keys(from, to, has_same_keys)
-  forget_carried(from)
-  forget_carried(to)
-  add_keys(pauses.key(from), has_same_keys and pauses.key(to) or pauses.dormant_key(to), to)
-  if from == to then return end
-  add_keys(pauses.dormant_key(from), pauses.dormant_key(to), to)
-  if pauses.back_offs_key(to) then add_keys(pauses.back_offs_key(from), pauses.back_offs_key(to), to) end
+-- Add the single keys in one of the SETS of the scope `from` to one of the scope `to`.
+function pause_transfer.copy_keys(cursor, from, to, from_set, to_set)
+  return add_keys(cursor, SETS[from_set](from), SETS[to_set](to), to)
 end
 
--- Stop showing a scope's pauses of single keys, which `copy_keys` has made dormant.
-function pause_transfer.hide_keys(scope)
-  local whole = run('ZSCORE', pauses.key(scope), ALL)
-  db.delete(pauses.key(scope))
-  db.zset(pauses.key(scope), ALL, whole, false)
+function pause_transfer.copy_to_dormant(cursor, scope)
+  return add_keys(cursor, pauses.key(scope), pauses.dormant_key(scope), scope)
+end
+
+-- Make a scope's pauses of single keys dormant, and stop showing them.
+function pause_transfer.hide_keys(cursor, scope)
+  return add_keys(cursor, pauses.key(scope), pauses.dormant_key(scope), scope, true)
 end
 
 -- Nothing has taken a rule's place. Its pauses hold no job now, but will if a rollback brings it back.
-function pause_transfer.make_dormant(scope)
-  pause_transfer.copy_keys(scope, scope, false)
-  db.zset(pauses.dormant_key(scope), ALL, run('ZSCORE', pauses.key(scope), ALL))
-  db.delete(pauses.key(scope))
+function pause_transfer.make_dormant(cursor, scope)
+  local whole = run('ZSCORE', pauses.key(scope), ALL)
+  if whole then
+    db.zset(pauses.dormant_key(scope), ALL, whole)
+    db.zset(pauses.key(scope), ALL, false, whole)
+  end
+  return pause_transfer.hide_keys(cursor, scope)
 end
 
 function pause_transfer.delete(scope)
   for _, set in ipairs(pauses.sets(scope)) do
     db.delete(set)
   end
+  pauses.changed(scope)
 end
 
 local function has_demand(demands, field, value)

@@ -2,18 +2,20 @@
 --
 -- A rule's hash also has the `previous` limit, `on_workers` while a live worker declares it, and
 -- when a caller last `used_at` it. While live workers disagree, it has the limit that was last `agreed`,
--- and as JSON the `sides`: each live `limit`, and the `manifest` that has it.
+-- and as JSON the `sides`: each live `limit`, and the `code` that has it.
 local call = require('base.call')
 local changes = require('base.changes')
+local codes = require('workers.codes')
 local db = require('base.db')
 local disagreements = require('workers.disagreements')
 local expiry = require('limits.expiry')
-local homes = require('workers.homes')
 local overrides = require('limits.overrides')
 local rules = require('limits.rules')
 local sets = require('base.sets')
 local sweeps = require('queue.sweeps')
-local declarations = { ended_overrides = {} }
+-- `work` is what this call has spent on changing limits, in the units of elections.lua.
+local declarations = { ended_overrides = {}, work = 0 }
+local MOST_LANES_WOKEN = 50
 
 -- Return whether a rule's overrides ended.
 local function end_overrides(rule, old, new)
@@ -49,8 +51,10 @@ local function put_in_force(rule, text)
   db.hset(rule.key, 'limit', text, rule.text)
   sets.add(call.prefix .. 'rules', rule.name)
   rule.text, rule.declared, rule.phase = text, cjson.decode(text), nil
-  if rule.declared.shard or old and old.shard then homes.aim(rule, rule.declared.shard or '') end
-  if old then sweeps.rule_changed(rule) end
+  if not old then return end
+  local lanes = redis.call('SCARD', call.prefix .. 'lanes:' .. rule.name)
+  declarations.work = declarations.work + 4 + 2 * math.min(lanes, MOST_LANES_WOKEN)
+  sweeps.rule_changed(rule)
 end
 
 local function agreed_text(rule)
@@ -71,9 +75,11 @@ function declarations.declare(name, text, sides)
   put_in_force(rule, sides and disagreements.lowest(text, sides) or text)
 end
 
--- Declare what live workers have for a rule: `versions` of {limit, manifest, since}, the newest first. Those
+-- Declare what live workers have for a rule: `versions` of {limit, code}, the newest first. Those
 -- that are `replaced` are of the rule whose place it has taken, and can only lower it.
-function declarations.elect(name, versions, replaced)
+local function declare_versions(name, versions, replaced)
+  if not (versions[2] or replaced[1]) then return declarations.declare(name, versions[1].limit) end
+  declarations.work = declarations.work + 2
   local before = agreed_text(rules.get(name))
   local incumbent = before and disagreements.figures(cjson.decode(before))
   local chosen, first, is_agreed = nil, nil, not replaced[1]
@@ -87,10 +93,32 @@ function declarations.elect(name, versions, replaced)
   local sides = {}
   for _, some in ipairs({ versions, replaced }) do
     for _, version in ipairs(some) do
-      sides[#sides + 1] = { limit = version.limit, manifest = version.manifest }
+      sides[#sides + 1] = version
     end
   end
   declarations.declare(name, (chosen or versions[#versions]).limit, sides)
+end
+
+-- A rule without a name of its own gets a new one with a new period, and its workers still disagree.
+local function replaced_versions(rule)
+  local found = {}
+  for _, earlier in ipairs(rule.replaces and rule.replaces.ends > call.now and rule.replaces.names or {}) do
+    local successor = rules.get(earlier).replaces
+    local was_rolled_back = successor and successor.at > rule.replaces.at
+    for _, version in ipairs(was_rolled_back and {} or codes.rule_versions(earlier)) do
+      found[#found + 1] = version
+    end
+  end
+  return found
+end
+
+-- Put in force what the live codes have for a rule. Return whether any has it.
+function declarations.elect(name)
+  local rule, versions = rules.get(name), codes.rule_versions(name)
+  db.hset(rule.key, 'on_workers', versions[1] and '1' or false)
+  if not versions[1] then return false end
+  declare_versions(name, versions, replaced_versions(rule))
+  return true
 end
 
 -- Declare the rules that the store has not heard of. `limits` maps names to limits, and may be nil.

@@ -86,8 +86,8 @@ end
 
 local function home_of_task(task)
   if task and run('EXISTS', pauses.key('task|' .. task)) == 1 then return '' end
-  for _, spec in pairs(task and hashes.unpack_all(task_specs.key) or {}) do
-    local home = spec.task == task and home_among(spec.rules)
+  for _, spec in ipairs(task and task_specs.get(task) or {}) do
+    local home = home_among(spec.rules)
     if home then return home end
   end
 end
@@ -108,8 +108,6 @@ function homes.settle(group, server)
     end
   end
 end
-
-function homes.aim() end
 
 -- Nothing uses a rule any more. Return whether its hash may be deleted: one in a shard must move back first.
 function homes.forget(rule)

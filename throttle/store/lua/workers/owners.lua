@@ -8,6 +8,7 @@
 -- got. So `last_poll:<id>` keeps that poll's number and answer for a day, or until it joins again.
 local call = require('base.call')
 local db = require('base.db')
+local elections = require('workers.elections')
 local leases = require('workers.leases')
 local manifests = require('workers.manifests')
 local notifier = require('queue.notifier')
@@ -43,6 +44,14 @@ function owners.dismiss(id)
   end
   db.zset(owners.key, id, done < #tokens and '0')
   return done == #tokens
+end
+
+-- Have every worker but this one join again.
+function owners.recall_workers(but)
+  for _, id in ipairs(run('ZRANGE', owners.key, '0', '-1')) do
+    local is_worker = id ~= but and run('HEXISTS', owners.record(id), 'manifest') == 1
+    if is_worker then db.hset(owners.record(id), 'must_join', '1') end
+  end
 end
 
 local function last_poll_key(id)
@@ -81,7 +90,7 @@ local function forgive(silence, is_caller)
   end
 end
 
--- Presume one silent owner dead. Return its id, or nil.
+-- Presume one silent owner dead, and take a step in any election. Return whether there may be more to do.
 function owners.reap(is_caller)
   local silence = now - call.meta.heard
   if silence > SECOND / 2 then forgive(silence, is_caller) end
@@ -91,7 +100,8 @@ function owners.reap(is_caller)
     keep_last_poll(id)
     owners.dismiss(id)
   end
-  return id
+  local is_electing = (id or not is_caller) and elections.step()
+  return id ~= nil or is_electing
 end
 
 function owners.is_live(id)
@@ -99,16 +109,26 @@ function owners.is_live(id)
   return deadline and deadline > now and run('HGET', owners.record(id), 'graced') == ''
 end
 
+local counted = {}
+
+local function count_members(manifest)
+  local found = { live = 0, idle = 0, slots = 0 }
+  for _, worker in ipairs(run('SMEMBERS', manifests.members_key(manifest))) do
+    if owners.is_live(worker) then
+      found.live, found.slots = found.live + 1, found.slots + (run('HGET', owners.record(worker), 'capacity') or 0)
+      if run('ZSCORE', notifier.idle_key(manifest), worker) then found.idle = found.idle + 1 end
+    end
+  end
+  return found
+end
+
 -- Return how many live workers consume a queue, how many of those have a free slot, and their slots.
 function owners.count_workers(queue)
   local live, idle, slots = 0, 0, 0
   for _, manifest in ipairs(run('SMEMBERS', call.prefix .. 'consumers:' .. queue)) do
-    for _, worker in ipairs(run('SMEMBERS', manifests.members_key(manifest))) do
-      if owners.is_live(worker) then
-        live, slots = live + 1, slots + (run('HGET', owners.record(worker), 'capacity') or 0)
-        if run('ZSCORE', notifier.idle_key(manifest), worker) then idle = idle + 1 end
-      end
-    end
+    local found = counted[manifest] or count_members(manifest)
+    counted[manifest] = found
+    live, idle, slots = live + found.live, idle + found.idle, slots + found.slots
   end
   return live, idle, slots
 end

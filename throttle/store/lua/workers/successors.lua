@@ -2,16 +2,21 @@
 -- pauses, its keys' overrides and what it has spent.
 --
 -- A version of a task has the names of its `rules`, and for each the version of its selector in `keys`,
--- which is empty if it has none.
+-- which is empty if it has none. During an election, `former_users:<rule>` has the tasks that lose the rule.
 local call = require('base.call')
 local carry_over = require('limits.carry_over')
+local chores = require('workers.chores')
 local db = require('base.db')
 local hiding = require('limits.hiding')
 local overrides = require('limits.overrides')
 local pause_transfer = require('limits.pause_transfer')
+local pauses = require('limits.pauses')
 local rules = require('limits.rules')
+local sets = require('base.sets')
+local task_specs = require('workers.task_specs')
 
 local successors = {}
+local run = redis.call
 local KEPT_FOR_CALLERS = 86400 * call.SECOND
 
 local function keys_by_rule(version)
@@ -55,71 +60,120 @@ local function is_rate(name)
   return declared and declared.period > 0
 end
 
-local function move_key_overrides(old, new)
-  local from, to = overrides.key(old.name), overrides.key(new.name)
-  if old.declared.kind ~= new.declared.kind or redis.call('EXISTS', to) == 1 then return end
-  if redis.call('COPY', from, to) == 0 then return end
-  db.undo_with('DEL', to)
-  db.hset(to, call.ALL, false)
-  db.delete(from)
-  new.overridden = redis.call('EXISTS', to) == 1 and '1'
-  db.hset(new.key, 'overridden', new.overridden)
+function successors.former_users_key(name)
+  return call.prefix .. 'former_users:' .. name
+end
+
+-- Note which rules a task has, when its task specs go from `before` to `after`. Return those that it loses.
+function successors.note_users(task, before, after)
+  local names, lost = task_specs.rule_names(after), {}
+  for name in pairs(names) do
+    sets.add(task_specs.users_key(name), task)
+  end
+  for name in pairs(task_specs.rule_names(before)) do
+    if not names[name] then
+      sets.remove(task_specs.users_key(name), task)
+      sets.add(successors.former_users_key(name), task)
+      lost[#lost + 1] = name
+    end
+  end
+  return lost
+end
+
+local function has_users(name)
+  return run('EXISTS', task_specs.users_key(name)) == 1
+end
+
+local function is_shared(name, task)
+  return run('SCARD', task_specs.users_key(name)) > run('SISMEMBER', task_specs.users_key(name), task)
 end
 
 -- Whether the rule is on no other task than those which have, or had, the rule `but`.
-local function is_only_for(users, name, but)
-  for task in pairs(users.now[name] or {}) do
-    if not (users.before[but] or {})[task] then return false end
+local known = {}
+local function is_only_for(name, but)
+  local users, pair = task_specs.users_key(name), name .. ' ' .. but
+  if known[pair] == nil then
+    local in_common = run('SINTERCARD', 2, users, task_specs.users_key(but))
+      + run('SINTERCARD', 2, users, successors.former_users_key(but))
+    known[pair] = in_common >= run('SCARD', users)
   end
-  return true
+  return known[pair]
 end
 
-local function hand_over(change, task, users)
-  local old, scope = rules.get(change.rule), 'rule|' .. change.rule
-  local others = users.now[old.name] or {}
-  local is_shared = next(others) and (next(others) ~= task or next(others, task))
-  if change.successor == old.name then
-    pause_transfer.copy_keys(scope, scope, false) -- What a selector imports may have changed unseen.
-    if not (change.has_same_keys or is_shared) then pause_transfer.hide_keys(scope) end
-    return
-  elseif not change.successor then
-    if not next(others) then pause_transfer.make_dormant(scope) end
-    return
-  end
-  -- A successor that other tasks use must not pause those, so the task itself gets the pauses then.
-  local new, is_own = rules.get(change.successor), is_only_for(users, change.successor, old.name)
-  local heir = is_own and 'rule|' .. new.name or 'task|' .. task
+-- A successor that other tasks use must not pause those, so the task itself gets the pauses then.
+local function heir_of(change, task)
+  return is_only_for(change.successor, change.rule) and 'rule|' .. change.successor or 'task|' .. task
+end
+
+local function has_pauses(scope)
+  return run('EXISTS', pauses.key(scope), pauses.dormant_key(scope), pauses.carried_key(scope)) > 0
+end
+
+-- A scope's paused keys become dormant even if it `has_same_keys`: what a selector imports may have changed.
+local function keep_paused_keys(scope, has_same_keys)
+  if not has_pauses(scope) then return end
+  chores.add('forget_carried', scope)
+  chores.add(has_same_keys and 'copy_to_dormant' or 'hide_keys', scope)
+end
+
+local function pass_paused_keys(from, to, has_same_keys)
+  if pause_transfer.has_carried(to) then chores.add('forget_carried', to) end
+  if not has_pauses(from) then return end
+  chores.add('forget_carried', from)
+  chores.add('copy_keys', from, to, 'paused', has_same_keys and 'paused' or 'dormant')
+  chores.add('copy_keys', from, to, 'dormant', 'dormant')
+  if pauses.back_offs_key(to) then chores.add('copy_keys', from, to, 'back_offs', 'back_offs') end
+end
+
+local function move_key_overrides(old, new)
+  local from, to = overrides.key(old.name), overrides.key(new.name)
+  if old.declared.kind ~= new.declared.kind or run('EXISTS', to) == 1 or run('EXISTS', from) == 0 then return end
+  db.rename(from, to)
+  db.hset(to, call.ALL, false)
+  new.overridden = run('EXISTS', to) == 1 and '1'
+  db.hset(new.key, 'overridden', new.overridden)
+  chores.add('time_overrides', new.name)
+end
+
+local function pass_on(change, task)
+  local old, new, scope = rules.get(change.rule), rules.get(change.successor), 'rule|' .. change.rule
+  local heir = heir_of(change, task)
   if hiding.is_marked(scope) then hiding.mark('rule|' .. new.name) end
-  pause_transfer.copy_whole(scope, heir)
-  if change.has_keys then pause_transfer.copy_keys(scope, heir, change.has_same_keys) end
-  if is_shared or not (is_own and old.declared and new.declared) then return end
-  if is_rate(old.name) and is_rate(new.name) then carry_over.replace(new, old.name) end
-  if change.has_same_keys and not next(others) then move_key_overrides(old, new) end
+  if change.has_keys then pass_paused_keys(scope, heir, change.has_same_keys) end
+  local is_renamed = is_only_for(new.name, old.name) and not is_shared(old.name, task)
+  if not (is_renamed and old.declared and new.declared) then return end
+  if is_rate(old.name) == is_rate(new.name) then carry_over.replace(new, old.name) end
+  if change.has_same_keys and not has_users(old.name) then move_key_overrides(old, new) end
 end
 
--- `replaced` lists the task specs that have left force, as {old, new}. `users` has for each rule the set of
--- tasks that had it `before`, and that have it `now`. Return the names of the rules that are successors.
-function successors.hand_over(replaced, users)
-  local found, gone = {}, {}
-  for _, pair in ipairs(replaced) do
-    local task, has_same_keys = pair.new.task, true
-    local changes = successors.find(pair.old, pair.new, is_rate)
-    for _, change in ipairs(changes) do
-      has_same_keys = has_same_keys and (change.has_same_keys or not change.had_keys)
+-- A task's `new` task spec is about to replace the `old`. Some of the work is left to chores.lua.
+function successors.hand_over(task, old, new)
+  local has_same_keys = true
+  for _, change in ipairs(successors.find(old, new, is_rate)) do
+    has_same_keys = has_same_keys and (change.has_same_keys or not change.had_keys)
+    if change.successor == change.rule then
+      keep_paused_keys('rule|' .. change.rule, change.has_same_keys or is_shared(change.rule, task))
+    elseif change.successor then
+      pass_on(change, task)
     end
-    pause_transfer.copy_keys('task|' .. task, 'task|' .. task, false)
-    if not has_same_keys then pause_transfer.hide_keys('task|' .. task) end
-    for _, change in ipairs(changes) do
-      hand_over(change, task, users)
-      if change.successor and change.successor ~= change.rule then
-        found[change.successor], gone[change.rule] = true, not users.now[change.rule] or nil
+  end
+  keep_paused_keys('task|' .. task, has_same_keys)
+end
+
+-- The chores are done, and the task's jobs may start from now on. A pause of a whole rule passes on only
+-- now, so that one which was set or ended meanwhile counts.
+function successors.finish(task, old, new)
+  for _, change in ipairs(successors.find(old, new, is_rate)) do
+    local scope = 'rule|' .. change.rule
+    if change.successor ~= change.rule and has_pauses(scope) then
+      if change.successor then pause_transfer.copy_whole(scope, heir_of(change, task)) end
+      local has_callers = call.now - (rules.get(change.rule).used_at or 0) <= KEPT_FOR_CALLERS
+      if not (has_users(change.rule) or change.successor and has_callers) then
+        chores.add('forget_carried', scope)
+        chores.add(change.successor and 'delete' or 'make_dormant', scope)
       end
     end
   end
-  for name in pairs(gone) do
-    if call.now - (rules.get(name).used_at or 0) > KEPT_FOR_CALLERS then pause_transfer.delete('rule|' .. name) end
-  end
-  return found
 end
 
 return successors

@@ -1,48 +1,71 @@
--- What the store knows of.
--- Out: rules (name to limit), specs, lanes, and how far the store's clock is `behind`. From the main
---      partition also the `map` of shards, and from a shard the rules that have been `used` there.
---      The `marks` and `salt` of limits/hiding.lua.
+-- A page of what the store knows of.
+-- In:  after the first page, the `next` of the one before
+-- Out: some rules (name to limit), tasks (name to rules), lanes, and `marks` of limits/hiding.lua. From a shard,
+--      those of the rules that have been `used` there. Then `next`, or on the last page the `salt`, how far
+--      the store's clock is `behind`, and from the main partition the `map` of shards.
 local call = require('base.call')
-local hashes = require('base.hashes')
 local hiding = require('limits.hiding')
 local homes = require('workers.homes')
 local lanes = require('queue.lanes')
 local owners = require('workers.owners')
-local rules = require('limits.rules')
+local pages = require('base.pages')
 local task_specs = require('workers.task_specs')
 local upkeep = require('dispatch.upkeep')
+local run, prefix = redis.call, call.prefix
+local MOST = 200
 
-local found = { rules = {}, specs = {}, lanes = {}, used = {}, behind = call.now - call.clock }
-owners.reap()
-upkeep.run_timers()
-for _, name in ipairs(redis.call('SMEMBERS', call.prefix .. 'rules')) do
-  found.rules[name] = rules.get(name).text or nil
-  if call.is_shard then
-    local arrived, granted, held = unpack(redis.call('HMGET', rules.get(name).key, 'arrived', 'granted', 'held'))
-    found.used[#found.used + 1] = (arrived or granted or held) and name or nil
-  end
+local found = { rules = {}, tasks = {}, lanes = {}, used = {}, marks = {} }
+
+local function add_rule(name)
+  local limit, arrived, granted, held =
+    unpack(run('HMGET', prefix .. 'rule:' .. name, 'limit', 'arrived', 'granted', 'held'))
+  found.rules[name] = limit or nil
+  if call.is_shard and (arrived or granted or held) then table.insert(found.used, name) end
 end
-found.marks, found.salt = hiding.marks(), hiding.salt() or nil
-found.map = not call.is_shard and homes.describe() or nil
-for _, spec in pairs(hashes.unpack_all(task_specs.key)) do
-  table.insert(found.specs, { queue = spec.queue, task = spec.task, rules = spec.rules })
-end
-for _, lane in ipairs(lanes.members('lanes')) do
-  if lane.held > 0 then
-    local per_host = {}
-    for i, rule in ipairs(lane.rules) do
-      per_host[#per_host + 1] = lane.per_host and lane.per_host[i] and rule[1] or nil
+
+local function add_task(task)
+  for _, spec in ipairs((task_specs.get(task))) do
+    found.tasks[task] = found.tasks[task] or {}
+    for _, name in ipairs(spec.rules) do
+      table.insert(found.tasks[task], name)
     end
-    table.insert(found.lanes, {
-      id = lane.id,
-      queue = lane.queue,
-      task = lane.task,
-      rules = lane.rules,
-      held = lane.held,
-      priority = lane.priority,
-      fair = lane.fair,
-      per_host = per_host,
-    })
   end
+end
+
+local function add_lane(id)
+  local lane, per_host = lanes.get(id) or call.damaged('a lane is missing'), {}
+  if lane.held == 0 then return end
+  for i, rule in ipairs(lane.rules) do
+    per_host[#per_host + 1] = lane.per_host and lane.per_host[i] and rule[1] or nil
+  end
+  table.insert(found.lanes, {
+    id = lane.id,
+    queue = lane.queue,
+    task = lane.task,
+    rules = lane.rules,
+    held = lane.held,
+    priority = lane.priority,
+    fair = lane.fair,
+    per_host = per_host,
+  })
+end
+
+local function add_mark(field)
+  found.marks[#found.marks + 1] = hiding.scope_of(field)
+end
+
+if not call.input.next then
+  owners.reap()
+  upkeep.run_timers()
+end
+found.next = pages.visit(call.input.next, MOST, {
+  { 'SSCAN', prefix .. 'rules', add_rule },
+  { 'HSCAN', task_specs.key, add_task },
+  { 'SSCAN', prefix .. 'lanes', add_lane },
+  { 'HSCAN', KEYS[1], add_mark },
+})
+if not found.next then
+  found.salt, found.behind = hiding.salt() or nil, call.now - call.clock
+  found.map = not call.is_shard and homes.describe() or nil
 end
 return found

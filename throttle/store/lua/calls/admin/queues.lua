@@ -1,24 +1,25 @@
--- Each queue's held jobs and workers.
--- In:  queues, to add to those that the store knows
--- Out: queues: name to {held, workers, idle, ready, ended (tasks that have discarded jobs)}
+-- What the status of queues is made from. There are two forms.
+-- In:  `next`, which the page before gave, or nothing
+-- Out: a page of `lanes` (id to {queue, held, ready}) and of the `names` of known queues, and `next`
+-- In:  a few `queues`
+-- Out: `queues`: name to {workers, idle, ended (tasks that have discarded jobs)}
 local admission = require('limits.admission')
 local blocked_lines = require('queue.blocked_lines')
 local call = require('base.call')
 local discards = require('queue.discards')
-local hashes = require('base.hashes')
 local jobs = require('queue.jobs')
+local known_queues = require('workers.known_queues')
 local lanes = require('queue.lanes')
 local lines = require('queue.lines')
 local owners = require('workers.owners')
+local pages = require('base.pages')
 local pauses = require('limits.pauses')
 local round_robin = require('queue.round_robin')
 local task_specs = require('workers.task_specs')
 local upkeep = require('dispatch.upkeep')
 
-local LOOKS = 20
-local now, ALL = call.now, call.ALL
-owners.reap()
-upkeep.run_timers()
+local LOOKS, MOST = 20, 40
+local input, now, ALL = call.input, call.now, call.ALL
 
 -- Whether a worker that came now would find something to do. Nothing is moved.
 local function is_ready(lane)
@@ -40,24 +41,28 @@ local function is_ready(lane)
   return false
 end
 
-local found = {}
-local function queue(name)
-  found[name] = found[name] or { held = 0, ready = false }
-  return found[name]
+local found = { lanes = {}, names = {}, queues = {} }
+
+local function add_lane(id)
+  local lane = lanes.get(id) or call.damaged('a lane is missing')
+  found.lanes[id] = { queue = lane.queue, held = lane.held, ready = is_ready(lane) }
 end
 
-for _, name in ipairs(call.input.queues) do
-  queue(name)
+local function add_name(name)
+  table.insert(found.names, name)
 end
-for _, spec in pairs(hashes.unpack_all(task_specs.key)) do
-  queue(spec.queue)
+
+for _, name in ipairs(input.queues or {}) do
+  local workers, idle = owners.count_workers(name)
+  found.queues[name] = { workers = workers, idle = idle, ended = discards.tasks(name) }
 end
-for _, lane in ipairs(lanes.members('lanes')) do
-  local entry = queue(lane.queue)
-  entry.held, entry.ready = entry.held + lane.held, entry.ready or is_ready(lane)
+if input.queues then return found end
+if not input.next then
+  owners.reap()
+  upkeep.run_timers()
 end
-for name, entry in pairs(found) do
-  entry.ended = discards.tasks(name)
-  entry.workers, entry.idle = owners.count_workers(name)
-end
-return { queues = found }
+found.next = pages.visit(input.next, MOST, {
+  { 'SSCAN', call.prefix .. 'lanes', add_lane },
+  redis.call('EXISTS', task_specs.key) == 1 and { 'HSCAN', known_queues.key, add_name } or nil,
+})
+return found

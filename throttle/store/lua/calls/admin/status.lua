@@ -2,6 +2,7 @@
 -- In:  rule, tasks (those that use it), only (one of them, if just its jobs count), minutes (of history)
 -- Out: see store/statuses.py
 local call = require('base.call')
+local codes = require('workers.codes')
 local counters = require('base.counters')
 local hashes = require('base.hashes')
 local lanes = require('queue.lanes')
@@ -43,13 +44,21 @@ for _, lane in ipairs(lanes.members('lanes:' .. rule.name)) do
 end
 found.oldest = oldest <= now and now - oldest or nil
 
+local function describe_side(side)
+  local workers, hosts = 0, {}
+  for _, manifest in ipairs(run('SMEMBERS', codes.part_key(side.code, 'manifests'))) do
+    local members = manifests.members_key(manifest)
+    workers = workers + run('SCARD', members)
+    for _, worker in ipairs(#hosts < WORKERS_A_SIDE and run('SRANDMEMBER', members, WORKERS_A_SIDE) or {}) do
+      hosts[#hosts + 1] = run('HGET', owners.record(worker), 'host') or nil
+    end
+  end
+  return { limit = side.limit, workers = workers, hosts = hosts }
+end
+
 for i, side in ipairs(cjson.decode(found.fields.sides or '[]')) do
   if i > MOST_SIDES then break end
-  local members, hosts = manifests.members_key(side.manifest), {}
-  for _, worker in ipairs(run('SRANDMEMBER', members, WORKERS_A_SIDE)) do
-    hosts[#hosts + 1] = run('HGET', owners.record(worker), 'host') or nil
-  end
-  found.sides[i] = { limit = side.limit, workers = run('SCARD', members), hosts = hosts }
+  found.sides[i] = describe_side(side)
 end
 
 found.busiest = run('ZRANGE', call.prefix .. 'waiting:' .. rule.name, '0', BUSIEST - 1, 'REV')
@@ -84,6 +93,7 @@ for i, packed in ipairs(run('HMGET', key, unpack(keys))) do
 end
 
 local function list_pauses(scope, task)
+  if run('EXISTS', pauses.key(scope)) == 0 then return end
   local paused = hashes.as_map(run('ZRANGE', pauses.key(scope), '0', CONTROLS - 1, 'REV', 'WITHSCORES'))
   paused[ALL] = pauses.ends(scope, ALL)
   found.key_pauses = found.key_pauses

@@ -7,6 +7,7 @@ local discards = require('queue.discards')
 local gates = require('limits.gates')
 local hashes = require('base.hashes')
 local jobs = require('queue.jobs')
+local known_queues = require('workers.known_queues')
 local leases = require('workers.leases')
 local owners = require('workers.owners')
 local rules = require('limits.rules')
@@ -20,8 +21,8 @@ if run('EXISTS', jobs.key, transit.targets_key) > 0 then return end
 for _, owner in ipairs(run('ZRANGE', owners.key, '0', '-1')) do
   if call.input.clear or run('EXISTS', leases.key(owner)) == 1 then return end
 end
-for _, spec in pairs(hashes.unpack_all(task_specs.key)) do
-  if run('EXISTS', discards.key(spec.queue)) == 1 then return end
+for queue in pairs(known_queues.all()) do
+  if run('EXISTS', discards.key(queue)) == 1 then return end
 end
 
 local found, names = {}, run('SMEMBERS', prefix .. 'rules')
@@ -38,8 +39,9 @@ end
 if call.input.clear then
   for _, name in ipairs(names) do
     db.delete(rules.get(name).key)
+    db.delete(task_specs.users_key(name))
   end
-  for _, key in ipairs({ 'rules', 'plans', 'timers', 'watches', 'notices' }) do
+  for _, key in ipairs({ 'rules', 'task_specs', 'queues', 'timers', 'watches', 'notices' }) do
     db.delete(prefix .. key)
   end
 end

@@ -2,6 +2,8 @@
 -- In:  owner
 -- Out: more, if the call should be repeated
 local call = require('base.call')
+local elections = require('workers.elections')
 local owners = require('workers.owners')
 
-return { more = not owners.dismiss(call.input.owner) or nil }
+local is_gone = owners.dismiss(call.input.owner)
+return { more = (not is_gone or elections.step()) or nil }
