@@ -20,6 +20,7 @@ NAMES = (
     "claim",
     "saturation",
     "lanes",
+    "deploys",
     "store",
     "acquire",
     "pace",

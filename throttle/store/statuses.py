@@ -57,6 +57,10 @@ def rule_status(
         minutes=max(history, window) // 60 + 1,
     )
     found = store.call("status", {"rule": to_token(name), **fields})[0]
+    lanes = [found]
+    while "next" in lanes[-1]:
+        more = compact(rule=to_token(name), only=fields.get("only"), next=lanes[-1]["next"])
+        lanes.append(store.call("status", more)[0])
     counters = dict(found["fields"])
     for total in ("arrived", "started"):
         counters[total] = int(counters.get(total, 0)) + int(counters.get("granted", 0))
@@ -91,12 +95,12 @@ def rule_status(
         declared_limit=str(declared),
         limit_per_second=limit.per_second if limit else None,
         max_waiting=declared.max_waiting,
-        held=found["held"] if only else int(counters.get("held", 0)),
+        held=sum(page["held"] for page in lanes) if only else int(counters.get("held", 0)),
         running=int(counters.get("running", 0)),
         paused=paused or is_scheduled_off,
         rate_in=sum(recent.arrivals) / window,
         rate_out=sum(recent.starts) / window,
-        oldest_wait=seconds(found.get("oldest")),
+        oldest_wait=seconds(max((x["oldest"] for x in lanes if "oldest" in x), default=None)),
         time_to_drain=0.0,
         totals={outcome: int(counters.get(outcome, 0)) for outcome in TOTALS},
         waits=dict(zip(bounds, waits, strict=True)),
@@ -232,11 +236,14 @@ def _history(series: Series, second: int, length: int) -> History:
 
     def units(letter: str, counts: list[int]) -> list[float]:
         """A refund may fall in a later second than its start."""
-        found, owed = [], 0.0
+        if not series[letter]:
+            return [*map(float, counts)]
+        found, owed, has_any = [], 0.0, False
         for at, count in zip(times, counts, strict=True):
             amount = owed + count + series[letter].get(at, 0) / 1000
             found.append(max(0.0, amount))
-            owed = min(0.0, amount) if any(found) else 0.0
+            has_any = has_any or amount > 0
+            owed = min(0.0, amount) if has_any else 0.0
         return found
 
     arrivals, starts = jobs("a"), jobs("s")

@@ -87,8 +87,8 @@ end
 
 -- A scope's keys must stay hidden for as long as anything can show one, if only the list of changes.
 function leftovers.forget_mark(scope)
-  local kind, name = string.match(scope, '(%a+)|(.*)')
-  local is_known = kind == 'rule' and rules.get(name).text or kind == 'task' and task_specs.get(name)[1]
+  local name = string.match(scope, '|(.*)')
+  local is_known = rules.get(name).text or task_specs.get(name)[1]
   if is_known or run('EXISTS', unpack(pauses.sets(scope))) > 0 or has_change_with_key(name) then return end
   hiding.unmark(scope)
 end

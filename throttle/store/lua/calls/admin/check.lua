@@ -14,7 +14,7 @@ local lookup = require('queue.lookup')
 local owners = require('workers.owners')
 
 local run, prefix, input = redis.call, call.prefix, call.input
-local PAGE = 100
+local PAGE = 40
 local answer = { faults = {}, parts = {}, stored = {}, found = {} }
 
 local function note(fault)

@@ -1,6 +1,7 @@
 -- One rule's counters, controls and busiest keys.
 -- In:  rule, tasks (those that use it), only (one of them, if just its jobs count), minutes (of history)
--- Out: see store/statuses.py
+-- Out: see store/statuses.py. If the rule has many lanes, also `next`. A call with that gives only the
+--      `held` and `oldest` of further lanes.
 local call = require('base.call')
 local codes = require('workers.codes')
 local counters = require('base.counters')
@@ -10,13 +11,27 @@ local lines = require('queue.lines')
 local manifests = require('workers.manifests')
 local overrides = require('limits.overrides')
 local owners = require('workers.owners')
+local pages = require('base.pages')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
 local shadow = require('limits.shadow')
 local run, now, input, ALL = redis.call, call.now, call.input, call.ALL
 local BUSIEST, CONTROLS, MOST_SORTED, MOST_SIDES, WORKERS_A_SIDE = 20, 100, 1000, 50, 10
+local MOST_LANES = 100
 
 local rule, second = rules.get(input.rule), math.floor(now / call.SECOND)
+local held, oldest = 0, nil
+local function add_lane(id)
+  local lane = lanes.get(id) or call.damaged('a lane is missing')
+  if (input.only or lane.task) ~= lane.task then return end
+  held = held + lane.held
+  local line, score = unpack(run('ZRANGE', lane.heads, '0', '0', 'WITHSCORES'))
+  local since = line and tonumber(score) <= now and lines.first(lane, line).since
+  if since and since <= now then oldest = math.max(oldest or 0, now - since) end
+end
+local next_page = pages.visit(input.next, MOST_LANES, { { 'SSCAN', call.prefix .. 'lanes:' .. rule.name, add_lane } })
+if input.next then return { held = held, oldest = oldest, next = next_page } end
+
 local found = {
   fields = hashes.as_map(run('HGETALL', rule.key)),
   second = second,
@@ -26,23 +41,15 @@ local found = {
   pauses = {},
   history = {},
   sides = {},
-  held = 0,
+  held = held,
+  oldest = oldest,
+  next = next_page,
   key_pauses = 0,
   key_overrides = 0,
 }
 found.fields.phase, found.fields.last_pause = nil, nil -- They are not text.
 if not rule.declared then return found end
 local is_enforced = rules.is_enforced(rule)
-
-local oldest = call.FOREVER
-for _, lane in ipairs(lanes.members('lanes:' .. rule.name)) do
-  if (input.only or lane.task) == lane.task then
-    found.held = found.held + lane.held
-    local line, score = unpack(run('ZRANGE', lane.heads, '0', '0', 'WITHSCORES'))
-    if line and tonumber(score) <= now then oldest = math.min(oldest, lines.first(lane, line).since) end
-  end
-end
-found.oldest = oldest <= now and now - oldest or nil
 
 local function describe_side(side)
   local workers, hosts = 0, {}
