@@ -17,12 +17,16 @@ local sweeps = require('queue.sweeps')
 local declarations = { ended_overrides = {}, work = 0 }
 local MOST_LANES_WOKEN = 50
 
+local function has_same_figures(old, new)
+  if old.period == new.period then return old.count == new.count and old.burst == new.burst end
+  return old.count * new.period == new.count * old.period and old.burst == new.burst
+end
+
 -- Return whether a rule's overrides ended.
 local function end_overrides(rule, old, new)
   local key = overrides.key(rule.name)
   if old.kind ~= new.kind then return db.delete(key) end
-  local packed = (old.count ~= new.count or old.period ~= new.period or old.burst ~= new.burst)
-    and redis.call('HGET', key, call.ALL)
+  local packed = not has_same_figures(old, new) and redis.call('HGET', key, call.ALL)
   if packed then db.hset(key, call.ALL, false, packed) end
   return packed and true
 end
@@ -61,9 +65,27 @@ local function agreed_text(rule)
   return rule.declared and rule.declared.largest_disputed and redis.call('HGET', rule.key, 'agreed') or rule.text
 end
 
+-- Return the override for all keys that a rule's successor gets. It notes the limit that it was
+-- `set_under`, so that it ends as it would have if the rule had kept its name.
+function declarations.override_to_pass_on(rule)
+  local override = overrides.find(rule, call.ALL)
+  if not override then return end
+  override.set_under = override.set_under or agreed_text(rule)
+  return override
+end
+
+local function end_inherited_override(rule, text)
+  local override = rule.overridden and overrides.find(rule, call.ALL)
+  if override and override.set_under and not has_same_figures(cjson.decode(override.set_under), cjson.decode(text)) then
+    record_deploy(rule, override.set_under, text)
+    sweeps.rule_changed(rule)
+  end
+end
+
 -- Declare a rule's limit. With `sides`, the versions of workers that disagree, it is lowered to theirs.
 function declarations.declare(name, text, sides)
   local rule = rules.get(name)
+  if not sides then end_inherited_override(rule, text) end
   if rule.text == text and not sides then return end
   local before = agreed_text(rule)
   if before ~= text then

@@ -1,5 +1,5 @@
 -- When a deploy changes a task's rules, finds what takes each one's place, and passes on to that its
--- pauses, its keys' overrides and what it has spent.
+-- pauses, its overrides, its `enforce` switch and what it has spent.
 --
 -- A version of a task has the names of its `rules`, and for each the version of its selector in `keys`,
 -- which is empty if it has none. During an election, `former_users:<rule>` has the tasks that lose the rule.
@@ -7,6 +7,7 @@ local call = require('base.call')
 local carry_over = require('limits.carry_over')
 local chores = require('workers.chores')
 local db = require('base.db')
+local declarations = require('workers.declarations')
 local hiding = require('limits.hiding')
 local overrides = require('limits.overrides')
 local pause_transfer = require('limits.pause_transfer')
@@ -14,6 +15,7 @@ local pauses = require('limits.pauses')
 local rules = require('limits.rules')
 local sets = require('base.sets')
 local task_specs = require('workers.task_specs')
+local timers = require('base.timers')
 
 local successors = {}
 local run = redis.call
@@ -135,6 +137,27 @@ local function move_key_overrides(old, new)
   chores.add('time_overrides', new.name)
 end
 
+local function pass_override(old, new, override)
+  if not override or old.declared.kind ~= new.declared.kind then return end
+  if not has_users(old.name) then db.hset(overrides.key(old.name), call.ALL, false) end
+  if overrides.find(new, call.ALL) then return end
+  db.hset(overrides.key(new.name), call.ALL, cmsgpack.pack(override))
+  if override.ends < call.FOREVER then timers.set('override', new.name .. ' ' .. call.ALL, override.ends) end
+  new.overridden = '1'
+  db.hset(new.key, 'overridden', new.overridden)
+end
+
+local function pass_switch(old, new)
+  if old.enforce and not new.enforce and old.declared.unenforced == new.declared.unenforced then
+    new.enforce = old.enforce
+    db.hset(new.key, 'enforce', new.enforce)
+  end
+  if not has_users(old.name) then
+    old.enforce = false
+    db.hset(old.key, 'enforce', false)
+  end
+end
+
 local function pass_on(change, task)
   local old, new, scope = rules.get(change.rule), rules.get(change.successor), 'rule|' .. change.rule
   local heir = heir_of(change, task)
@@ -143,21 +166,26 @@ local function pass_on(change, task)
   local is_renamed = is_only_for(new.name, old.name) and not is_shared(old.name, task)
   if not (is_renamed and old.declared and new.declared) then return end
   if is_rate(old.name) == is_rate(new.name) then carry_over.replace(new, old.name) end
+  local override = declarations.override_to_pass_on(old)
   if change.has_same_keys and not has_users(old.name) then move_key_overrides(old, new) end
+  pass_override(old, new, override)
+  pass_switch(old, new)
 end
 
 -- A task's `new` task spec is about to replace the `old`. Some of the work is left to chores.lua.
-function successors.hand_over(task, old, new)
+-- If the change `is_by_queue`, jobs with old keys and with new ones are held side by side, so no
+-- paused key is hidden.
+function successors.hand_over(task, old, new, is_by_queue)
   local has_same_keys = true
   for _, change in ipairs(successors.find(old, new, is_rate)) do
     has_same_keys = has_same_keys and (change.has_same_keys or not change.had_keys)
     if change.successor == change.rule then
-      keep_paused_keys('rule|' .. change.rule, change.has_same_keys or is_shared(change.rule, task))
+      keep_paused_keys('rule|' .. change.rule, change.has_same_keys or is_by_queue or is_shared(change.rule, task))
     elseif change.successor then
       pass_on(change, task)
     end
   end
-  keep_paused_keys('task|' .. task, has_same_keys)
+  keep_paused_keys('task|' .. task, has_same_keys or is_by_queue)
 end
 
 -- The chores are done, and the task's jobs may start from now on. A pause of a whole rule passes on only

@@ -104,9 +104,9 @@ function task_elections.choose(task, versions)
 end
 
 function task_elections.hand_over(task)
-  local _, change = task_specs.get(task)
+  local incumbents, change = task_specs.get(task)
   for _, pair in ipairs(change and change.replaced or {}) do
-    successors.hand_over(task, pair.old, pair.new)
+    successors.hand_over(task, pair.old, pair.new, #incumbents > 1 or #change.specs > 1)
   end
 end
 
