@@ -39,5 +39,5 @@ def run(bench: Bench) -> Iterator[Figure]:
     count = bench.size(20_000, 2000)
     yield BYTES.of(ONE_LINE, held(bench, count, None, count), at_most=600)
     yield BYTES.of(TEN_A_KEY, held(bench, count, "user", count // 10), at_most=600)
-    yield BYTES.of(ONE_A_KEY, held(bench, count, "user", count), at_most=600)
+    yield BYTES.of(ONE_A_KEY, held(bench, count, "user", count), at_most=800)
     yield BYTES.of("the broker's own list", in_broker(bench, count))

@@ -21,7 +21,7 @@ from throttle.rules import names
 from throttle.rules.quotas import Quota
 from throttle.store import controls
 from throttle.store.permits import follow_job, regrant_job, renew
-from throttle.store.producers import Reservation, hold_jobs
+from throttle.store.producers import Place, hold_jobs
 from throttle.store.reports import catalogue, workers
 from throttle.store.session import Pause
 
@@ -170,7 +170,7 @@ class Story(World):
             made = [self._make(task, via, **fields) for fields in self._jobs(via.queue)[:32]]
             taken, _, merged = hold_jobs(self.store, [via.plans[task]], [n for _, n in made], True)
             self.taken_out |= {job for n, (job, _) in enumerate(made) if n >= taken or n in merged}
-            place = Reservation(self.store, f"place{self.dice.random()}")
+            place = Place(self.store, f"place{self.dice.random()}")
             place.ask(via.plans[task], made[0][1], True)
             place.cancel()
             self.wake()

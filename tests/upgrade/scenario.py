@@ -187,6 +187,23 @@ def record_places(url):
     return copy(world.store)
 
 
+def three_permits():
+    return Concurrency(3, name="db", cost="cost")
+
+
+def record_large_jobs(url, padding):
+    """For the last release: return a store with two large jobs. One runs, and has settled."""
+    world = World(url, Worker(lease=LEASE))
+    world.task("send", three_permits())
+    for cost in (1, 3):
+        _, new = world._make("send", None, cost=cost, duration=inf)
+        new.message += padding
+        world.poll(world.worker, [new])
+    world.run(1)
+    world.settle(world.started[0], "db", 2)
+    return copy(world.store)
+
+
 def try_to_read(url, prefix):
     """For a release: return its error, or nothing."""
     try:
