@@ -10,15 +10,17 @@ from tests.support.world import Worker
 from throttle import Concurrency, LeakyBucket
 from throttle.store import integrity
 
+GARBAGE = b"garbage"
 
-def backlog(make_world):
-    """60 jobs wait in every way that a job can, and two run."""
+
+def backlog(make_world, each=30):
+    """Jobs of two tasks wait in every way that a job can, and two run."""
     world = make_world(Worker(lease=6))
     keyed = LeakyBucket("1/s", key="user", name="keyed", max_waiting=100)
     world.task("a", keyed, "5/s", fair_by="group", weight="weight")
     world.task("b", Concurrency(2, name="db"), unique="n")
-    world.send_each("a", [{"user": n % 3, "group": n % 2, "weight": 1} for n in range(30)])
-    world.send_each("b", [{"n": n, "duration": 1, "priority": n % 2} for n in range(30)])
+    world.send_each("a", [{"user": n % 3, "group": n % 2, "weight": 1} for n in range(each)])
+    world.send_each("b", [{"n": n, "duration": 1, "priority": n % 2} for n in range(each)])
     world.send("b", n=99, eta=5, expires=500, tags=["t"])
     world.control("override", "keyed", "2/s", key=1)
     world.control("pause", "keyed", key=2, duration=3)
@@ -52,6 +54,60 @@ def test_each_family_of_keys_may_be_evicted(make_world):
             assert any(f"{lost} held jobs were lost" in notice for notice in world.notices)
         else:
             assert unstarted == [], name
+
+
+def spoil_values(client, key):
+    kind = client.type(key)
+    if kind == b"string":
+        client.set(key, GARBAGE)
+    elif kind == b"hash":
+        client.hset(key, mapping=dict.fromkeys(set(client.hkeys(key)) - {b"format"}, GARBAGE))
+    elif kind == b"list":
+        client.lset(key, 0, GARBAGE)
+    elif kind == b"set":
+        client.sadd(key, GARBAGE)
+    else:
+        client.zadd(key, {GARBAGE: 1})
+
+
+def change_type(client, key):
+    was_list = client.type(key) == b"list"
+    client.delete(key)
+    (client.set if was_list else client.rpush)(key, GARBAGE)
+
+
+def delete(client, key):
+    client.delete(key)
+
+
+def spoil_one(make_world, place, spoil):
+    world = backlog(make_world, 8)
+    key = world.stored_keys()[place]  # Its name may have a worker's id.
+    spoil(world.store.client, world.store.prefix + key)
+    world.task("other", "1/s")
+    new = [world.send("a", user=0, weight=1), world.send("b", n=100)]
+    other = world.send_each("other", [{}] * 2)
+    world.run(10)
+    assert all(job.starts for job in other), key
+    lost = integrity.repair(world.store)
+    if family(key) in ("paused", "overrides"):
+        world.control("resume", "keyed", keys=True)
+        world.control("resume", "keyed")
+    world.run(20)
+    assert world.faults() == [], key
+    unstarted = [job for job in world.jobs.values() if not job.starts]
+    assert all(job.starts for job in new), key
+    assert (unstarted == [] and lost == 0) or family(key) in ("jobs", "leases"), key
+    if family(key) != "leases":
+        assert max(len(job.starts) for job in world.jobs.values()) == 1, key
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("spoil", [delete, change_type, spoil_values])
+def test_each_key_may_be_spoilt(make_world, spoil):
+    """Another task goes on with no operator, and after a repair, so does everything."""
+    for place in range(len(backlog(make_world, 8).stored_keys())):
+        spoil_one(make_world, place, spoil)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -20,6 +20,7 @@ NEARLY_FULL = 0.8
 CLOCK_TOLERANCE = 1.0
 
 MOST_FAULTS = 10
+REPAIR = "Run `check --repair`."
 # Hosted stores that have no `appendonly`, by what INFO's `os` or the host's name contains.
 WITHOUT_FILE = ("elasticache", ".cache.amazonaws.com")
 
@@ -131,6 +132,19 @@ def clock(behind: float) -> Finding:
     return Finding("clock", "fault", message, fix)
 
 
+def set_aside(stores: Sequence[Store]) -> Iterator[Finding]:
+    """The part of `invariants` that is quick enough for every check."""
+    yield from _damage([fault for store in stores for fault in integrity.set_aside(store)], REPAIR)
+
+
+def _damage(faults: list[str], fix: str) -> Iterator[Finding]:
+    for fault in faults[:MOST_FAULTS]:
+        yield Finding("integrity", "fault", f"The store is damaged: {fault.rstrip('.')}.", fix)
+    if len(faults) > MOST_FAULTS:
+        message = f"It has {counted(len(faults) - MOST_FAULTS, 'more fault')}."
+        yield Finding("integrity", "fault", message, fix)
+
+
 def invariants(stores: Sequence[Store], repair: bool) -> Iterator[Finding]:
     damaged = {store: found for store in stores if (found := integrity.check(store))}
     faults = [fault for found in damaged.values() for fault in found]
@@ -140,11 +154,6 @@ def invariants(stores: Sequence[Store], repair: bool) -> Iterator[Finding]:
         message = f"Repaired {counted(count, 'fault')}. {counted(lost, 'job')} could not be saved."
         fix = "Send the lost jobs again, and see that the store evicts nothing." if lost else None
         yield Finding("integrity", "warning", message, fix)
-    fix = "Run `check --repair`." if not repair else "Run it again. If this stays, report a bug."
-    for fault in faults[:MOST_FAULTS]:
-        yield Finding("integrity", "fault", f"The store is damaged: {fault.rstrip('.')}.", fix)
-    if len(faults) > MOST_FAULTS:
-        message = f"It has {counted(len(faults) - MOST_FAULTS, 'more fault')}."
-        yield Finding("integrity", "fault", message, fix)
+    yield from _damage(faults, "Run it again. If this stays, report a bug." if repair else REPAIR)
     if not faults:
         yield Finding("integrity", "ok", "The store's counts, indexes and permits all agree.")

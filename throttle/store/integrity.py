@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from contextlib import suppress
+from typing import Any
 
 from throttle.formatting import printable
 from throttle.rules.quantities import format_number
@@ -22,20 +24,42 @@ _COUNTS = {
 }
 
 
+def set_aside(store: Store) -> list[str]:
+    """Return what the store has set aside until a repair, in words."""
+    found = store.call("faults", {})[0]
+    faults = Counter(
+        printable(f"{what} has been set aside, because of this fault: {cause}")
+        for what, cause in found["records"]
+    )
+    more = found["count"] - faults.total()
+    return _with_counts(faults) + ([f"{more:,} more things have been set aside"] if more else [])
+
+
 def check(store: Store) -> list[str]:
     """Return what is wrong with the store, in words.
 
     A pass takes many calls, between which jobs come and go. So a count is wrong only if it is so
     by the same numbers in every pass. Under steady traffic, a wrong count may go unseen.
     """
+    while not (faults := set_aside(store)):  # While there is any, counts need not agree.
+        with suppress(StoreRepairing):
+            faults = _check_thrice(store)
+            return set_aside(store) or faults  # The check may itself have run into something.
+    return faults
+
+
+def _with_counts(faults: Counter[str]) -> list[str]:
+    return sorted(
+        fault if times == 1 else f"{fault} ({times:,} times)" for fault, times in faults.items()
+    )
+
+
+def _check_thrice(store: Store) -> list[str]:
     faults, miscounts = _check_once(store)
     for _ in range(PASSES - 1):
         if miscounts:
             miscounts &= _check_once(store)[1]
-    return sorted(
-        [fault if times == 1 else f"{fault} ({times:,} times)" for fault, times in faults.items()]
-        + list(miscounts)
-    )
+    return sorted([*_with_counts(faults), *miscounts])
 
 
 def _check_once(store: Store) -> tuple[Counter[str], set[str]]:
@@ -66,9 +90,12 @@ def _describe(name: str, stored: float, found: float) -> str:
 
 
 def repair(store: Store) -> int:
-    """Rebuild every index and count, during which no job starts. Return how many were lost."""
-    with suppress(StoreRepairing):
-        store.run("repair", "{}", waits=False)
-    while True:
+    """Bring back what was set aside, and rebuild every index and count. No job starts meanwhile.
+
+    Return how many jobs could not be saved.
+    """
+    found: dict[str, Any] = store.call("repair", {"action": "begin"})[0]
+    while found["is_under_way"]:
         with suppress(StoreRepairing):
-            return int(store.call("repair", {"is_done": True})[0].get("lost", 0))
+            found = store.call("repair", {"action": "step"})[0]
+    return int(json.loads(found.get("repaired", "{}")).get("lost", 0))

@@ -35,10 +35,11 @@ FORMAT = linker.FORMAT
 MOST_LOADS = 8
 # A store in an earlier format refuses these calls. Any other migrates it first.
 READING = frozenset(
-    {"catalogue", "changes", "check", "costs", "explain", "jobs", "keys", "limiters", "lines"}
-    | {"queues", "read_jobs", "scan", "status", "successors", "survey", "workers"}
+    {"catalogue", "changes", "check", "costs", "explain", "faults", "jobs", "keys", "limiters"}
+    | {"lines", "queues", "read_jobs", "scan", "status", "successors", "survey", "workers"}
 )
 REBUILD_PATIENCE = 2.0  # A call helps with a repair or a migration for this long.
+MOST_SET_ASIDE = 1000  # Pieces of work, in one call.
 
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _LINE = re.compile(r"user_script:(\d+):")
@@ -55,7 +56,7 @@ class StoreBug(StoreUnavailable):
 
 
 class StoreRepairing(StoreUnavailable):
-    """The store was found damaged, and is being rebuilt."""
+    """The call needs a part of the store that was found damaged, and is not rebuilt yet."""
 
 
 class StoreOutdated(StoreUnavailable):
@@ -176,27 +177,18 @@ class Store:
         parts = [reply] if isinstance(reply, bytes) else reply
         return json.loads(parts[0].decode()), parts
 
-    def run(
-        self,
-        name: str,
-        fields: str,
-        blobs: Sequence[bytes] = (),
-        grows: bool = False,
-        waits: bool = True,
-    ) -> Any:
-        """Like `call`, with the input as JSON and the reply as it comes.
-
-        Unless it `waits`, it is not repeated while the store is being repaired.
-        """
+    def run(self, name: str, fields: str, blobs: Sequence[bytes] = (), grows: bool = False) -> Any:
+        """Like `call`, with the input as JSON and the reply as it comes."""
         if self._clock:
             fields = _with(fields, "now", micros(self._clock()))
         script, module = linker.assemble(grows), linker.call_names()[name]
-        text, given, loads, ends = fields, dict[str, dict[str, Any]](), 0, None
+        text, given, loads, recovery = fields, dict[str, dict[str, Any]](), 0, None
         waiting = {"wait": wait} if (wait := self.replication.wait_for(name, self)) else {}
         try:
             while loads < MOST_LOADS:  # A call that is refused has changed nothing.
                 try:
-                    arguments = script.sha, 2, *self._keys, module, text, *blobs
+                    sent = _with(text, "watched", recovery.pieces) if recovery else text
+                    arguments = script.sha, 2, *self._keys, module, sent, *blobs
                     return self.client.evalsha(*arguments, **waiting)
                 except NoScriptError:
                     for each in (True, False):  # Or a large message would be sent in vain later.
@@ -206,10 +198,14 @@ class Store:
                     refusal, _, details = str(error).partition(" ")
                     if refusal in _LOOK_UPS:
                         text = _look_up(refusal, details, fields, given)
+                    elif refusal == "FAILED" and not recovery and not _NOT_OUR_BUG.search(details):
+                        recovery = _Recovery(self)
+                    elif refusal == "FAULT":
+                        recovery = recovery or _Recovery(self)
+                        recovery.set_aside(json.loads(details))
                     elif refusal == "REPAIRING":
-                        ends = ends or time.monotonic() + REBUILD_PATIENCE
-                        if time.monotonic() > ends or not waits:
-                            raise self._repairing() from None
+                        recovery = recovery or _Recovery(self)
+                        recovery.help_rebuild(name)
                     elif refusal == "OUTDATED":
                         self._migrate_for(name)
                     elif refusal == "RELOCATED":
@@ -231,12 +227,6 @@ class Store:
             ) from None
         migration.help_along(self, REBUILD_PATIENCE)
 
-    def _repairing(self) -> StoreRepairing:
-        return StoreRepairing(
-            f"{self} has lost keys, and is being rebuilt. If Redis evicted them, "
-            "set maxmemory-policy noeviction."
-        )
-
     def unavailable(self, error: object) -> StoreUnavailable:
         place, text = str(self), str(error)
         if isinstance(error, OutOfMemoryError):
@@ -249,10 +239,9 @@ class Store:
                 "Upgrade celery-throttler here."
             )
         if text.startswith("FAILED "):
-            cause = _LINE.sub("", text.removeprefix("FAILED ")).strip()
-            if not _NOT_OUR_BUG.search(cause):
-                return _bug(text, cause)
-            text = cause
+            if not _NOT_OUR_BUG.search(text):
+                return _bug(_located(text))
+            text = _without_lines(text)
         if isinstance(error, redis.ReadOnlyError):  # After a failover, the name has moved on.
             self.server.forget()
         return StoreUnavailable(
@@ -285,17 +274,79 @@ class Store:
         self.server.close()
 
 
+class _Recovery:
+    """Gets one call past a failure or a rebuild. From now on its tries are watched.
+
+    `pieces` is the work that they leave out. See lua/dispatch/watch.lua.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.pieces: dict[str, dict[str, str]] = {}
+        self._store = store
+        self._ends = time.monotonic() + REBUILD_PATIENCE
+
+    def set_aside(self, fault: dict[str, str]) -> None:
+        """Deal with what lua/dispatch/blame.lua has found."""
+        cause = _located(fault["cause"]) if "cause" in fault else None
+        if "verdict" in fault:
+            fields = compact(action="remedy", verdict=fault["verdict"], cause=cause)
+            self._report(self._store.call("repair", fields)[0].get("what"), cause)
+            self._require_patience()
+        elif len(self.pieces) < MOST_SET_ASIDE:
+            self.pieces[fault["name"]] = compact(cause=cause, lane=fault.get("lane"))
+            self._report(fault["what"], cause)
+        else:
+            raise _bug(cause or "too much of the call has to wait for a repair")
+
+    def help_rebuild(self, call: str) -> None:
+        self._require_patience()
+        if call not in ("repair", "migrate"):
+            self._store.call("repair", {"action": "step"})
+
+    def _report(self, what: str | None, cause: str | None) -> None:
+        if what and cause:
+            logger.error(
+                "%s has set aside %s, because of this fault: %s. Other work goes on. "
+                "Run `celery throttle check --repair`.",
+                self._store,
+                printable(what),
+                printable(cause),
+            )
+
+    def _require_patience(self) -> None:
+        if time.monotonic() > self._ends:
+            raise StoreRepairing(
+                f"{self._store} is damaged, and what this needs has not been rebuilt yet. "
+                "`celery throttle check` says more. If Redis evicted keys, set maxmemory-policy "
+                "noeviction."
+            ) from None
+
+
 def relocated(rule: str) -> Relocated:
     name = printable(to_text(rule))
-    return Relocated(f"{name} is moving to another shard. Try again in a moment.")
+    return Relocated(
+        f"{name} is moving to another shard. Try again in a moment. "
+        "If `celery throttle migrate` was interrupted, run it again."
+    )
 
 
-def _bug(trace: str, cause: str) -> StoreBug:
-    places = [linker.assemble(False).locate(int(line)) for line in _LINE.findall(trace)]
-    where = ", called from ".join(list(dict.fromkeys(filter(None, places)))[:3])
+def _without_lines(failure: str) -> str:
+    return _LINE.sub("", failure.removeprefix("FAILED ")).strip()
+
+
+def _located(failure: str) -> str:
+    """Return a failure's text, with the Lua files and lines of its stack if it has one."""
+    places = [linker.assemble(False).locate(int(line)) for line in _LINE.findall(failure)]
+    ours = [place for place in places if place and not place.startswith("base/trace.lua")]
+    where = ", called from ".join(list(dict.fromkeys(ours))[:3])
+    cause = _without_lines(failure).rstrip(".")
+    return f"{cause}, at throttle/store/lua/{where}" if where else cause
+
+
+def _bug(cause: str) -> StoreBug:
     return StoreBug(
-        f"This is a bug in celery-throttler, so please report it: {cause.rstrip('.')}, at "
-        f"throttle/store/lua/{where}. The call changed nothing."
+        f"This is a bug in celery-throttler, so please report it: {cause}. "
+        "The call changed nothing."
     )
 
 

@@ -8,27 +8,34 @@ local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local leases = require('workers.leases')
 local owners = require('workers.owners')
+local set_aside = require('dispatch.set_aside')
 local wakes = require('queue.wakes')
 local audit = {}
 local run, prefix = redis.call, call.prefix
 local EVERY = 2 * call.SECOND
 local SAMPLE, MOST_OWNERS = 4, 100
 
-local function require_that(fault)
-  if fault then call.damaged(fault) end
+-- Another try would take another sample, so this gives its own verdict, see blame.lua.
+local function require_that(fault, lane_id)
+  if not fault then return end
+  local kind = lane_id and not invariants.concerns_all[fault] and 'lane' or 'partition'
+  error({ refusal = 'REPAIRING ', damage = fault, verdict = { kind = kind, lane = lane_id } })
 end
 
 local function check_backlog()
   local ids = run('SRANDMEMBER', prefix .. 'lanes', SAMPLE)
   for _, id in ipairs(ids) do
-    require_that(invariants.of_lane(id))
+    require_that(invariants.of_lane(id), id)
     local lane = lanes.get(id)
-    require_that(invariants.of_line(lane, run('ZRANDMEMBER', lane.heads)))
+    require_that(invariants.of_line(lane, run('ZRANDMEMBER', lane.heads)), id)
     if not invariants.is_scheduled(lane) then wakes.lane(lane, true) end
   end
   for _, id in ipairs(run('HRANDFIELD', jobs.key, SAMPLE)) do
     require_that(not ids[1] and 'no lane is listed')
-    require_that((invariants.of_job(id, run('HGET', jobs.key, id))))
+    local packed = run('HGET', jobs.key, id)
+    local _, lane_id = cmsgpack.unpack_one(packed)
+    if type(lane_id) ~= 'string' then error('a job is unreadable') end
+    require_that(invariants.of_job(id, packed), lane_id)
   end
   return ids[1]
 end
@@ -37,7 +44,7 @@ end
 local function check_rules(has_lanes)
   local fields = math.huge
   if run('ZCARD', owners.key) <= MOST_OWNERS then
-    fields = 0
+    fields = run('HLEN', set_aside.key) -- Each of these may be a lease.
     for _, owner in ipairs(run('ZRANGE', owners.key, '0', '-1')) do
       fields = fields + run('HLEN', leases.key(owner))
     end
@@ -55,7 +62,7 @@ end
 
 function audit.run()
   local last = run('HGET', KEYS[1], 'audited_at')
-  if (last or 0) + EVERY > call.now then return end
+  if call.meta.rebuild or (last or 0) + EVERY > call.now then return end
   db.hset(KEYS[1], 'audited_at', call.integer(call.now), last)
   check_rules(check_backlog())
 end

@@ -12,21 +12,28 @@ local rules = require('limits.rules')
 local schedule = require('queue.schedule')
 local task_specs = require('workers.task_specs')
 local timers = require('base.timers')
-local invariants = {}
+local invariants = { concerns_all = {} }
 local run, prefix, now = redis.call, call.prefix, call.now
 
 local function is_in(set, member)
   return run('SISMEMBER', prefix .. set, member) == 1
 end
 
+-- Mark a fault as one in a key that all lanes share.
+local function of_all(fault)
+  invariants.concerns_all[fault] = true
+  return fault
+end
+
 function invariants.of_lane(id)
   local lane = lanes.get(id)
   if not lane then return 'a lane has no description' end
   if lane.held <= 0 or run('EXISTS', lane.heads) == 0 then return 'a lane has no lines' end
-  if not (is_in('lanes', id) and is_in('queue:' .. lane.queue, id)) then return 'a lane is not listed' end
+  if not is_in('lanes', id) then return of_all('a lane is not listed') end
+  if not is_in('queue:' .. lane.queue, id) then return 'a lane is not listed under its queue' end
   for _, rule in ipairs(lane.rules) do
     if not is_in('lanes:' .. rule[1], id) then return 'a lane is not listed under its rule' end
-    if rules.get(rule[1]).declared and not is_in('rules', rule[1]) then return 'a rule is not listed' end
+    if rules.get(rule[1]).declared and not is_in('rules', rule[1]) then return of_all('a rule is not listed') end
   end
 end
 
@@ -85,15 +92,17 @@ function invariants.of_job(id, packed)
   if not messages.survive(job) then return 'a job has lost its message', job end
   if not lines.rank(lane, job.line, id) then return 'a job is in no line', job end
   if not (extra.twin and is_in('tag:id|' .. job.task_id, id) or run('HGET', lookup.ids_key, job.task_id) == id) then
-    return 'a job cannot be found by its task id', job
+    return of_all('a job cannot be found by its task id'), job
   end
-  if extra.delayed and not run('ZSCORE', timers.key, 'delay ' .. id) then return 'a delayed job has no timer', job end
+  if extra.delayed and not run('ZSCORE', timers.key, 'delay ' .. id) then
+    return of_all('a delayed job has no timer'), job
+  end
   if extra.shelved and not run('ZSCORE', prefix .. 'shelf', id) then
-    return 'a job that was set aside is not listed', job
+    return of_all('a job that is too costly for now is not listed'), job
   end
   for _, demand in ipairs(extra.delayed and {} or job.demands) do
     if not run('ZSCORE', prefix .. 'waiting:' .. demand.rule, demand.key) then
-      return 'a job is not counted as waiting', job
+      return of_all('a job is not counted as waiting'), job
     end
   end
   return invariants.of_line(lane, job.line) or invariants.of_lane(lane.id), job

@@ -18,8 +18,10 @@ local MOST = 32
 local actions = {}
 local has_promoted = false
 
+-- A job's timer may outlast it, if the job was set aside, or the timer had to wait for a repair.
 function actions.delay(id)
-  local job = jobs.need(id)
+  local job = jobs.get(id)
+  if not (job and job.extra.delayed and job.since <= now) then return end
   local refusal = job.extra.refusable and max_waiting.refusal(jobs.weigh(job))
   if refusal and has_promoted then -- Those ahead of it may not have to wait: let them start first.
     timers.set('delay', id, job.since)
@@ -33,7 +35,8 @@ function actions.delay(id)
 end
 
 function actions.expiry(id)
-  backlog.discard(jobs.need(id), { reason = 'expired' })
+  local job = jobs.get(id)
+  if job and (job.extra.expires or call.FOREVER) <= now then backlog.discard(job, { reason = 'expired' }) end
 end
 
 function actions.hosts(subject)
@@ -69,6 +72,16 @@ function actions.shelf(time)
   return done > 0
 end
 
+function upkeep.knows(member)
+  return actions[string.match(member, '(%S+) ')] ~= nil
+end
+
+-- Carry out a timer that has been taken off. Return true if the rest should wait for the next call.
+function upkeep.carry_out(member)
+  local kind, subject = string.match(member, '(%S+) (.*)')
+  return (actions[kind] or error('there is no such kind of timer'))(subject)
+end
+
 -- Carry out some of the timers that are due, and note when the next is.
 function upkeep.run_timers()
   local must_stop = false
@@ -77,8 +90,7 @@ function upkeep.run_timers()
     meta.timers_at = tonumber(first[2]) or call.FOREVER
     if meta.timers_at > now or done == MOST or must_stop or done > 0 and call.is_full() then return end
     db.zset(timers.key, first[1], false, first[2])
-    local kind, subject = string.match(first[1], '(%S+) (.*)')
-    must_stop = actions[kind](subject)
+    must_stop = upkeep.carry_out(first[1])
   end
 end
 
