@@ -72,17 +72,18 @@ def _stamp(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
     # The signal does not say which app sends. `app.tasks` would finalize one.
     known = [app._tasks[sender] for app in list(_get_active_apps()) if sender in app._tasks]
     throttled = [task for task in known if hasattr(task.run, ATTRIBUTE)]
-    if known and not throttled:
-        return
-    app = throttled[0].app if throttled else get_current_app()
+    app = (throttled or known)[0].app if known else get_current_app()
     fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
+    is_hidden = fields is headers and _has_own_repr(app, body, headers)
+    if known and not (throttled or is_hidden):  # Any task may give its arguments to `acquire`.
+        return
     if fields.get("retries"):
         stamp = read_stamp(headers) or _of_running_job(fields.get("id")) or Stamp(0, "unknown")
     else:  # Any stamp that it has came with its parent's headers.
         now = _wall_clock.read()
         machine = _machine(app, _wall_clock.stepped_back_at)
         stamp = Stamp(now, machine, _is_awaited(fields.get("id")))
-    if fields is headers and _has_own_repr(app, body, headers):
+    if is_hidden:
         stamp = stamp._replace(hides_arguments=True)
     headers[HEADER] = str(stamp)
 
