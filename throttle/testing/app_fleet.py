@@ -20,6 +20,7 @@ from throttle.settings import Settings
 from throttle.store.jobs import Discard, Job, NewJob
 from throttle.store.manifests import Manifest
 from throttle.store.placement import Placement, TaskSpec
+from throttle.store.reports import queue_statuses
 from throttle.store.script import Store
 from throttle.store.session import Outdated, Release
 from throttle.testing.charging import misfit
@@ -114,11 +115,17 @@ class AppFleet(Fleet):
         worker, clock = self._worker, self.clock
         clock.advance(0)
         began = clock.now
-        while self._running or (self._held and worker.next_poll < inf):
+        while self._running or (worker.next_poll < inf and self._has_held()):
             if clock.now > max(began, self.starts[-1].at if self.starts else 0) + LONG_LEASE / 2:
                 break
             clock.step()
         clock.advance(0)
+
+    def _has_held(self) -> bool:
+        """The count leaves out merged jobs, which may come back, so the store has the last word."""
+        if self._held <= 0:
+            self._held = sum(queue.held for queue, _ in queue_statuses(self.store, self._queues))
+        return self._held > 0
 
     def on_claim(self, worker: Worker, job: Job) -> None:
         call = _read(job.message)
