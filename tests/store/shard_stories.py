@@ -58,7 +58,7 @@ class MortalStore(Store):
 class ShardStory:
     """`make_rule` takes `key`, `name` and `shard`. The task has a Concurrency beside that rule."""
 
-    def __init__(self, url, seed, make_rule, shard=None):
+    def __init__(self, url, seed, make_rule, shard=None, **task_options):
         self.random, self.now, self.calls_left = Random(seed), 0.0, -1
         address, prefix = parse_address(url, {}), f"s{uuid.uuid4().hex[:8]}:{{t}}:"
         main = MortalStore(address, prefix, lambda: EPOCH + self.now)
@@ -71,7 +71,7 @@ class ShardStory:
         self.sent, self.started, self.running, self.workers = {}, [], [], []
         self.uses = {key: [] for key in KEYS}
         self._make_rule, self._numbers = make_rule, itertools.count()
-        self.movers = []
+        self.movers, self._task_options = [], task_options
         self.deploy(shard)
 
     def deploy(self, shard, key="user"):
@@ -80,7 +80,8 @@ class ShardStory:
         self.now += 0.001
         options = {"key": key, "shard": shard}
         self.rule = self._make_rule(name="rate", **options)
-        spec = make_plan("send", self.rule, Concurrency(2, name="two", **options))
+        two = Concurrency(2, name="two", **options)
+        spec = make_plan("send", self.rule, two, **self._task_options)
         main = Session(self.stores.main, LEASE, 25)
         worker = SimpleNamespace(spec=spec, manifest=Manifest("app", ["q"], [spec]), rule=self.rule)
         worker.sessions, worker.closed = {"": main}, set()

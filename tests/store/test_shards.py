@@ -8,6 +8,9 @@ import pytest
 
 from tests.store.shard_stories import KEYS, SHARDS, Crash, ShardStory
 from throttle import FixedWindow, LeakyBucket, Shard, SlidingLog, SlidingWindow, TokenBucket
+from throttle.shards import moves
+from throttle.shards.moves import Move
+from throttle.store.jobs import NewJob
 from throttle.store.reports import catalogue
 
 RULES = [
@@ -143,6 +146,51 @@ def test_a_dormant_pause_moves_and_then_passes_to_its_jobs_new_key(tell):
         story.sweep(8)
     assert sorted(story.sent[each] for each in story.started) == KEYS[1:]
     assert [each.key for each in story.throttler.status("rate")[0].pauses] == ["anns"]
+
+
+def test_a_pause_passes_on_though_no_worker_ran_between_the_move_and_the_deploy(tell):
+    story = tell(0, HOURLY)
+    story.throttler.pause("rate", key="ann")
+    for key in KEYS:
+        story.send(key)
+    story.stop(story.workers[0])
+    move = Move("", "b/3", ("rate", "two"))
+    moves.begin(story.stores, move)
+    list(moves.finish(story.stores, move, {}))
+    story.deploy(Shard("b", ways=3), key="team")
+    for _ in range(4):
+        story.sweep(8)
+    assert sorted(story.sent[each] for each in story.started) == KEYS[1:]
+
+
+def test_a_paused_tasks_job_that_costs_nothing_does_not_start_in_mid_move(tell):
+    story = tell(0, HOURLY)
+    story.throttler.pause("send")
+    story.deploy(Shard("a"))
+    worker, migrating = story.workers[1], story.migrating()
+    next(migrating)
+    story.follow_map(worker)
+    story.sent["free"] = "ann"
+    story.poll(worker, "a/1/0", 1, [NewJob("free", b"ann", worker.spec.file("q", 0, [], None))])
+    list(migrating)
+    story.sweep(1)
+    assert story.started == []
+    story.throttler.resume("send")
+    story.sweep(1)
+    assert story.started == ["free"]
+
+
+def test_repeats_merge_across_a_move(tell):
+    story = tell(0, HOURLY, unique=True)
+    story.send("ann")
+    story.deploy(Shard("b", ways=3))
+    migrating = story.migrating()
+    next(migrating)
+    story.follow_map(story.workers[1])
+    story.send("ann")  # It is at the target before the first.
+    list(migrating)
+    [status] = story.throttler.status("rate")
+    assert (status.held, status.totals["merged"]) == (1, 1)
 
 
 def test_jobs_that_a_new_key_puts_in_another_way_get_there_once_whoever_dies(tell):

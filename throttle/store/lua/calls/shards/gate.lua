@@ -8,7 +8,8 @@ local gates = require('limits.gates')
 local owners = require('workers.owners')
 local rules = require('limits.rules')
 local sweeps = require('queue.sweeps')
-local input, running = call.input, {}
+local task_specs = require('workers.task_specs')
+local input, running, has_changed = call.input, {}, false
 
 owners.reap(true)
 for name, wanted in pairs(input.rules) do
@@ -19,9 +20,10 @@ for name, wanted in pairs(input.rules) do
   if is_later or state == 'closed' and input.state ~= 'closed' then
     if is_later and limit and call.is_shard then declarations.declare(name, limit) end
     gates.set(rule, input.state, tonumber(wanted))
-    since = call.now
+    since, has_changed = call.now, true
     if input.state == 'open' then sweeps.rule_changed(rule) end
   end
   if counters.read(name, 'running') > 0 then running[name] = call.now - since end
 end
+if has_changed then task_specs.reconsider() end
 return { running = running }

@@ -12,6 +12,7 @@ local jobs = require('queue.jobs')
 local max_waiting = require('queue.max_waiting')
 local refiling = require('dispatch.refiling')
 local rules = require('limits.rules')
+local task_specs = require('workers.task_specs')
 local timers = require('base.timers')
 local transfer = require('limits.transfer')
 
@@ -56,6 +57,9 @@ function receive.state(contents)
   local state, generation = gates.read(rule)
   if state == 'closed' and generation == tonumber(contents.generation) then
     transfer.write(rule, contents.key, contents.record, contents.generation)
+    for task, packed in pairs(contents.specs) do
+      task_specs.import(task, packed)
+    end
   end
 end
 

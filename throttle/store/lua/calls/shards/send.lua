@@ -11,6 +11,7 @@ local gates = require('limits.gates')
 local jobs = require('queue.jobs')
 local max_waiting = require('queue.max_waiting')
 local rules = require('limits.rules')
+local task_specs = require('workers.task_specs')
 local timers = require('base.timers')
 local transfer = require('limits.transfer')
 local transit = require('dispatch.transit')
@@ -50,8 +51,11 @@ for _, each in ipairs(input.places or {}) do
 end
 for _, each in ipairs(input.keys or {}) do
   local record, has_more = transfer.take(rules.get(input.rule), input.tasks, each[1])
-  local contents = { kind = 'state', rule = input.rule, key = each[1], record = record }
+  local contents = { kind = 'state', rule = input.rule, key = each[1], record = record, specs = {} }
   contents.generation = input.rules[input.rule]
+  for _, task in ipairs(each[1] == call.ALL and input.tasks or {}) do
+    contents.specs[task] = task_specs.export(task) or nil
+  end
   for _, target in ipairs(each[2]) do
     transit.send(target, contents)
   end
