@@ -38,6 +38,8 @@ for _, scope in ipairs(input.scopes) do
     end
   end
   if not input.resume then pauses.set(scope, key, ends) end
+  -- Jobs that cost nothing are in no rule's lanes.
+  if old > ends and not input.key and string.find(scope, '^task|') then sweeps.all() end
 end
 
 for _, name in ipairs(input.rules) do
