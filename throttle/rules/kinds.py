@@ -7,12 +7,11 @@ from dataclasses import FrozenInstanceError, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from throttle.errors import InvalidJob, InvalidRule
-from throttle.rules.adapt import Adapt, to_adapt
+from throttle.rules.adapt import to_adapt
 from throttle.rules.delays import Delay
 from throttle.rules.following import Complaints, read_report
 from throttle.rules.headers import Headers
 from throttle.rules.keys import LONGEST_TEXT
-from throttle.rules.limits import Limit
 from throttle.rules.options import (
     ConcurrencyOptions,
     LeakyOptions,
@@ -105,33 +104,6 @@ class Rule:
     def limit(self) -> str:
         """The declared limit, as `status` shows it: "2/s, burst 40", or "5 at once"."""
         return str(self._spec.limit)
-
-    # The old names begin. They go once nothing reads them.
-    @property
-    def _limit(self) -> Limit:
-        return self._spec.limit
-
-    @property
-    def _adapt(self) -> Adapt | None:
-        return self._spec.adapt
-
-    @property
-    def _per_host(self) -> bool:
-        return self._spec.per_host
-
-    @property
-    def _key(self) -> Picker | None:
-        return self._spec.key
-
-    @property
-    def _cost(self) -> Picker | None:
-        return self._spec.cost
-
-    @property
-    def _sized_by(self) -> Picker | None:
-        return self._spec.sized_by
-
-    # The old names end.
 
     def settle(self, actual_cost: float | str) -> None:
         """Replace the estimated cost with the real one: a refund, or a debt.
