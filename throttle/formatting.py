@@ -19,6 +19,7 @@ WAITS = {
     "countdown": "Its countdown or eta has not come yet, or it waits for its repeats to stop.",
     "too costly": "It costs more than the limit in force allows. Raise or clear the override.",
     "no worker": "Its rules allow it, but no live worker consumes its queue. Start one.",
+    "rate limit": "It waits for the task's own rate_limit, which Celery has for each worker.",
     "no slot": "Its rules allow it, but no worker has a free slot.",
 }
 # Why a backlog has no end, by the `reason` of a forecast.
@@ -28,6 +29,7 @@ NO_END = {
     "removed task": "No live worker on its queue has this task any more.",
     "too costly": "Jobs cost more than the limit in force can ever allow.",
     "too far": "Under the limit in force it would take more than 10 years.",
+    "unknown rate limit": "Its workers have a rate_limit for it that this app does not declare.",
     "unknown run time": "It waits for running jobs, and none has yet shown how long they take.",
 }
 # Why a limit is what it is, by `limit_source`.

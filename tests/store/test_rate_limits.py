@@ -1,12 +1,13 @@
 """Celery's `rate_limit` on a throttled task: each worker has its own."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
 from tests.store.stories import TASKS, Story
 from tests.support.world import Worker
-from throttle import Concurrency, LeakyBucket
+from throttle import Concurrency, LeakyBucket, throttled
 from throttle.jobs.rate_limits import RateLimits
 from throttle.store.session import Report
 
@@ -132,3 +133,48 @@ def test_it_holds_and_strands_no_job_among_all_other_options(shared_redis, seed)
     paced = [starts for worker in story.workers for starts in worker.starts.values()]
     gaps = [later - earlier for starts in paced for earlier, later in pairwise(starts)]
     assert min(gaps) >= 1 / RATE - 1e-6
+
+
+def declare(world, rate_limit):
+    """Let the throttler's app know the task, as a producer's does."""
+    app = world.throttler._connection.app
+    run = throttled(LeakyBucket("100/s"))(lambda **_: None)
+    app.tasks["send"] = SimpleNamespace(name="send", run=run, rate_limit=rate_limit)
+    app.conf.worker_disable_rate_limits = False
+
+
+def test_forecasts_count_it_for_each_worker(make_world):
+    world = make_world(limited(2), limited(2))
+    world.task("send", LeakyBucket("100/s"))
+    declare(world, "2/s")
+    last = world.send("send", 200)
+    world.run(0.1)
+    said, whole = world.throttler.explain(last.id), world.throttler.forecast("send")
+    status = world.status("send")
+    assert (said.reason, said.rule, whole.rule, status.drain_rule) == ("rate limit", *[None] * 3)
+    assert "rate_limit for send" in whole.notes[0]
+    world.run(100)
+    expected = pytest.approx(last.started_at, rel=0.02)
+    assert [said.starts_in, whole.ends_in, status.time_to_drain] == [expected] * 3
+
+
+def test_a_slower_rule_is_still_the_reason(make_world):
+    world = make_world(limited(2))
+    world.task("send", LeakyBucket("1/s", name="slow", margin=0))
+    declare(world, "2/s")
+    last = world.send("send", 50)
+    world.run(0.1)
+    said = world.throttler.explain(last.id)
+    assert (said.reason, said.rule, said.starts_in) == ("limit", "slow", pytest.approx(49, abs=1))
+
+
+@pytest.mark.parametrize("rule", [Concurrency(5), LeakyBucket("100/s")], ids=repr)
+def test_one_that_only_the_workers_know_is_not_taken_for_something_else(make_world, rule):
+    world = make_world(limited(0.1))
+    world.task("send", rule)
+    last = world.send("send", 20)
+    world.run(1)
+    said = world.throttler.explain(last.id)
+    assert (said.reason, said.starts_in) == ("rate limit", None)
+    assert said.no_start_reason == "unknown rate limit"
+    assert "only the workers know" in world.throttler.forecast("send").notes[0]

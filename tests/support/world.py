@@ -254,8 +254,8 @@ class World(Fleet):
     def leftovers(self):
         """The keys that a drained backlog should not leave behind."""
         lasting = (
-            *("meta", "rules", "rule:", "limiter:", "log:", "history:", "calendars", "plans"),
-            *("manifests", "members:", "tasks:", "consumers:", "holder", "idle:", "watches"),
+            *("meta", "rules", "rule:", "limiter:", "log:", "history:", "calendars"),
+            *("manifests", "members:", "consumers:", "holder", "idle:", "watches"),
             *("changes", "would_hold:", "last_poll:", "expiries"),
             *("task_specs", "codes", "code_", "users:", "queues"),
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from throttle.client.forecasts import Forecaster, moment
+from throttle.client.forecasts import RATE_LIMIT, Forecaster, moment, rule_of
 from throttle.client.targets import Directory
 from throttle.forecast.backlog import Estimate
 from throttle.store.jobs import id_token
@@ -26,19 +26,25 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
             layout.require()
             return None
         focus = Focus(found["lane"], found["line"], found["place"])
-        if forecast := Forecaster(known).of_job(focus, found["turn"]):
+        forecaster = Forecaster(known)
+        if forecast := forecaster.of_job(focus, found["turn"]):
             break
     (wait, limiter, no_start), now = forecast or (Estimate(None), 0.0)
+    task, queue = to_text(found["task"]), to_text(found["queue"])
     blocker = found.get("blocker", {})
     rule, key = blocker.get("rule") and to_text(blocker["rule"]), blocker.get("key", ALL)
     if blocker.get("why", "limit") != "limit":
         reason = blocker["why"]
     elif found["age"] < 0:
         reason, rule, key = "countdown", None, ALL
-    elif limiter and limiter.rule:
+    elif not (blocker or known.rate_limit_of(task)) and forecaster.is_rate_limited(task, queue):
+        reason, wait, no_start = "rate limit", None, "unknown rate limit"
+    elif limiter and rule_of(limiter):
         reason, rule, key = "limit", limiter.rule, limiter.key
     elif blocker and not limiter:
         reason = "limit"
+    elif (limiter and limiter.rule == RATE_LIMIT) or forecaster.is_rate_limited(task, queue):
+        reason, rule, key = "rate limit", None, ALL
     else:
         reason, rule, key = "no worker" if no_start else "no slot", None, ALL
     rules = (name for lane in known.lanes if lane.id == focus.lane for name, _ in lane.rules)
@@ -50,8 +56,8 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
         limit, source, quota = limit_in_force(layout.of_limiter(rule, key), rule, declared, key)
     return Explanation(
         task_id=task_id,
-        task=to_text(found["task"]),
-        queue=to_text(found["queue"]),
+        task=task,
+        queue=queue,
         reason=reason,
         rule=rule,
         keyed=key != ALL,

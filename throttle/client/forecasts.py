@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -9,7 +10,7 @@ from math import inf
 from typing import Any
 
 from throttle.client.targets import Directory, Selection
-from throttle.forecast.backlog import Estimate, Line
+from throttle.forecast.backlog import Estimate, Limiter, Line, Load
 from throttle.forecast.estimate import estimate
 from throttle.formatting import number
 from throttle.rules.limits import Limit
@@ -18,6 +19,13 @@ from throttle.store.reports import Lane
 from throttle.store.snapshots import Forecast
 from throttle.store.survey import Focus, Survey, Surveyor
 from throttle.store.tokens import ALL
+
+RATE_LIMIT = "Celery's rate_limit"  # The forecast counts it as a rule, with the task as its key.
+
+
+def rule_of(limiter: Limiter | None) -> str | None:
+    """Return None for what is no rule of ours: the workers' slots, or Celery's `rate_limit`."""
+    return limiter.rule if limiter and limiter.rule != RATE_LIMIT else None
 
 
 def moment(unix_time: float) -> str:
@@ -31,12 +39,14 @@ class Forecaster:
         self._known = known
         self._workers = known.workers()
         self._surveyor = Surveyor(known.layout, known.limits, known.varied(), self._workers)
+        self._rate_limits: dict[str, Limiter] = {}  # By task.
 
     def of_rules(self, names: Iterable[str], task: str | None) -> dict[str, dict[str, Any]]:
         """Return each rule's part of its status: when its backlog ends, or one task's under it."""
         lanes = [lane for lane in self._known.lanes if task in (None, lane.task)]
         names = set(names)
         found = self._surveyor.read(self._near(x for x in lanes if names & dict(x.rules).keys()))
+        self._add_rate_limits(found.lines)
         lines: dict[str, list[Line]] = {name: [] for name in names}
         for line in found.lines:
             for demand in line.demands:
@@ -55,6 +65,7 @@ class Forecaster:
         found = self._surveyor.read(lanes, focus=focus)
         if not found.focus:
             return None
+        self._add_rate_limits(found.lines)
         alone = estimate(found.focus, found.focus, found.now, last_only=True)
         found.focus[-1].jobs -= 1 - turn  # It need not wait for the end of its last round.
         among = estimate(found.lines, found.focus, found.now, last_only=True)
@@ -83,15 +94,44 @@ class Forecaster:
                 # As an override would: one for all keys yields to a key's own.
                 own = limiter.overrides[: limiter.own_overrides] if scope.key is None else []
                 limiter.overrides, limiter.is_enforced = [*own, (limit, inf)], True
+        self._add_rate_limits(found.lines)
         seconds, binding, reason = estimate(found.lines, wanted, found.now)
         ends_at = None if seconds is None else moment(found.now + seconds)
-        notes += _assumptions(found, wanted)
+        notes += _assumptions(found, wanted) + self._rate_limit_notes(wanted)
         missing = describe_partitions(self._known.layout.missing)
         notes += [f"It leaves out {each}, from which no answer came." for each in missing]
         moving = filter(self._known.layout.map.is_moving, scope.limits)
         notes += [f"It leaves out the pause while {each} moves between shards." for each in moving]
-        name = binding.rule if binding else None
-        return Forecast(held + add, seconds, ends_at, name, reason, notes)
+        return Forecast(held + add, seconds, ends_at, rule_of(binding), reason, notes)
+
+    def is_rate_limited(self, task: str, queue: str) -> bool:
+        """Whether a worker says that Celery's `rate_limit` now keeps it from such a job."""
+        return any(queue in each.queues and task in each.rate_limited for each in self._workers)
+
+    def _add_rate_limits(self, lines: list[Line]) -> None:
+        """Each worker has its own, so together they are as one bucket of so many times the rate."""
+        queues: dict[str, set[str]] = defaultdict(set)
+        for line in lines:
+            queues[line.task].add(line.queue)
+        for task, its_queues in queues.items():
+            if each := self._known.rate_limit_of(task):
+                takers = (x for x in self._workers if task in x.tasks and x.queues & its_queues)
+                count = sum(x.count for x in takers) or 1
+                limit = Limit("leaky_bucket", each * count, 1, chosen_margin=0)
+                self._rate_limits[task] = Limiter(RATE_LIMIT, task, limit)
+        for line in lines:
+            if limiter := self._rate_limits.get(line.task):
+                jobs = (1.0,) * len(line.demands[0].costs) if line.demands else (1.0,)
+                line.demands = [*line.demands, Load(limiter, jobs, line.copies)]
+
+    def _rate_limit_notes(self, wanted: list[Line]) -> list[str]:
+        notes = []
+        for task, queue in sorted({(line.task, line.queue) for line in wanted}):
+            if task in self._rate_limits:
+                notes.append(f"It assumes that each worker has the app's rate_limit for {task}.")
+            elif self.is_rate_limited(task, queue):
+                notes.append(f"It leaves out a rate_limit for {task} that only the workers know.")
+        return list(dict.fromkeys(notes))
 
     def _near(self, lanes: Iterable[Lane], rules: Iterable[str] = ()) -> list[Lane]:
         """Return these lanes, and all that may compete with them for a rule or for slots."""
@@ -149,7 +189,7 @@ def _drain(name: str, end: Estimate, lines: list[Line], found: Survey) -> dict[s
         stopping |= {line.paused_by for line in lines}
     return {
         "time_to_drain": end.seconds,
-        "drain_rule": end.limiter and end.limiter.rule,
+        "drain_rule": rule_of(end.limiter),
         "drain_reason": end.reason,
         "stopped_by": sorted(rule for rule in stopping if rule and rule != name),
     }

@@ -8,6 +8,8 @@ from difflib import get_close_matches
 from enum import Enum
 from typing import Any
 
+from celery.utils.time import rate
+
 from throttle.client.hiding import Hiding
 from throttle.errors import InvalidRule, UnknownRule
 from throttle.rules.declarations import throttled_tasks
@@ -166,6 +168,12 @@ class Directory:
         """Return the rules under which held jobs may differ in cost."""
         pairs = {(lane.task, name) for lane in self.lanes for name, _ in lane.rules}
         return {name for task, name in pairs if self.cost_of(task, name) is None}
+
+    def rate_limit_of(self, task: str) -> float:
+        """Return the starts a second that the app's `rate_limit` allows each worker, or 0."""
+        if task not in self._own or self._app.conf.worker_disable_rate_limits:
+            return 0
+        return float(rate(self._app.tasks[task].rate_limit))
 
     def route_of(self, task: str) -> str | None:
         """Return the queue that the app sends a task to, unless a call says otherwise."""

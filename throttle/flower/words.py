@@ -17,6 +17,7 @@ WAITS = {
     "countdown": "Not due yet",
     "too costly": "Costs more than the limit allows",
     "no worker": "No live worker",
+    "rate limit": "Waiting for Celery's rate_limit",
     "no slot": "Waiting for a free slot",
 }
 

@@ -148,7 +148,8 @@ class Explanation:
     task_id: str
     task: str
     queue: str
-    reason: str  # "limit", "paused", "countdown", "too costly", "no worker" or "no slot"
+    # "limit", "paused", "countdown", "too costly", "rate limit", "no worker" or "no slot"
+    reason: str
     rule: str | None
     keyed: bool
     key: Key
@@ -157,7 +158,8 @@ class Explanation:
     workers: int  # Live ones on its queue.
     starts_in: float | None
     starts_at: str | None  # ISO 8601, in UTC.
-    no_start_reason: str | None = None  # Why there is no `starts_in`, as a forecast's `reason`.
+    # Why there is no `starts_in`: a forecast's `reason`, or "unknown rate limit".
+    no_start_reason: str | None = None
     limit: str | None = None  # The one in force for that rule and key, and where it comes from.
     limit_source: str | None = None
     quota: QuotaStatus | None = None
