@@ -142,8 +142,26 @@ def deploy(rig, random):
     rig.version += 1
     _shut_down(rig, any_worker(rig, random)[0], "a deploy")
     rig.wait_ready()
+    for task in ("report", "roam"):  # A backlog for the limit in dispute, and one to move.
+        rig.send(producer.send_alike, 150, task, "b", 0).result()
     with noted(rig, "a move"):
-        rig.migrate()
+        if random.random() < 0.5:
+            _kill_in_mid_move(rig)
+        # After a failure the rule would stay paused, and the rest of the run would prove nothing.
+        has_failed = rig.start_migrate().popen.wait(300)
+        if has_failed:
+            rig.start_migrate().popen.wait(300)
+    assert not has_failed, "See migrate.log."
+
+
+def _kill_in_mid_move(rig):
+    process = rig.start_migrate()
+
+    def is_moving_or_done():
+        return process.popen.poll() is not None or any(x.moving for x in rig.throttler.status())
+
+    wait_for(is_moving_or_done, "the move to begin", 120)
+    process.kill()
 
 
 def _left_by_release(rig):
@@ -251,7 +269,7 @@ def flush_scripts(rig, random):
 def lose_replies(rig, random):
     proxies = [proxy for each in rig.to_store for proxy in each]
     with noted(rig, "lost replies"):
-        words = [b'"arrivals"', b'"finished"', b'"token"', b'"caller"', b'"grant"']
+        words = [b'"arrivals"', b'"finished"', b'"token"', b"refile", b'"caller"', b'"grant"']
         for word in random.sample(words, len(words)):
             for proxy in proxies:
                 proxy.lose_reply(lambda request, reply, word=word: word in request + reply)

@@ -94,10 +94,9 @@ class Rig(ExitStack):
         if is_released:
             write(self.path, "released", worker=worker.pid)
 
-    def migrate(self):
-        """Move the rules to where the newest code has them."""
-        process = self._celery("throttle migrate", {}, "migrate.log")
-        assert process.popen.wait(300) == 0, f"migrate failed: see {process.log}"
+    def start_migrate(self):
+        """Begin to move the rules to where the newest code has them."""
+        return self._celery("throttle migrate", {}, "migrate.log")
 
     def wait_ready(self):
         for worker in self.workers.values():

@@ -8,6 +8,7 @@ LUA = {
         "local ready, reason = now, 'limit'",
     ),
     "lease": ("lease.mark == 'final' and 'lost' or 'returned'", "'lost'"),
+    "newest": ("lower(limit, other)", "limit.count = cjson.decode(versions[1].limit).count"),
 }
 KINDS = [*LUA, "ack", "stale"]
 
@@ -15,7 +16,8 @@ KINDS = [*LUA, "ack", "stale"]
 def apply(kind, stack):
     """`limit` grants at once, `lease` drops a dead worker's jobs, and `ack` comes on delivery.
 
-    With `stale`, jobs and `acquire` blocks begin on a permit of any age.
+    With `stale`, jobs and `acquire` blocks begin on a permit of any age. With `newest`, the newest
+    worker's limit holds though another's is lower.
     """
     if kind in LUA:
         from throttle.store import linker
