@@ -53,7 +53,8 @@ class Forecaster:
                 if demand.limiter.rule in names and task in (None, line.task):
                     lines[demand.limiter.rule].append(line)
         distinct = set(map(tuple, lines.values()))  # A task's own rules have the same lines.
-        ends = {wanted: estimate(found.lines, wanted, found.now) for wanted in distinct}
+        rivals = _Rivals(found.lines)
+        ends = {wanted: estimate(rivals.of(wanted), wanted, found.now) for wanted in distinct}
         return {name: _drain(name, ends[tuple(own)], own, found) for name, own in lines.items()}
 
     def of_job(self, focus: Focus, turn: float) -> tuple[Estimate, float] | None:
@@ -181,6 +182,30 @@ class Forecaster:
         if line.stranded:
             notes.append("It assumes that a worker will run them: none is live now.")
         return replace(line, jobs=add, stranded=None)
+
+
+class _Rivals:
+    """Finds which lines compete, so that the estimate for one rule need not look at them all."""
+
+    def __init__(self, lines: list[Line]) -> None:
+        self._order = {line: index for index, line in enumerate(lines)}
+        self._users: dict[Limiter, list[Line]] = defaultdict(list)
+        for line in lines:
+            for demand in line.demands:
+                self._users[demand.limiter].append(line)
+
+    def of(self, wanted: Iterable[Line]) -> list[Line]:
+        """Return these lines and all that share a limiter with them, however indirectly."""
+        found, seen = set(wanted), set[Limiter]()
+        unvisited = list(found)
+        while unvisited:
+            for demand in unvisited.pop().demands:
+                if demand.limiter not in seen:
+                    seen.add(demand.limiter)
+                    new = set(self._users[demand.limiter]) - found
+                    unvisited += new
+                    found |= new
+        return sorted(found, key=self._order.__getitem__)
 
 
 def _drain(name: str, end: Estimate, lines: list[Line], found: Survey) -> dict[str, Any]:
