@@ -107,13 +107,14 @@ def machines(bench: Bench, fleet: Fleet) -> Scene:
     fleet.hold(workers[0], code)
     throttler = Throttler(fleet.app)
     yield "machines: status and queues", lambda: (throttler.status(), throttler.queues())
-    yield "machines: all stop", lambda: [worker.leave() for worker in workers]
+    yield "machines: all stop", lambda: list(map(Session.leave, workers))
 
 
 def paused_keys(bench: Bench, fleet: Fleet) -> Scene:
     keys = range(bench.size(100_000, 500))
     old = fleet.start(fleet.code(1, 1, "1/h", "user"))
-    throttler, client = Throttler(fleet.app), fleet.server.client
+    client: Any = fleet.server.client
+    throttler = Throttler(fleet.app)
     rule = throttler.status()[0].name
     throttler.pause(rule, key=0)
     throttler.override(rule, "2/h", key=0)
@@ -121,7 +122,8 @@ def paused_keys(bench: Bench, fleet: Fleet) -> Scene:
     client.zadd(paused, dict.fromkeys(map(str, keys), client.zscore(paused, "0")))
     client.hset(overridden, mapping=dict.fromkeys(map(str, keys), client.hget(overridden, "0")))
     new = fleet.code(1, 1, "24/day", "user")
-    yield "paused keys: a deploy", lambda: (fleet.start(new), old.leave())
+    yield "paused keys: a deploy's start", lambda: fleet.start(new)
+    yield "paused keys: the old code's stop", old.leave
 
 
 SCENES: list[Callable[[Bench, Fleet], Scene]] = [

@@ -1,4 +1,4 @@
-"""No call grows with an app's tasks, queues, machines or controls, and deploys in steps are safe."""
+"""No call grows with an app's tasks, queues, machines or controls, and deploys stay safe."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from tests.support.world import Worker, World, make_plan
 from throttle import Concurrency, Host, LeakyBucket, SlidingLog
 from throttle.store import manifests
 from throttle.store.manifests import Manifest
+from throttle.store.reports import catalogue
 
 MOST_COMMANDS, MOST_BYTES = 3000, 200_000
 
@@ -77,7 +78,7 @@ def test_a_large_apps_deploy_and_reports_go_in_small_calls(fresh_redis, monkeypa
     world.run(30)
     assert not world.is_alive(new)
     assert {(each.workers, each.held) for each in world.throttler.queues()} <= {(1, 0), (1, 300)}
-    assert len(world.throttler.status()) == 1000
+    assert (world.status("task7").held, len(catalogue(world.store).tasks)) == (1, 1000)
     assert world.faults() == []
     meter.take_total()
 

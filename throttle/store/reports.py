@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from throttle.rules.limits import Limit
+from throttle.shards.map import ShardMap
 from throttle.store.controls import Part
 from throttle.store.jobs import Job
 from throttle.store.placement import decode_limit
 from throttle.store.script import FAULTS, Store
-from throttle.store.shard_map import ShardMap
 from throttle.store.snapshots import (
     HeldJob,
     QueueStatus,

@@ -1,3 +1,0 @@
-from throttle.shards.map import ShardMap
-
-__all__ = ["ShardMap"]
