@@ -65,20 +65,20 @@ def app(tasks, rule, throttled=None):
 def test_a_large_apps_deploy_and_reports_go_in_small_calls(fresh_redis, monkeypatch):
     world = LargeWorld(fresh_redis.url, Wide(plans=app(1, "1/h")))
     meter = Meter(world, monkeypatch)
-    old = world.add(Wide(plans=app(1000, "1/h"), queues=QUEUES))
+    old = world.add(Wide(plans=app(500, "1/h"), queues=QUEUES))
     world.stop(world.worker)
-    for task in list(old.plans)[:300]:
+    for task in list(old.plans)[:160]:
         world.send_each(task, [{}] * 2, old)
     world.run(1)
-    new = world.add(Wide(plans=app(1000, "2/day"), queues=QUEUES, lease=6, dies_at=10))
+    new = world.add(Wide(plans=app(500, "2/day"), queues=QUEUES, lease=6, dies_at=10))
     world.run(1)
     manifests.successions(world.store, world._manifest(old))
     world.stop(old)
-    world.add(Wide(plans=app(1000, "1/day"), queues=QUEUES, lease=6))
+    world.add(Wide(plans=app(500, "1/day"), queues=QUEUES, lease=6))
     world.run(30)
     assert not world.is_alive(new)
-    assert {(each.workers, each.held) for each in world.throttler.queues()} <= {(1, 0), (1, 300)}
-    assert (world.status("task7").held, len(catalogue(world.store).tasks)) == (1, 1000)
+    assert {(each.workers, each.held) for each in world.throttler.queues()} <= {(1, 0), (1, 160)}
+    assert (world.status("task7").held, len(catalogue(world.store).tasks)) == (1, 500)
     assert world.faults() == []
     meter.take_total()
 

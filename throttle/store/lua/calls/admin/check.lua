@@ -12,6 +12,8 @@ local leases = require('workers.leases')
 local lines = require('queue.lines')
 local lookup = require('queue.lookup')
 local owners = require('workers.owners')
+local timers = require('base.timers')
+local upkeep = require('dispatch.upkeep')
 
 local run, prefix, input = redis.call, call.prefix, call.input
 local PAGE = 40
@@ -63,27 +65,37 @@ function parts.lines()
   end)
 end
 
+local function check_job(id, packed)
+  local fault, job = invariants.of_job(id, packed)
+  note(fault)
+  add('found', 'lines', 1)
+  if not job then return end
+  add('found', 'ids', job.extra.twin and 0 or 1)
+  add('found', 'lane ' .. job.lane.id, 1)
+  add_by_rule('held', job.demands)
+  for _, demand in ipairs(job.extra.delayed and {} or job.demands) do
+    add('found', 'waiting ' .. demand.rule, 1)
+  end
+end
+
+-- Redis gives all of a compact hash as one page, so a cursor may end in `+` and how much of its page is done.
 function parts.jobs()
+  local cursor, skip = string.match(input.cursor, '^(%d+)%+?(%d*)$')
   local done = 0
-  answer.cursor = input.cursor
   if input.cursor == '0' then add('stored', 'ids', run('HLEN', lookup.ids_key)) end
   repeat
-    local page = run('HSCAN', jobs.key, answer.cursor, 'COUNT', 4)
-    for i = 1, #page[2], 2 do
-      local fault, job = invariants.of_job(page[2][i], page[2][i + 1])
-      note(fault)
-      add('found', 'lines', 1)
-      if job then
-        add('found', 'ids', job.extra.twin and 0 or 1)
-        add('found', 'lane ' .. job.lane.id, 1)
-        add_by_rule('held', job.demands)
-        for _, demand in ipairs(job.extra.delayed and {} or job.demands) do
-          add('found', 'waiting ' .. demand.rule, 1)
-        end
+    local page = run('HSCAN', jobs.key, cursor, 'COUNT', 4)
+    for i = (tonumber(skip) or 0) + 1, #page[2], 2 do
+      if done == 2 * PAGE then
+        answer.cursor = cursor .. '+' .. (i - 1)
+        return
       end
+      check_job(page[2][i], page[2][i + 1])
+      done = done + 1
     end
-    answer.cursor, done = page[1], done + 4
-  until page[1] == '0' or done >= PAGE / 2 or call.is_full()
+    cursor, skip = page[1], nil
+  until cursor == '0' or done >= PAGE or call.is_full()
+  answer.cursor = cursor
 end
 
 function parts.rules()
@@ -99,6 +111,12 @@ end
 function parts.waiting()
   scan('ZSCAN', prefix .. 'waiting:' .. input.subject, 2, function(_, count)
     add('stored', 'waiting ' .. input.subject, count)
+  end)
+end
+
+function parts.timers()
+  scan('ZSCAN', timers.key, 2, function(member)
+    note(not upkeep.knows(member) and 'a timer is of no known kind')
   end)
 end
 
