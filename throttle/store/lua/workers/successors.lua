@@ -29,18 +29,25 @@ local function keys_by_rule(version)
   return found
 end
 
+-- Return 1 for equal periods and less the further apart they are, or 0 if only one rule has a period.
+local function nearness(one, other)
+  if one == other then return 1 end
+  if (one or 0) == 0 or (other or 0) == 0 then return 0 end
+  return 1 / (1 + math.abs(math.log(one / other)))
+end
+
 -- Return a change for each rule of the `old` version: {rule, successor, had_keys, has_keys, has_same_keys}.
 -- A rule that stays is its own successor. One that goes has the new rule that is most like it, if any.
--- `is_rate` tells of a name whether that rule has a period.
-function successors.find(old, new, is_rate)
+-- `period_of` gives a name's period, which is 0 for Concurrency.
+function successors.find(old, new, period_of)
   local old_keys, new_keys, changes, is_taken = keys_by_rule(old), keys_by_rule(new), {}, {}
   for _, name in ipairs(old.rules) do
     local successor, best = new_keys[name] and name, 0
     for _, other in ipairs(successor and {} or new.rules) do
       local likeness = 1
         + (new_keys[other] == old_keys[name] and 4 or 0)
-        + (is_rate(other) == is_rate(name) and 2 or 0)
-        + (is_taken[other] and 0 or 1)
+        + 3 * nearness(period_of(other), period_of(name))
+        + (is_taken[other] and 0 or 0.01)
       if not old_keys[other] and likeness > best then
         successor, best = other, likeness
       end
@@ -57,9 +64,9 @@ function successors.find(old, new, is_rate)
   return changes
 end
 
-local function is_rate(name)
+local function period_of(name)
   local declared = rules.get(name).declared
-  return declared and declared.period > 0
+  return declared and declared.period
 end
 
 function successors.former_users_key(name)
@@ -165,7 +172,7 @@ local function pass_on(change, task)
   if change.has_keys then pass_paused_keys(scope, heir, change.has_same_keys) end
   local is_renamed = is_only_for(new.name, old.name) and not is_shared(old.name, task)
   if not (is_renamed and old.declared and new.declared) then return end
-  if is_rate(old.name) == is_rate(new.name) then carry_over.replace(new, old.name) end
+  if (old.declared.period > 0) == (new.declared.period > 0) then carry_over.replace(new, old.name) end
   local override = declarations.override_to_pass_on(old)
   if change.has_same_keys and not has_users(old.name) then move_key_overrides(old, new) end
   pass_override(old, new, override)
@@ -177,7 +184,7 @@ end
 -- paused key is hidden.
 function successors.hand_over(task, old, new, is_by_queue)
   local has_same_keys = true
-  for _, change in ipairs(successors.find(old, new, is_rate)) do
+  for _, change in ipairs(successors.find(old, new, period_of)) do
     has_same_keys = has_same_keys and (change.has_same_keys or not change.had_keys)
     if change.successor == change.rule then
       keep_paused_keys('rule|' .. change.rule, change.has_same_keys or is_by_queue or is_shared(change.rule, task))
@@ -191,7 +198,7 @@ end
 -- The chores are done, and the task's jobs may start from now on. A pause of a whole rule passes on only
 -- now, so that one which was set or ended meanwhile counts.
 function successors.finish(task, old, new)
-  for _, change in ipairs(successors.find(old, new, is_rate)) do
+  for _, change in ipairs(successors.find(old, new, period_of)) do
     local scope = 'rule|' .. change.rule
     if change.successor ~= change.rule and has_pauses(scope) then
       if change.successor then pause_transfer.copy_whole(scope, heir_of(change, task)) end

@@ -8,14 +8,14 @@ local task_specs = require('workers.task_specs')
 
 local input, found = call.input, {}
 
-local function is_rate(name)
+local function period_of(name)
   local limit = input.rules[name] and cjson.decode(input.rules[name]) or rules.get(name).declared
-  return limit and limit.period > 0
+  return limit and limit.period
 end
 
 for task, new in pairs(input.tasks) do
   for _, old in ipairs((task_specs.get(task))) do
-    for _, change in ipairs(new.id ~= old.id and successors.find(old, new, is_rate) or {}) do
+    for _, change in ipairs(new.id ~= old.id and successors.find(old, new, period_of) or {}) do
       change.task = task
       found[#found + 1] = change
     end
