@@ -42,6 +42,16 @@ def test_what_a_deploy_would_change(project, cli):
     assert "start fresh" not in said
 
 
+def test_only_another_rate_would_end_an_override(project, cli):
+    project.define(QUOTA.format(rule='"10/s"'))
+    project.worker(pool="threads")
+    project.module.send.delay().get(30)
+    project.throttler.override(project.module.send, "1/s")
+    for rule, levels in ('"600/min"', {"ok"}), ('"300/min"', {"ok", "warning"}):
+        project.define(QUOTA.format(rule=rule))
+        assert {level for level, _ in deploy_findings(cli)} == levels
+
+
 def test_what_a_replaced_rule_would_leave_behind(project, cli):
     project.define(QUOTA.format(rule='FixedWindow("2/month", key="user", name="old")'))
     project.worker(pool="threads")

@@ -53,8 +53,15 @@ def examine(
 def _changed(status: RuleStatus, old: Limit, new: Limit) -> Iterator[Finding]:
     name = status.name
     yield Finding("deploy", "ok", f"A deploy would change {name} {difference(old, new)}.")
-    is_resized = (old.kind, str(old)) != (new.kind, str(new))
-    yield from _lost_overrides(status, is_resized, old.kind != new.kind)
+    yield from _lost_overrides(status, _is_resized(old, new), old.kind != new.kind)
+
+
+def _is_resized(old: Limit, new: Limit | None) -> bool:
+    if not new or (old.kind, old.burst) != (new.kind, new.burst):
+        return True
+    if old.period == new.period:
+        return old.count != new.count
+    return old.count * new.period != new.count * old.period
 
 
 def _replaced(
@@ -64,9 +71,8 @@ def _replaced(
     if change.successor != name:
         what = f"replace {name} with {change.successor}" if heir else f"remove the rule {name}"
         yield Finding("deploy", "ok", f"A deploy would {what}.")
-        yield from _lost_overrides(
-            status, True, not (heir and heir.kind == old.kind and change.has_same_keys)
-        )
+        keeps_keys = heir and heir.kind == old.kind and change.has_same_keys
+        yield from _lost_overrides(status, _is_resized(old, heir), not keeps_keys)
     elif change.has_same_keys:
         return
     if (
