@@ -58,6 +58,3 @@ class Place:
 
     def cancel(self) -> None:
         self.store.call("unreserve", {"reservation": self.id})
-
-
-Reservation = Place
