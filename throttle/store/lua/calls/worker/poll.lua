@@ -16,11 +16,11 @@ local db = require('base.db')
 local declarations = require('workers.declarations')
 local discards = require('queue.discards')
 local expiry = require('limits.expiry')
-local extras = require('dispatch.extras')
 local intake = require('dispatch.intake')
 local leases = require('workers.leases')
 local limiters = require('limits.limiters')
 local lists = require('base.lists')
+local manifests = require('workers.manifests')
 local messages = require('queue.messages')
 local notifier = require('queue.notifier')
 local owners = require('workers.owners')
@@ -46,8 +46,13 @@ if manifest and input.number <= last_known then
   owners.renew(worker, input.ttl) -- It may repeat this for longer than its lease, while a replica is silent.
   return '{"repeated":' .. stored[2] .. '}'
 end
-if not manifest or stored[6] or now - stored[5] >= VERIFY_EVERY and extras.verify(manifest) then
-  return { unknown = true }
+if not manifest or stored[6] then return { unknown = true } end
+if now - stored[5] >= VERIFY_EVERY then -- If the store has less of what it declared, it must join again.
+  db.hset(record, 'verified_at', call.integer(now), stored[5])
+  if manifests.registration(manifest, worker, queues) < tonumber(redis.call('HGET', record, 'registration')) then
+    db.hset(record, 'must_join', '1')
+    return { unknown = true }
+  end
 end
 if now - stored[4] >= math.max(RENEW_EVERY, math.min(input.ttl / 60, 500000)) then owners.renew(worker, input.ttl) end
 
