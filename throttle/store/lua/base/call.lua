@@ -150,9 +150,9 @@ function call.finish()
   db.commit()
 end
 
-if not mark then
+if not mark or not tonumber(stored[3]) and not call.is_old_format then
   if redis.call('EXISTS', prefix .. 'jobs', prefix .. 'holders', prefix .. 'lanes') > 0 then
-    meta.rebuild = cmsgpack.pack({ cause = 'the meta key was missing' })
+    meta.rebuild = cmsgpack.pack({ cause = 'the meta key was missing or unreadable' })
   end
   meta.epoch, meta.sweep = integer(call.new_ticket()), '+'
 end

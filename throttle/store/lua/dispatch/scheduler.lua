@@ -28,10 +28,12 @@ local now, is_rate_limited = call.now, call.input.allowances ~= nil
 
 -- These bound the work of one call: jobs examined, and entries of the schedule read.
 local STEPS, STEPS_WITHOUT_SLOT, LOOKS = 64, 8, 256
+local QUEUE_LOOKS = 10000 -- Each look goes through all of the worker's queues.
 local GRACE = 20000 -- How late a job may come for its reservation, or a dead worker would block all.
 
 function scheduler.round(round)
-  round.had_slot, round.steps, round.looks = round.slots > 0, round.slots > 0 and STEPS or STEPS_WITHOUT_SLOT, LOOKS
+  round.had_slot, round.steps = round.slots > 0, round.slots > 0 and STEPS or STEPS_WITHOUT_SLOT
+  round.looks = math.min(LOOKS, math.ceil(QUEUE_LOOKS / #round.queues))
   round.horizon, round.skipped_until = now, call.FOREVER
   if round.in_order then
     round.queue_order = {}
