@@ -4,34 +4,45 @@ import pytest
 
 from tests.support.project import most_within
 
+WARMING = """
+    import threading
+    from celery import Task
+
+    local = threading.local()
+
+    class Warming(Task):
+        def before_start(self, *_):
+            record("before")
+            if not vars(local):
+                local.is_warm = True
+                time.sleep(1.5)
+
+    @task(base=Warming)
+    @throttled(SlidingLog("4/2s", margin=0.4))
+    def send(n):
+        record("send", n=n)
+"""
+
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
 def test_a_slow_before_start_bunches_no_bodies(project, pool):
-    proj = project.define("""
-        import threading
-        from celery import Task
-
-        local = threading.local()
-
-        class Warming(Task):
-            def before_start(self, *_):
-                record("before")
-                if not vars(local):
-                    local.is_warm = True
-                    time.sleep(1.5)
-
-        @task(base=Warming)
-        @throttled(SlidingLog("4/2s", margin=0.4))
-        def send(n):
-            record("send", n=n)
-    """)
+    proj = project.define(WARMING)
     project.worker(concurrency=4, pool=pool)
     for n in range(8):
         proj.send.delay(n)
     starts = project.wait_records(8, "send")
     assert most_within(starts, 2) == 4
     assert sorted(each.n for each in starts) == list(range(8))
-    assert len(project.records("before")) == 8
+
+
+def test_a_stale_job_keeps_its_slot_if_its_permit_is_still_to_be_had(project):
+    """With more jobs, one on a stalled process could lose its permit to them, and go back."""
+    proj = project.define(WARMING)
+    project.worker(concurrency=4)
+    for n in range(4):
+        proj.send.delay(n)
+    project.wait_records(4, "send")
+    assert len(project.records("before")) == 4
 
 
 def test_a_job_that_cannot_have_a_new_permit_soon_goes_back_unrun(project):

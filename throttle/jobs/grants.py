@@ -15,6 +15,7 @@ from throttle.store.script import Store
 from throttle.store.stores import Stores
 
 SHORTEST_PATIENCE, LONGEST_PATIENCE = 1.0, 5.0
+LONGEST_SILENCE = 1.0  # The store keeps a waiting job's turn for only this long. See regrant.lua.
 _stores: WeakKeyDictionary[Any, Stores] = WeakKeyDictionary()
 
 
@@ -64,10 +65,10 @@ def regrant(store: Store, grant: Grant) -> Grant | None:
         if wait > 0 and asked_at + wait > give_up_at:
             return None
         if wait > 0:
-            time.sleep(wait)
+            time.sleep(wait if is_granted else min(wait, LONGEST_SILENCE))
         if is_granted:
             if time.monotonic() <= (stale_at := asked_at + wait + lifetime):
                 return grant._replace(stale_at=stale_at, lifetime=lifetime)
             lifetime *= 2  # So that even an overloaded machine starts it at last.
-        elif time.monotonic() > give_up_at:
+        elif asked_at > give_up_at:
             return None
