@@ -1,11 +1,15 @@
 """The worker's decisions, on a clock that is passed in."""
 
 from math import inf
+from types import SimpleNamespace
 
 import pytest
 
-from throttle.jobs.grants import patience
+from throttle.jobs import grants
+from throttle.jobs.grants import Grant, patience
+from throttle.jobs.outcomes import Outcome
 from throttle.store.jobs import Job
+from throttle.worker import news
 from throttle.worker.job import GrantedJob, State
 from throttle.worker.loop.slots import Slots
 from throttle.worker.policy.prefetch import Prefetch, look_ahead
@@ -202,3 +206,48 @@ def test_a_job_that_was_granted_ahead_keeps_to_its_moment():
 def test_a_jobs_moves(moves, made):
     job = granted(0)
     assert [job.move(State[name]) for name in moves.split()] == made
+
+
+@pytest.mark.parametrize(
+    ("oversleep", "free_at", "asked", "is_granted"),
+    [
+        (0, 102.5, [100, 101, 102, 102.5], True),  # Often enough to keep its turn.
+        (9, 100.5, [100, 109.5], True),  # Its patience is over, but the permit is there.
+        (0, 105, [100], False),
+    ],
+)
+def test_a_stale_job_asks_for_new_permits(monkeypatch, oversleep, free_at, asked, is_granted):
+    clock, moments = SimpleNamespace(now=100), []
+
+    def sleep(seconds):
+        clock.now += seconds + oversleep
+
+    def ask(*_):
+        moments.append(clock.now)
+        return clock.now >= free_at, max(0, free_at - clock.now)
+
+    monkeypatch.setattr(grants, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+    monkeypatch.setattr(grants, "regrant_job", ask)
+    stale = Grant(*[None] * len(Grant._fields))._replace(stale_at=98, lifetime=0.02)
+    assert bool(grants.regrant(None, stale)) == is_granted
+    assert moments == asked
+
+
+@pytest.mark.parametrize(
+    ("outcome", "has_permit", "is_strained", "is_covered", "send_at"),
+    [
+        (Outcome.SUCCEEDED, False, False, False, 100.05),
+        (Outcome.SUCCEEDED, False, False, True, 100.005),  # A crash would run it again.
+        (Outcome.SUCCEEDED, True, False, False, 0),
+        (Outcome.SUCCEEDED, False, True, False, 0),
+        (Outcome.UNUSED, False, False, False, 0),
+    ],
+)
+def test_how_long_a_release_waits_for_another_poll(
+    monkeypatch, outcome, has_permit, is_strained, is_covered, send_at
+):
+    monkeypatch.setattr(news, "time", SimpleNamespace(monotonic=lambda: 100))
+    job, pending = granted(0, 0), news.News()
+    job.claim.has_permit, job.is_covered = has_permit, is_covered
+    pending.wake_for_end(job, outcome, is_strained)
+    assert pending.send_at == pytest.approx(send_at)

@@ -13,6 +13,7 @@ from throttle.store.session import Dropped, Pause
 from throttle.worker.job import Arrival, GrantedJob, State
 
 QUICK_JOB = 0.005  # A start waits this long for its release, to share a round trip.
+IDLE_RELEASE = 0.05  # A release that changes nothing for any job waits this long for other news.
 
 
 class Started(NamedTuple):
@@ -64,13 +65,16 @@ class News:
             self.send_at = moment
             self.bell.set()
 
+    def _wake_within(self, patience: float) -> None:
+        self.wake_at(max(self.quiet_until, time.monotonic() + patience))
+
     def tell(self, partition: str | None, item: Item) -> None:
         self.items.append((partition, item))
         self.wake()
 
     def started(self, job: GrantedJob, is_final: bool) -> None:
         self.items.append((job.partition, Started(job.claim.token, is_final)))
-        self.wake_at(max(self.quiet_until, time.monotonic() + QUICK_JOB))
+        self._wake_within(QUICK_JOB)
 
     def release(
         self,
@@ -84,6 +88,15 @@ class News:
             is_urgent = job.claim.has_permit or outcome in GOES_BACK
             ended = Ended(job.claim.token, outcome, pause, strained, is_urgent)
             self.items.append((job.partition, ended))
+
+    def wake_for_end(self, job: GrantedJob, outcome: Outcome, is_strained: bool) -> None:
+        """Have a job's release sent as soon as it matters. Until then it can share another poll."""
+        if job.claim.has_permit or is_strained or outcome is not Outcome.SUCCEEDED:
+            self.wake()
+        elif job.is_covered:  # If this worker died now, the store would have the job run again.
+            self._wake_within(QUICK_JOB)
+        else:
+            self._wake_within(IDLE_RELEASE)
 
     def revoke(self, task_ids: list[str], tags: list[str]) -> None:
         self.tell(None, Revoke(task_ids, tags, time.monotonic()))

@@ -306,7 +306,9 @@ class Dispatcher:
             logger.warning("%s", notice)
         self._coordinator.observe(partition.name, answer)
         self._partitions.hear_news()
-        if partition.must_report or partition.can_send_arrivals:
+        # News of quick jobs is sure to come. With their poll planned, it need not wake this thread.
+        expects_news = answer.claims and now < self._news.quiet_until
+        if expects_news or partition.must_report or partition.can_send_arrivals:
             self._news.wake()
 
     # The shutdown.

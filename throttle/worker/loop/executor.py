@@ -231,7 +231,10 @@ class Executor:
         if pause:
             self.take_back()
         self._vacate(began_at, run)
-        self._news.wake_at(0 if pause else self._news.quiet_until)
+        if pause:
+            self._news.wake_at(0)
+        else:
+            self._news.wake_for_end(run.job, outcome, bool(strained))
 
     def _vacate(self, began_at: float, run: Run) -> None:
         self.runs.discard(run)
