@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from throttle.forecast.backlog import Limiter, Line, Load
 from throttle.rules.limits import Limit
+from throttle.shards.layout import Layout
 from throttle.store.controls import Part
-from throttle.store.layout import Layout
 from throttle.store.limiters import in_pages, read_limiters, time_of, to_limiter
 from throttle.store.reports import Lane, Workers
 from throttle.store.script import compact

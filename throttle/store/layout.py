@@ -1,3 +1,0 @@
-from throttle.shards.layout import Layout
-
-__all__ = ["Layout"]
