@@ -17,7 +17,6 @@ from typing import Any
 from kombu.transport import redis, virtual
 from kombu.utils.json import dumps, loads
 from kombu.utils.scheduling import priority_cycle, round_robin_cycle, sorted_cycle
-from redis import ResponseError
 
 logger = logging.getLogger("throttle")
 
@@ -140,7 +139,7 @@ class _Bulk:
             with channel.conn_or_acquire() as client:
                 arguments = tag, record, time.time(), dumps(wanted)
                 taken = client.eval(SCRIPT, len(keys), *keys, *arguments)
-        except ResponseError as error:
+        except channel.ResponseError as error:
             logger.info("Jobs come from the broker one by one, as it refuses a script: %s", error)
             self._is_possible = False
             return False
