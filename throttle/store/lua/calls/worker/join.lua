@@ -7,7 +7,7 @@
 -- Out: since, dates, salt, the rules whose overrides this ended, and whether it `wants_code` or has `more` to do
 --
 -- A worker's record has its `manifest` (empty while it shuts down), its `capacity` and `host`, the `number` and
--- `answer` of its last poll, and what dispatch/extras.lua needs to verify it.
+-- `answer` of its last poll, and what poll.lua needs to verify it.
 local call = require('base.call')
 local codes = require('workers.codes')
 local db = require('base.db')
