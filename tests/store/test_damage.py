@@ -11,6 +11,18 @@ from throttle import Concurrency, LeakyBucket
 from throttle.store import integrity
 
 GARBAGE = b"garbage"
+OF_ONE_LANE = {
+    "lane",
+    "line",
+    "heads",
+    "names",
+    "keys",
+    "turns",
+    "siding",
+    "places",
+    "recalls",
+    "shares",
+}
 
 
 def backlog(make_world, each=30):
@@ -89,6 +101,8 @@ def spoil_one(make_world, place, spoil):
     other = world.send_each("other", [{}] * 2)
     world.run(10)
     assert all(job.starts for job in other), key
+    if family(key) in OF_ONE_LANE:
+        assert all("in one of its lanes" in notice for notice in world.notices), key
     lost = integrity.repair(world.store)
     if family(key) in ("paused", "overrides"):
         world.control("resume", "keyed", keys=True)

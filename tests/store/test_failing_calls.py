@@ -121,10 +121,11 @@ def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):
 def test_an_error_in_the_lua_is_reported_as_our_bug(make_world, shared_redis, monkeypatch):
     world = make_world()
     world.task("send", "1/s")
-    patch_script(monkeypatch, shared_redis, "lane.held = lane.held + change", "lane.held = #change")
-    lines = (linker.LUA / "queue/lanes.lua").read_text().splitlines()
-    line = lines.index("  lane.held = lane.held + change") + 1
+    head = "function pauses.set(scope, key, time)"
+    patch_script(monkeypatch, shared_redis, head, f"{head} time = #time")
+    line = (linker.LUA / "limits/pauses.lua").read_text().splitlines().index(head) + 1
     with pytest.raises(StoreUnavailable, match="a bug in celery-throttler") as caught:
-        world.send("send", 2)
-    assert f"at throttle/store/lua/queue/lanes.lua:{line}, called from" in str(caught.value)
-    assert (world.faults(), world.status("send").totals["arrived"]) == ([], 0)
+        world.control("pause", "send")
+    assert f"at throttle/store/lua/limits/pauses.lua:{line}, called from" in str(caught.value)
+    assert world.faults() == []
+    assert world.send("send").starts

@@ -58,6 +58,13 @@ def test_a_timer_that_fails_is_set_aside_and_leases_are_renewed(make_world, capl
     assert "check --repair" in logged
 
 
+def test_a_deep_check_finds_a_timer_that_no_worker_has_met(world):
+    set_timer(world, "comet 1")
+    assert world.faults() == ["a timer is of no known kind"]
+    integrity.repair(world.store)
+    assert world.faults() == []
+
+
 def test_a_repair_keeps_a_timer_of_an_unknown_kind_for_a_while(world):
     set_timer(world, "comet 1")
     world.poll(world.worker)
@@ -155,6 +162,18 @@ def test_a_dead_worker_that_meets_a_bug_keeps_its_job_until_a_repair(make_world,
     bug.fix()
     integrity.repair(world.store)
     assert (world.run(10), world.faults()) == ([job], [])
+
+
+@pytest.mark.parametrize(
+    "head", ["function expiry.sweep(most)", "function audit.run()", "function elections.step()"]
+)
+def test_a_routine_that_meets_a_bug_is_left_out_and_logged_once(world, bug, caplog, head):
+    world.task("send", "1/s")
+    jobs = world.send_each("send", [{}] * 5)
+    bug(head, "true")
+    world.run(10)
+    assert world.started == jobs
+    assert len(integrity.set_aside(world.store)) == len(caplog.messages) == 1
 
 
 def test_an_unreadable_lease_keeps_its_permit_until_a_repair(make_world):
@@ -279,6 +298,19 @@ def test_countdowns_and_expiries_of_a_closed_lane_are_carried_out_afterwards(wor
     assert (world.started[1:], world.faults()) == (delayed, [])
 
 
+def test_a_deploy_goes_on_while_a_lane_is_closed(world):
+    world.task("big", "1/h")
+    jobs = world.send_each("big", [{}] * 1000)
+    close_lane(world, "big")
+    del world.plans["big"]
+    world.task("new", "1/s")
+    assert world.send("new").starts
+    assert is_rebuilding(world)
+    world.task("big", "1000/s")
+    world.run(5)
+    assert ([job for job in world.started if job.task == "big"], world.faults()) == (jobs, [])
+
+
 def test_a_purge_waits_for_a_closed_lane(world):
     world.task("big", "1/h")
     world.send("big", 500)
@@ -308,8 +340,7 @@ def test_an_outdated_lane_that_has_lost_its_lines_is_rebuilt(world, family):
     jobs = world.send_each("send", [{}] * 5)
     command(world, "DEL", key_of(world, f"{family}:"))
     world.task("send", LeakyBucket("1/s", key="user", name="new"))
-    for _ in range(30):  # With no audit, since the clock stands still.
-        world.poll(world.worker)
+    world.run(0.5)  # No audit is due yet.
     assert jobs[1].starts
     world.run(10)
     assert (world.started, world.faults()) == (jobs, [])

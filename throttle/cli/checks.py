@@ -74,6 +74,8 @@ def _store(app: Any, operator: Operator, deep: bool, repair: bool) -> Iterator[F
     if deep or repair:
         yield from server.invariants(layout.answering(), repair)
         known = operator.directory()
+    else:
+        yield from server.set_aside(layout.answering())
     yield server.clock(known.stored.clock_behind)
     yield from workers(known, known.workers())
     statuses = operator.status()

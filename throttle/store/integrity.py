@@ -64,7 +64,7 @@ def _check_thrice(store: Store) -> list[str]:
 
 def _check_once(store: Store) -> tuple[Counter[str], set[str]]:
     faults, stored, found = Counter[str](), Counter[str](), Counter[str]()
-    parts: list[list[str]] = [["keys"], ["owners"], ["rules"], ["jobs"], ["lanes"]]
+    parts: list[list[str]] = [["timers"], ["keys"], ["owners"], ["rules"], ["jobs"], ["lanes"]]
     while parts:
         part, *subject = parts.pop()
         fields = compact(part=part, subject=next(iter(subject), None), cursor="0")

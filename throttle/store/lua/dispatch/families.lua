@@ -14,7 +14,9 @@ end
 -- Indexes and counts. They belong to one lane, or list lanes, or are shared by all lanes.
 families.OF_LANE = set_of('lane line heads names keys turns siding places recalls shares')
 families.LISTS_LANES = set_of('lanes queue schedule blocked outdated')
-families.SHARED = set_of('waiting owed reserved upcoming shelf ids tag blocked_queues idle watches')
+families.SHARED = set_of('waiting owed reserved upcoming shelf ids tag blocked_queues idle watches users')
+-- What a worker writes when it joins.
+families.DECLARED = set_of('holder manifests task_specs codes code_rules code_tasks queues')
 -- What no job and no limit depends on.
 families.HINTS = set_of('history idle watches signals notices last_poll would_hold calendars changes strikes')
 
@@ -64,17 +66,24 @@ local function is_limit(json)
 end
 
 readers.reservations, readers.last_poll, readers.calendars, readers.places = is_table, is_table, is_table, is_table
+readers.codes, readers.queues, readers.code_rules, readers.code_tasks = is_table, is_table, is_limit, is_object
+readers.task_specs, readers.manifests = is_table, is_table
 readers.signals, readers.watches = begins_with_text, begins_with_text
 readers.notices, readers.lane_texts, readers.history = is_object, is_description, is_integer
 
 local NUMBERS = set_of([[held running arrived started granted succeeded failed ran_ms waited_ms extra_units
-  used_at term renewed_at verified_at registration capacity audited_at swept_at]])
+  used_at term renewed_at verified_at registration capacity audited_at swept_at elected_at]])
 
 local function has_sound_numbers(value, field)
   if field == 'sweep' then return string.find(value, '^%+?%d*$') end
   return not (NUMBERS[field] or string.find(field, '^wait%d')) or is_integer(value)
 end
-readers.meta, readers.holder = has_sound_numbers, has_sound_numbers
+readers.holder = has_sound_numbers
+
+function readers.meta(value, field)
+  if field == 'election' then return is_table(value) end
+  return has_sound_numbers(value, field)
+end
 
 function readers.rule(value, field)
   if field == 'limit' or field == 'agreed' then return is_limit(value) end
@@ -125,11 +134,6 @@ function readers.ended(packed)
   local discarded = cmsgpack.unpack(packed)
   return discarded.task and discarded.verdict and type(discarded.message) == 'string'
 end
-
-function readers.plans(packed)
-  return type((cmsgpack.unpack(packed))) ~= 'number'
-end
-readers.manifests = readers.plans
 
 -- Whether a string, a field of a hash or an item of a list has the form that its key calls for.
 function families.is_readable(key, value, field)

@@ -16,7 +16,6 @@ local remedies = {}
 local run, prefix, now = redis.call, call.prefix, call.now
 local IN_A_ROW, MOST_STRIKES = 10 * call.SECOND, 6
 
-local DECLARED = { holder = true, manifests = true, plans = true } -- A worker that joins writes these.
 local NAMES = {
   jobs = 'the held jobs',
   message = 'the message of a held job',
@@ -64,7 +63,7 @@ local function make_up_for(verdict, record)
     hold_scope(record, 'rule|' .. subject, verdict.field)
   elseif family == 'paused' or family == 'dormant' then
     hold_scope(record, subject)
-  elseif DECLARED[family] or family == 'rule' and verdict.field == 'limit' then
+  elseif families.DECLARED[family] or family == 'rule' and verdict.field == 'limit' then
     if family == 'rule' then record.what = 'the limit of the rule ' .. subject end
     rebuild.have_workers_join()
   elseif not (is_part or family == 'log' or family == 'message' or family == 'before') then

@@ -6,8 +6,11 @@
 -- * The functions that each do one piece of work are wrapped. `watch.piece` has the `name` of the one
 --   that is under way, and `what` it is. `input.watched` maps the names of those that failed in earlier
 --   tries to their `cause`, or to the `lane` that they must wait for. They are set aside, or deferred.
+local audit = require('dispatch.audit')
 local call = require('base.call')
 local db = require('base.db')
+local elections = require('workers.elections')
+local expiry = require('limits.expiry')
 local families = require('dispatch.families')
 local intake = require('dispatch.intake')
 local jobs = require('queue.jobs')
@@ -150,6 +153,38 @@ local function deferred(packed)
   }
 end
 
+-- Wrap an action that is done again and again. Once it has failed, it is left out until a repair.
+local function wrap_routine(action, what)
+  local piece = { name = redis.sha1hex(what), what = what }
+  return function(...)
+    if redis.call('HEXISTS', set_aside.key, piece.name) == 1 then return false end
+    local cause = (input.watched[piece.name] or {}).cause
+    if not cause then return within(piece, action, ...) end
+    set_aside.add({ what = what, cause = cause }, piece.name)
+    return false
+  end
+end
+
+-- An election needs only a lane's description, and must not miss a closed one.
+local function describe_closed_lanes(action)
+  local get = lanes.get
+  local function get_or_describe(id, text)
+    if not closed[id] then return get(id, text) end
+    local description = redis.call('HGET', lanes.texts_key, id)
+    local lane = description and cjson.decode(description) or nil
+    if lane then
+      lane.id, lane.key, lane.held = id, call.prefix .. 'lane:' .. id, 0
+    end
+    return lane
+  end
+  return function(...)
+    lanes.get = get_or_describe
+    local result = action(...)
+    lanes.get = get
+    return result
+  end
+end
+
 local function watch_poll()
   local take, run, run_timers = intake.take, scheduler.run, upkeep.run_timers
   intake.new_job = wrap(intake.new_job, arrival)
@@ -162,6 +197,9 @@ local function watch_poll()
   scheduler.run = function(...)
     return within(nil, run, ...)
   end
+  audit.run = wrap_routine(audit.run, 'the search for damage')
+  elections.step = wrap_routine(elections.step, 'the work that follows a deploy')
+  intake.count_dropped = wrap_routine(intake.count_dropped, 'the counting of jobs that workers drop')
   leases.start = wrap(leases.start, start_of_job)
   leases.finish = wrap(leases.finish, end_of_lease('finish'))
   returns.release = wrap(returns.release, end_of_lease('release'))
@@ -226,6 +264,8 @@ function watch.begin()
   upkeep.carry_out = wrap(upkeep.carry_out, timer)
   returns.lose = wrap(returns.lose, end_of_lease('lose'))
   owners.dismiss = wrap(owners.dismiss, dead_owner)
+  expiry.sweep = wrap_routine(expiry.sweep, 'the deleting of idle limiters')
+  if next(closed) then elections.step = describe_closed_lanes(elections.step) end
   if is_call({ 'poll' }) then watch_poll() end
 end
 
