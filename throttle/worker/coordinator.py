@@ -45,6 +45,7 @@ class Coordinator:
         self.wanted: list[Store] = [stores.main]
         self.down: Collection[str] = ()  # The dispatcher sets it, so that no call waits on those.
         self.awaited: Collection[str] = ()  # The partitions whose parked jobs are not back yet.
+        self.looked_at: dict[str, float] = {}  # By partition. `awaited` covers what it had by then.
         self._stores, self._worker, self._specs = stores, worker, specs
         self._dispatchers_bell = bell
         self._bell, self._has_looked = threading.Event(), threading.Event()
@@ -72,10 +73,14 @@ class Coordinator:
 
     def observe(self, partition: str, answer: Answer) -> None:
         if answer.has_leaving_jobs or answer.closed:
-            self._to_refile[partition] = {*self._to_refile.get(partition, ()), *answer.closed}
-            self._wake()
+            self.look_at(partition, answer.closed)
         elif answer.has_shards and not self._stores.map.servers:
             self._wake()
+
+    def look_at(self, partition: str, closed: Collection[str] = ()) -> None:
+        """A partition may have jobs to file again. `closed` names the rules that it found so."""
+        self._to_refile[partition] = {*self._to_refile.get(partition, ()), *closed}
+        self._wake()
 
     def leave(self, session: Session) -> None:
         """Take the worker out of a partition that it no longer polls."""
@@ -113,12 +118,16 @@ class Coordinator:
         for partition in [store.partition for store in self.wanted if is_current]:
             with self._trying():
                 self._set_gates(partition)
-        is_busy = False
-        for partition in [each for each in list(self._to_refile) if each not in self.down]:
+        is_busy, looked_at = False, {}
+        hosts_with_jobs = (each for each in self._awaited if self._awaited[each])
+        for partition in sorted({*self._to_refile.copy(), *hosts_with_jobs}.difference(self.down)):
+            closed, began_at = self._to_refile.pop(partition, set()), time.monotonic()
             with self._trying():
-                is_busy |= self._refile(partition, self._to_refile.pop(partition), is_current)
+                is_busy |= self._refile(partition, closed, is_current)
+            looked_at[partition] = began_at
         hosts = (each for each in self._awaited if each not in self.down)
         self.awaited = {partition for host in hosts for partition in self._awaited[host]}
+        self.looked_at = self.looked_at | looked_at
         if is_current:
             self._tidy_up()
         return is_busy
@@ -193,11 +202,10 @@ class Coordinator:
         refiler = Refiler(
             stores, source, self._worker, manifest, place, self._take_in, self.down, closed
         )
-        self._awaited.pop(partition, None)
         while (has_more := refiler.step()) and self._is_running and time.monotonic() < ends_at:
             pass
         self._awaited[partition] = refiler.awaited
-        if has_more or refiler.awaited:
+        if has_more:
             self._to_refile.setdefault(partition, closed)
         if refiler.trouble:
             raise refiler.trouble

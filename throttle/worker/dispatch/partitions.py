@@ -21,7 +21,6 @@ from throttle.worker.policy.rotation import Rotation
 from throttle.worker.specs import Specs
 
 PARK_PAST = 200  # Well below what the intake lets be stuck.
-NOTICED_WITHIN = 1.0  # How soon the coordinator knows of parked jobs that their host has stored.
 
 
 class Partitions:
@@ -34,9 +33,10 @@ class Partitions:
         self._all = {MAIN: self._make(main)}  # Sorted, and replaced rather than changed.
         self._followed = coordinator.wanted
         self._early: list[tuple[str | None, Item]] = []  # News from before its partition was here.
-        # Both by the partition that jobs were parked for. The first has their host too.
+        # By the partition that jobs were parked for: their host, and the last of them until that
+        # has stored it, and from then the time, until the coordinator has looked there.
         self._last_parked: dict[str, tuple[Partition, Arrival]] = {}
-        self._unnoticed_until: dict[str, float] = {}
+        self._unnoticed: dict[str, tuple[Partition, float]] = {}
 
     def __iter__(self) -> Iterator[Partition]:
         return iter(self._all.values())
@@ -116,14 +116,19 @@ class Partitions:
 
     def _await_parked_jobs(self) -> None:
         """Keep a partition's new jobs back until those that were parked for it are there."""
-        now = time.monotonic()
+        coordinator = self._coordinator
         for name, (host, last) in list(self._last_parked.items()):
-            self._unnoticed_until[name] = now + NOTICED_WITHIN
             if last not in host.arrivals:
+                self._unnoticed[name] = host, time.monotonic()
+                coordinator.look_at(host.name)
                 del self._last_parked[name]
+        for name, (host, stored_at) in list(self._unnoticed.items()):
+            if coordinator.looked_at.get(host.name, 0) > stored_at or host.link.is_down:
+                del self._unnoticed[name]
+        on_their_way = {x for x, (host, _) in self._last_parked.items() if not host.link.is_down}
+        awaited = {*on_their_way, *self._unnoticed, *coordinator.awaited}
         for partition in self:
-            is_unnoticed = now < self._unnoticed_until.get(partition.name, 0)
-            awaits = is_unnoticed or partition.name in self._coordinator.awaited
+            awaits = partition.name in awaited
             if partition.link.awaits_parked_jobs and not awaits:
                 partition.next_at = 0
             partition.link.awaits_parked_jobs = awaits
