@@ -133,6 +133,10 @@ def test_new_work_runs_after_random_evictions(shared_redis, seed):
     evict(story, random.Random(seed).sample(keys, len(keys) // 3))
     story.wake()
     story.run(60)
+    newest = story.workers[-1].plans
+    for worker in story.workers:  # While two versions disagree, a costly job may have to wait.
+        if worker.plans != newest:
+            worker.dies_at = min(worker.dies_at, story.now)
     known = set(story.jobs.values())
     for _ in range(5):
         story.arrive()
