@@ -77,8 +77,8 @@ class Fleet:
     def outlive(self, dead: Session, survivor: Session) -> None:
         """End one worker's lease, and have another poll until it has cleared up."""
         client, prefix = self.store.client, self.store.prefix
-        client.zadd(f"{prefix}holders", {dead.id: 0})
-        while client.exists(f"{prefix}holder:{dead.id}") or client.hexists(
+        client.zadd(f"{prefix}owners", {dead.id: 0})
+        while client.exists(f"{prefix}owner:{dead.id}") or client.hexists(
             f"{prefix}meta", "election"
         ):
             survivor.poll(Report(), [], 0)

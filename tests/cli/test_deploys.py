@@ -111,7 +111,7 @@ def test_a_removed_task(project, cli):
     keys = [
         key.decode().removeprefix(store.prefix) for key in store.client.keys(f"{store.prefix}*")
     ]
-    assert not [key for key in keys if key.startswith(("jobs", "ended", "leases", "line"))]
+    assert not [key for key in keys if key.startswith(("jobs", "discarded", "leases", "line"))]
     assert ("workers", "fault") not in problems(cli)
 
 

@@ -156,7 +156,7 @@ def test_a_reply_lost_as_a_worker_is_cut_off_past_its_lease_repeats_no_job(proje
     project.define(source, throttle_url=store.url)
     project.worker()
     wait_numbers(project, 1)
-    wait_for(lambda: len(store.client.keys("*:holder:*")) == 1, "the first to be presumed dead")
+    wait_for(lambda: len(store.client.keys("*:owner:*")) == 1, "the first to be presumed dead")
     proxy.mend()
     wait_acked(project)
     wait_idle(project)

@@ -13,7 +13,7 @@ def listen():
 
     def listen(world, worker):
         channel = world.store.client.pubsub()
-        channel.subscribe(f"{world.store.prefix}alarm:{worker.session.id}")
+        channel.subscribe(f"{world.store.prefix}notify:{worker.session.id}")
         wait_for(channel.get_message)
         channels.append(channel)
 

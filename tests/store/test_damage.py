@@ -18,9 +18,9 @@ OF_ONE_LANE = {
     "names",
     "keys",
     "turns",
-    "siding",
+    "blocked_lines",
     "places",
-    "recalls",
+    "wakes",
     "shares",
 }
 
@@ -154,7 +154,7 @@ def test_new_work_runs_after_random_evictions(shared_redis, seed):
         (("HINCRBY", "rule:db", "running", 1), "db counts 3 running jobs, and has 2 leases"),
         (("DEL", "ids"), "a job cannot be found by its task id"),
         (("DEL", "schedule:q"), "a lane is not in the schedule"),
-        (("DEL", "holders"), "leases have no owner"),
+        (("DEL", "owners"), "leases have no owner"),
         (("ZINCRBY", "waiting:db", 5, "*"), "db counts 33 waiting jobs, and has 28"),
     ],
     ids=lambda value: value[1] if isinstance(value, tuple) else "",

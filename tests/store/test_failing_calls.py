@@ -36,7 +36,7 @@ for _, key in ipairs(redis.call('KEYS', '*')) do
     found = entries
   end
   if kind == 'hash' or kind == 'set' then table.sort(found) end
-  if not (key:find(':idle:') or key:find(':watches$')) then
+  if not (key:find(':idle:') or key:find(':told$')) then
     local packed = cmsgpack.pack(found, redis.call('PEXPIRETIME', key))
     all[#all + 1] = key .. ' ' .. redis.sha1hex(packed)
   end

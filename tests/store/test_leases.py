@@ -148,7 +148,7 @@ def test_a_workers_new_session_in_a_partition_is_not_taken_for_a_repeat(world, i
 def test_a_worker_is_told_which_of_its_leases_the_store_has_forgotten(make_world):
     world = make_world()
     world.task("send", Concurrency(2))
-    client, record = world.store.client, f"{world.store.prefix}holder:{world.worker.session.id}"
+    client, record = world.store.client, f"{world.store.prefix}owner:{world.worker.session.id}"
     kept = world.send("send", duration=inf)
     replicated = client.dump(record)
     lost = world.send("send", duration=inf)

@@ -22,7 +22,7 @@ def contents(world):
     client, found = world.store.client, {}
     for key in world.stored_keys():
         name = world.store.prefix + key
-        if key == "changes" or client.ttl(name) > 0 or key.startswith("holder"):
+        if key == "changes" or client.ttl(name) > 0 or key.startswith("owner"):
             continue
         if key.startswith(("rule:", "members:", "idle:")):
             found[key] = None

@@ -65,7 +65,7 @@ def test_a_worker_that_passes_a_job_over_calls_one_that_has_not(make_world):
     world = make_world(Worker(), Worker(), Worker())
     world.task("send", "100/s")
     first, second, third = (worker.session for worker in world.workers)
-    channels = {f"{world.store.prefix}alarm:{each.id}": each for each in (first, second, third)}
+    channels = {f"{world.store.prefix}notify:{each.id}": each for each in (first, second, third)}
     with world.store.client.pubsub() as listener:
         listener.subscribe(*channels)
         for _ in channels:

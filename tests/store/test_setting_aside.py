@@ -236,7 +236,7 @@ def test_an_unreadable_limit_is_declared_again(world):
 def test_the_discarded_jobs_behind_an_unreadable_one_are_told_of(world):
     world.task("send", "1/h")
     jobs = [world.send("send", expires=5) for _ in range(3)]
-    command(world, "RPUSH", "ended:q|send", GARBAGE)
+    command(world, "RPUSH", "discarded:q|send", GARBAGE)
     world.run(10)
     assert [job.discard.reason for job in jobs[1:]] == ["expired"] * 2
     assert aside(world).startswith("a discarded job")

@@ -184,7 +184,7 @@ def test_repeats_take_no_memory(world):
     def size(count):
         world.send_each("sync", [{"id": n % 10} for n in range(count)])
         world.run(1)
-        lasting = [key for key in world.stored_keys() if not key.startswith(("history", "holder"))]
+        lasting = [key for key in world.stored_keys() if not key.startswith(("history", "owner"))]
         return sum(len(world.store.client.dump(world.store.prefix + key)) for key in lasting)
 
     few = size(100)

@@ -255,7 +255,7 @@ class World(Fleet):
         """The keys that a drained backlog should not leave behind."""
         lasting = (
             *("meta", "rules", "rule:", "limiter:", "log:", "history:", "calendars"),
-            *("manifests", "members:", "consumers:", "holder", "idle:", "watches"),
+            *("manifests", "members:", "consumers:", "owner", "idle:", "told"),
             *("changes", "would_hold:", "last_poll:", "expiries"),
             *("task_specs", "codes", "code_", "users:", "queues"),
         )

@@ -43,6 +43,6 @@ class Encoder:
                 eta=job.eta and micros(job.eta),
                 expires=job.expires and micros(job.expires),
                 tags=job.tags or None,
-                reservation=job.place and id_token(job.place),
+                place=job.place and id_token(job.place),
             )
         return fields

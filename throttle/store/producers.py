@@ -53,8 +53,8 @@ class Place:
     ) -> Discard | None:
         """Reserve a place for a job whose message will come later, or return why not."""
         fields = _offer([spec], [replace(job, message=b"")], last_try, present)[0]
-        found = self.store.call("reserve", fields | {"reservation": self.id}, grows=True)[0]
+        found = self.store.call("reserve", fields | {"place": self.id}, grows=True)[0]
         return Discard.read(found["discard"]) if "discard" in found else None
 
     def cancel(self) -> None:
-        self.store.call("unreserve", {"reservation": self.id})
+        self.store.call("unreserve", {"place": self.id})

@@ -261,7 +261,7 @@ class Store:
         is_shard = self.partition != MAIN  # A worker may have many, so they wake less often.
         ends = time.monotonic() + (240 if is_shard else 60)
         with suppress(*FAULTS), self.node.pubsub() as channel:
-            (channel.ssubscribe if is_shard else channel.subscribe)(f"{self.prefix}alarm:{worker}")
+            (channel.ssubscribe if is_shard else channel.subscribe)(f"{self.prefix}notify:{worker}")
             login = self.client.connections.login
             token = login and login.renewed  # A subscribed connection cannot log in again.
             while goes_on() and time.monotonic() < ends and token == (login and login.renewed):

@@ -243,7 +243,7 @@ def _encode(report: Report, fields: dict[str, Any]) -> None:
             compact(
                 reason=reason,
                 rules=[to_token(name) for name in rules],
-                reservation=place and id_token(place),
+                place=place and id_token(place),
             )
             for reason, rules, place in report.dropped
         ]

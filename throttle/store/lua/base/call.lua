@@ -151,7 +151,7 @@ function call.finish()
 end
 
 if not mark or not tonumber(stored[3]) and not call.is_old_format then
-  if redis.call('EXISTS', prefix .. 'jobs', prefix .. 'holders', prefix .. 'lanes') > 0 then
+  if redis.call('EXISTS', prefix .. 'jobs', prefix .. 'owners', prefix .. 'lanes') > 0 then
     meta.rebuild = cmsgpack.pack({ cause = 'the meta key was missing or unreadable' })
   end
   meta.epoch, meta.sweep = integer(call.new_ticket()), '+'

@@ -12,13 +12,13 @@ local function set_of(names)
 end
 
 -- Indexes and counts. They belong to one lane, or list lanes, or are shared by all lanes.
-families.OF_LANE = set_of('lane line heads names keys turns siding places recalls shares')
+families.OF_LANE = set_of('lane line heads names keys turns blocked_lines blocks wakes shares')
 families.LISTS_LANES = set_of('lanes queue schedule blocked outdated')
-families.SHARED = set_of('waiting owed reserved upcoming shelf ids tag blocked_queues idle watches users')
+families.SHARED = set_of('waiting owed places_held upcoming oversized ids tag blocked_queues idle told users')
 -- What a worker writes when it joins.
-families.DECLARED = set_of('holder manifests task_specs codes code_rules code_tasks queues')
+families.DECLARED = set_of('owner manifests task_specs codes code_rules code_tasks queues')
 -- What no job and no limit depends on.
-families.HINTS = set_of('history idle watches signals notices last_poll would_hold calendars changes strikes')
+families.HINTS = set_of('history idle told signals notices last_poll would_hold calendars changes strikes')
 
 function families.is_derived(family)
   return families.OF_LANE[family] or families.LISTS_LANES[family] or families.SHARED[family]
@@ -65,20 +65,20 @@ local function is_limit(json)
   return string.match(limit.shape, '[^/]*') == limit.kind and tonumber(limit.count) and tonumber(limit.period)
 end
 
-readers.reservations, readers.last_poll, readers.calendars, readers.places = is_table, is_table, is_table, is_table
+readers.producer_places, readers.last_poll, readers.calendars, readers.blocks = is_table, is_table, is_table, is_table
 readers.codes, readers.queues, readers.code_rules, readers.code_tasks = is_table, is_table, is_limit, is_object
 readers.task_specs, readers.manifests = is_table, is_table
-readers.signals, readers.watches = begins_with_text, begins_with_text
+readers.signals, readers.told = begins_with_text, begins_with_text
 readers.notices, readers.lane_texts, readers.history = is_object, is_description, is_integer
 
 local NUMBERS = set_of([[held running arrived started granted succeeded failed ran_ms waited_ms extra_units
-  used_at term renewed_at verified_at registration capacity audited_at swept_at elected_at]])
+  used_at ttl renewed_at verified_at registration capacity audited_at swept_at elected_at]])
 
 local function has_sound_numbers(value, field)
   if field == 'sweep' then return string.find(value, '^%+?%d*$') end
   return not (NUMBERS[field] or string.find(field, '^wait%d')) or is_integer(value)
 end
-readers.holder = has_sound_numbers
+readers.owner = has_sound_numbers
 
 function readers.meta(value, field)
   if field == 'election' then return is_table(value) end
@@ -130,9 +130,9 @@ function readers.overrides(packed)
   return tonumber(cmsgpack.unpack(packed).ends)
 end
 
-function readers.ended(packed)
+function readers.discarded(packed)
   local discarded = cmsgpack.unpack(packed)
-  return discarded.task and discarded.verdict and type(discarded.message) == 'string'
+  return discarded.task and discarded.discard and type(discarded.message) == 'string'
 end
 
 -- Whether a string, a field of a hash or an item of a list has the form that its key calls for.

@@ -15,10 +15,28 @@ local DAY = 86400 * call.SECOND
 -- converted, then its fields are renamed, and then it is.
 
 -- Old family to new, or to false for one that is deleted. No new name may be an old one.
-local RENAMED_KEYS = { plans = false, manifests = false, members = false, tasks = false, consumers = false, }
+local RENAMED_KEYS = {
+  holders = 'owners',
+  holder = 'owner',
+  ended = 'discarded',
+  siding = 'blocked_lines',
+  places = 'blocks',
+  reservations = 'producer_places',
+  recalls = false,
+  reserved = false,
+  shelf = false,
+  watches = false,
+  plans = false,
+  manifests = false,
+  members = false,
+  tasks = false,
+  consumers = false,
+}
 
 -- For families of hashes: old field to new, or to false for one that is deleted.
-local RENAMED_FIELDS = { rule = { sides = false }, meta = { calendars_until = false } }
+local RENAMED_FIELDS = { holder = { term = 'ttl' }, rule = { sides = false }, meta = { calendars_until = false } }
+
+local RENAMED_TIMERS = { reservation = 'place', shelf = 'oversized' }
 
 -- Each gets the key, the rest of its name, and a cursor. For a large key, it does one page and returns
 -- the cursor of the next. A scan may come to a key twice, so each must be safe to repeat.
@@ -42,14 +60,54 @@ end
 -- A job's record ended with its message, and did not say when it was sent. One with a countdown
 -- counts as the oldest. A large message moves out of the record when the job is held again.
 local function convert_job(packed)
-  local _, _, _, _, since, extra, _, is_converted = cmsgpack.unpack(packed)
+  local lane, line, costs, task_id, since, extra, message, is_converted = cmsgpack.unpack(packed)
   if is_converted then return packed end
   local sent, position = extra.first_at or extra.delayed and 0 or since, extra.first_at or since
-  return packed .. cmsgpack.pack(since - sent, position - sent)
+  extra.oversized, extra.shelved = extra.shelved, nil
+  return cmsgpack.pack(lane, line, costs, task_id, since, extra, message, since - sent, position - sent)
 end
 
 function conversions.jobs(key, _, cursor)
   return convert_values(key, cursor, convert_job)
+end
+
+local function convert_discarded(discarded)
+  discarded.discard, discarded.verdict = discarded.discard or discarded.verdict, nil
+  return discarded
+end
+
+function conversions.ended(key, subject, cursor)
+  local index = tonumber(cursor)
+  if not string.find(subject, '|', 1, true) then return nil end -- It is the set of a queue's tasks.
+  repeat
+    local packed = run('LINDEX', key, index)
+    if not packed then return nil end
+    run('LSET', key, index, cmsgpack.pack(convert_discarded(cmsgpack.unpack(packed))))
+    db.undo_with('LSET', key, index, packed)
+    index, call.bytes = index + 1, call.bytes + #packed
+  until index % FIELDS_A_STEP == 0 or call.is_full()
+  return call.integer(index)
+end
+
+function conversions.places(key, _, cursor)
+  return convert_values(key, cursor, function(packed, line)
+    local block = cmsgpack.unpack(packed)
+    if string.sub(line, 1, 1) == ' ' or not block.siding then return packed end
+    block.blocked_on, block.blocked_at, block.siding, block.parked_at = block.siding, block.parked_at, nil, nil
+    return cmsgpack.pack(block)
+  end)
+end
+
+function conversions.timers(key, _, cursor)
+  local page = run('ZSCAN', key, cursor, 'COUNT', FIELDS_A_STEP)
+  for i = 1, #page[2], 2 do
+    local kind, rest = string.match(page[2][i], '^(%S*)(.*)')
+    if RENAMED_TIMERS[kind] then
+      db.zset(key, RENAMED_TIMERS[kind] .. rest, page[2][i + 1])
+      db.zset(key, page[2][i], false)
+    end
+  end
+  return page[1]
 end
 
 -- The first release left no mark on a charge that holds a Concurrency permit.
@@ -71,6 +129,7 @@ local function convert_lease(key, packed, token)
     db.hset(key, '!!' .. token, false, latest)
   end
   if grant then mark_permits(grant[2]) end
+  if discarded then convert_discarded(discarded) end
   return cmsgpack.pack(grant, waited, false, id, job and convert_job(job), lane, most_returns, discarded)
 end
 
@@ -99,6 +158,7 @@ function conversions.limiter(key, id)
     state.size.sent, state.size.kept_until = now, now + DAY
     state.expires_at = math.max(state.expires_at, now + DAY)
   end
+  state.reservation, state.earmark = state.earmark, nil
   if state.followed then convert_quota(state) end
   db.set(key, cmsgpack.pack(state), nil, packed)
   db.expire(key, false)

@@ -74,7 +74,7 @@ function intake.take(job, arrival, round)
   else
     job.is_outdated = true
   end
-  if arrival.reservation then max_waiting.take_place(job, arrival.reservation) end
+  if arrival.place then max_waiting.take_place(job, arrival.place) end
   counters.count(job.demands, 'arrived', 1, 'extra_units_arrived')
   if not (has_started or discard) then
     discard = hold(job, arrival, round)
@@ -98,7 +98,7 @@ end
 
 -- Count a job that its worker has ended, because it could not be placed or was revoked.
 function intake.count_dropped(dropped)
-  if dropped.reservation then max_waiting.free_place(dropped.reservation) end
+  if dropped.place then max_waiting.free_place(dropped.place) end
   for _, name in ipairs(dropped.rules) do
     counters.add(name, 'arrived', 1)
     counters.add(name, dropped.reason, 1)

@@ -63,7 +63,7 @@ end
 local function is_blocked(lane, line)
   local name = lane.keyed and blocked_lines.blocked_on(lane, line)
   if not name then return false end
-  local key, group = prefix .. 'siding:' .. lane.id .. '|' .. name, round_robin.group_of(line)
+  local key, group = prefix .. 'blocked_lines:' .. lane.id .. '|' .. name, round_robin.group_of(line)
   return run('ZSCORE', key .. '|' .. group, line)
     and (not lane.fair or run('ZSCORE', key, group))
     and (blocked_lines.waits_for(lane.id, name) or round_robin.first_ticket(lane.turns))
@@ -97,7 +97,7 @@ function invariants.of_job(id, packed)
   if extra.delayed and not run('ZSCORE', timers.key, 'delay ' .. id) then
     return of_all('a delayed job has no timer'), job
   end
-  if extra.shelved and not run('ZSCORE', prefix .. 'shelf', id) then
+  if extra.oversized and not run('ZSCORE', prefix .. 'oversized', id) then
     return of_all('a job that is too costly for now is not listed'), job
   end
   for _, demand in ipairs(extra.delayed and {} or job.demands) do

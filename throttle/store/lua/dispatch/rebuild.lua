@@ -68,7 +68,7 @@ local function put_aside(key)
   if run('EXISTS', aside_key(key)) == 1 then return db.delete(key) end
   db.rename(key, aside_key(key))
 end
-reset.turns, reset.siding, reset.places, reset.reservations = put_aside, put_aside, put_aside, put_aside
+reset.turns, reset.blocked_lines, reset.blocks, reset.producer_places = put_aside, put_aside, put_aside, put_aside
 
 function reset.lane(key, id, progress)
   local text, held = unpack(run('HMGET', key, 'text', 'held'))
@@ -113,11 +113,11 @@ end
 function reset.leases(_, owner)
   if owner ~= set_aside.OWNER and not run('ZSCORE', owners.key, owner) then db.zset(owners.key, owner, '0') end
 end
-reset.holder = reset.leases
+reset.owner = reset.leases
 
-function reset.ended(_, subject)
+function reset.discarded(_, subject)
   local queue, task = string.match(subject, '(.*)|(.*)')
-  if task then sets.add(prefix .. 'ended:' .. queue, task) end
+  if task then sets.add(prefix .. 'discarded:' .. queue, task) end
 end
 
 -- Each phase returns true when it is done.
@@ -194,7 +194,7 @@ end
 local function uncount(job)
   counters.count(job.demands, 'held', -1)
   lookup.remove(job)
-  if job.extra.shelved then db.zset(backlog.aside_key, job.id, false) end
+  if job.extra.oversized then db.zset(backlog.oversized_key, job.id, false) end
   if job.extra.delayed then
     timers.clear('delay', job.id)
     upcoming.index(job, -1)
@@ -221,7 +221,7 @@ function rebuild.hold_again(id, packed, progress)
     if progress.lanes then counters.count(job.demands, 'lost') end
     return db.hset(jobs.key, id, false, packed)
   end
-  job.is_stored, job.extra.shelved = true, nil
+  job.is_stored, job.extra.oversized = true, nil
   turns_before.restore_share(job)
   backlog.insert(job)
   turns_before.restore_turn(job)
@@ -248,12 +248,12 @@ function phases.places(progress)
   local page = run('HSCAN', aside_key(max_waiting.places_key), progress.cursor, 'COUNT', JOBS_A_STEP)
   for i = 1, #page[2], 2 do
     local id, demands = page[2][i], cmsgpack.unpack(page[2][i + 1])
-    local ends = tonumber(run('ZSCORE', timers.key, 'reservation ' .. id))
+    local ends = tonumber(run('ZSCORE', timers.key, 'place ' .. id))
     for j, each in ipairs(demands) do
       demands[j] = { rule = each[1], key = each[2], cost = each[3] }
     end
     if not max_waiting.has_place(id) then max_waiting.hold_place(id, demands) end
-    if ends then timers.set('reservation', id, ends) end
+    if ends then timers.set('place', id, ends) end
   end
   progress.cursor = page[1]
   return page[1] == '0'
@@ -350,7 +350,7 @@ end
 -- Nobody could renew a lease during a repair. The owners from before a migration are all dead.
 local function renew_owners(progress)
   for _, owner in ipairs(run('ZRANGE', owners.key, '0', '-1')) do
-    local ttl, graced = unpack(run('HMGET', owners.record(owner), 'term', 'graced'))
+    local ttl, graced = unpack(run('HMGET', owners.record(owner), 'ttl', 'graced'))
     db.zset(owners.key, owner, progress.is_migration and '0' or integer(call.now + (ttl or 0)))
     if ttl and (not graced or progress.is_migration) then db.hset(owners.record(owner), 'graced', '1') end
   end

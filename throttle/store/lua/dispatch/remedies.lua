@@ -49,7 +49,7 @@ local function make_up_for(verdict, record)
   local family, subject = families.of(verdict.key)
   local lane, is_part = families.lane_of(verdict.key), verdict.kind == 'value'
   record.what = NAMES[family] or (is_part and 'a value in ' or '') .. 'a key of the family ' .. family
-  record.is_job = is_part and (family == 'leases' or family == 'ended') or nil
+  record.is_job = is_part and (family == 'leases' or family == 'discarded') or nil
   if families.HINTS[family] then
     db.delete(record.kept)
     return record.what

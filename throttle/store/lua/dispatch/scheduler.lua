@@ -218,7 +218,7 @@ local function examine(round, lane, ticket, entry)
     if has_expired then
       backlog.discard(job, { reason = 'expired' })
     elseif is_for_now then
-      backlog.set_aside(job, costly.limiter.changes_at)
+      backlog.hold_oversized(job, costly.limiter.changes_at)
     else
       backlog.discard(job, discards.too_costly(costly))
     end

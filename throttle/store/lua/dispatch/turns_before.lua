@@ -10,12 +10,12 @@ local run, before = redis.call, call.prefix .. 'before:'
 local function tickets(lane, line)
   local group, ready = round_robin.group_of(line), before .. 'turns:' .. lane.id
   local ticket, group_ticket = run('ZSCORE', ready .. '|' .. group, line), run('ZSCORE', ready, group)
-  local packed = run('HGET', before .. 'places:' .. lane.id, line)
+  local packed = run('HGET', before .. 'blocks:' .. lane.id, line)
   if packed then
-    local place = cmsgpack.unpack(packed)
-    local blocked = before .. 'siding:' .. lane.id .. '|' .. place.siding
+    local block = cmsgpack.unpack(packed)
+    local blocked = before .. 'blocked_lines:' .. lane.id .. '|' .. block.blocked_on
     ticket = ticket or run('ZSCORE', blocked .. '|' .. group, line)
-    group_ticket = group_ticket or place.ticket or run('ZSCORE', blocked, group) or place.first_ticket
+    group_ticket = group_ticket or block.ticket or run('ZSCORE', blocked, group) or block.first_ticket
   end
   return tonumber(ticket), tonumber(group_ticket)
 end

@@ -44,7 +44,7 @@ function actions.hosts(subject)
   return true
 end
 
-function actions.reservation(id)
+function actions.place(id)
   max_waiting.free_place(id)
 end
 
@@ -60,15 +60,15 @@ function actions.override(subject)
 end
 
 -- A limit changed at this time, so the jobs that were set aside until then get another look.
-function actions.shelf(time)
-  local ids, done = redis.call('ZRANGE', backlog.aside_key, '-inf', time, 'BYSCORE', 'LIMIT', '0', MOST), 0
+function actions.oversized(time)
+  local ids, done = redis.call('ZRANGE', backlog.oversized_key, '-inf', time, 'BYSCORE', 'LIMIT', '0', MOST), 0
   while ids[done + 1] and (done == 0 or not call.is_full()) do
     done = done + 1
     local job = jobs.need(ids[done])
     backlog.remove(job)
     backlog.insert(job)
   end
-  if done == MOST or done < #ids then timers.set('shelf', time, now) end
+  if done == MOST or done < #ids then timers.set('oversized', time, now) end
   return done > 0
 end
 

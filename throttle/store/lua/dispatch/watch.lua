@@ -237,7 +237,7 @@ local function guard_partition()
   owners.reap = function() end
   trace.guard = function(key)
     local family = families.of(key)
-    local is_unsound = families.is_derived(family) or family == 'leases' or family == 'holders'
+    local is_unsound = families.is_derived(family) or family == 'leases' or family == 'owners'
     if family == 'jobs' or is_unsound and not has_permits then call.refuse('REPAIRING ') end
   end
 end

@@ -28,7 +28,7 @@ end
 
 -- Return the job's own reservation and the one that outranks it. At most one of them exists.
 function admission.reservation(limiter, job)
-  local held = limiter.state.earmark
+  local held = limiter.state.reservation
   if not held or held.ends <= now or held.since < limiter.rule.changed_at then return end
   if held.job == admission.saver(limiter, job) then return held end
   local order = held.priority == job.priority and job.queue_order
@@ -201,9 +201,9 @@ function admission.charge_need(job, need, time)
     gauges.limit(rule.name, limiter.limit)
   end
   state.charged_at = now
-  if state.earmark and state.earmark.job == admission.saver(limiter, job) then
-    if state.earmark.is_contested then limiters.wake(limiter) end -- The job that it kept waiting reserves next.
-    state.earmark = nil
+  if state.reservation and state.reservation.job == admission.saver(limiter, job) then
+    if state.reservation.is_contested then limiters.wake(limiter) end -- The job that it kept waiting reserves next.
+    state.reservation = nil
   end
   limiters.touch(limiter)
   return { rule = rule.name, key = limiter.key, cost = cost, mark = mark, spent = state.spent }

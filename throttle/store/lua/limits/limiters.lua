@@ -4,7 +4,7 @@
 -- born                since when it has existed
 -- shape, reshaped_at  its kind and period, and when they last changed, see carry_over.lua
 -- used, leases        the Concurrency permits that are out. They outlast a change of kind.
--- earmark             its reservation, see admission.lua
+-- reservation         its reservation, see admission.lua
 -- charged_at          its last start
 -- spent               all units ever charged, by which quotas.lua tells what came after a job
 -- and the parts of expiry.lua, sizes.lua, adapt.lua, warm_up.lua, shadow.lua, quotas.lua and queue/signals.lua
@@ -26,7 +26,7 @@ local function save(limiter)
   local state, algorithm, declared = limiter.state, limiter.algorithm, limiter.rule.declared
   local needed_until = math.max(
     state.leases and FOREVER or algorithm.idle_at(limiter) + (declared.warm_up or 0),
-    state.earmark and state.earmark.ends or 0,
+    state.reservation and state.reservation.ends or 0,
     state.followed and quotas.kept_until(limiter) or 0,
     state.adapt and now + adapt.KEPT_FOR or 0,
     state.size and state.size.kept_until or 0,

@@ -20,8 +20,8 @@ function reservations.make(job, due, ends, only)
     -- A limiter stands idle for a job no longer than the job waited for it. Without idling, a job
     -- that needs two saturated rules starves; without the bound, a long block elsewhere wastes it.
     if not rival and due - ready <= ready - since and due < call.FOREVER and (only or limiter) == limiter then
-      local replaced = limiter.state.earmark
-      limiter.state.earmark = {
+      local replaced = limiter.state.reservation
+      limiter.state.reservation = {
         job = admission.saver(limiter, job),
         cost = need.cost,
         priority = job.priority,
@@ -35,7 +35,7 @@ function reservations.make(job, due, ends, only)
       }
       limiters.touch(limiter)
     elseif own then
-      limiter.state.earmark = nil
+      limiter.state.reservation = nil
       limiters.touch(limiter)
     end
   end
@@ -45,8 +45,8 @@ end
 function reservations.cancel(job)
   for _, need in ipairs(job.needs) do
     local limiter = need.limiter
-    if limiter.state.earmark and limiter.state.earmark.job == job.id then
-      limiter.state.earmark = nil
+    if limiter.state.reservation and limiter.state.reservation.job == job.id then
+      limiter.state.reservation = nil
       limiters.touch(limiter)
       limiters.wake(limiter)
     end

@@ -28,11 +28,11 @@ local function resize(limiter, limit)
   local size, largest = limiter.state.size, largest_cost(limiter)
   limiters.touch(limiter)
   if is_same(size.limit, limit) then return end
-  size.limit, limiter.state.earmark = limit, nil
+  size.limit, limiter.state.reservation = limit, nil
   limiters.update(limiter)
   limiters.wake(limiter)
-  if largest_cost(limiter) > largest and redis.call('EXISTS', call.prefix .. 'shelf') == 1 then
-    timers.set('shelf', call.integer(now), now) -- Jobs that were set aside may fit now.
+  if largest_cost(limiter) > largest and redis.call('EXISTS', call.prefix .. 'oversized') == 1 then
+    timers.set('oversized', call.integer(now), now) -- Jobs that were set aside may fit now.
   end
 end
 

@@ -100,7 +100,7 @@ local function write_limiter(rule, key, record, generation)
   local own, state = packed and cmsgpack.unpack(packed) or {}, cmsgpack.unpack(record.state)
   if own.moved ~= generation then
     if state.leases and not state.permits then state.used = nil end
-    state.moved, state.earmark, state.leases, state.permits, state.permits_since = generation, nil, nil, nil, nil
+    state.moved, state.reservation, state.leases, state.permits, state.permits_since = generation, nil, nil, nil, nil
     state.is_reached = own.is_reached
     if own.size and not (state.size and state.size.sent > own.size.sent) then state.size = own.size end
     expiry.list_idle(rule.name .. '|' .. key, state)

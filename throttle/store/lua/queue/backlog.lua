@@ -22,7 +22,7 @@ local timers = require('base.timers')
 local upcoming = require('queue.upcoming')
 local wakes = require('queue.wakes')
 local weights = require('queue.weights')
-local backlog = { aside_key = call.prefix .. 'shelf' }
+local backlog = { oversized_key = call.prefix .. 'oversized' }
 local now = call.now
 
 -- What a job adds to the counts, timers and indexes, apart from its line.
@@ -44,7 +44,7 @@ local function index(job, sign)
     set_timer('delay', job.id, job.since)
     upcoming.index(job, sign)
   end
-  if extra.shelved then db.zset(backlog.aside_key, job.id, is_added and call.integer(now)) end
+  if extra.oversized then db.zset(backlog.oversized_key, job.id, is_added and call.integer(now)) end
   if extra.unique then repeats.index(job, sign) end
   if extra.sizes and is_added then sizes.apply(job) end
 end
@@ -66,7 +66,7 @@ function backlog.insert(job, early)
   extra.delayed = job.since > now or nil
   -- A job that waits for quiet keeps its position. Any other takes its own when it is due.
   if extra.delayed and not extra.unique then job.position = job.since end
-  local due = extra.shelved and call.FOREVER or extra.delayed and job.since or job.position
+  local due = extra.oversized and call.FOREVER or extra.delayed and job.since or job.position
   local head, is_new_lane = lines.head(lane, job.line), lane.held == 0
   local is_due = head and head <= now
   -- What was saved for the line's first job would block this one, which may go ahead of it.
@@ -87,8 +87,8 @@ end
 local function take(job)
   jobs.delete(job)
   index(job, -1)
-  if job.extra.shelved or job.turn then
-    job.extra.shelved, job.turn, job.is_changed = nil, nil, true
+  if job.extra.oversized or job.turn then
+    job.extra.oversized, job.turn, job.is_changed = nil, nil, true
   end
   local head = lines.remove(job)
   if head and head <= now then return true end
@@ -167,8 +167,8 @@ end
 function backlog.replace(old, new)
   local group = old.lane.weighted and round_robin.group_of(old.line)
   if group then weights.count(new, group, 1) end -- A value with no job left would lose its share.
-  new.id, new.extra.shelved = old.id, nil
-  if new.since ~= old.since or old.extra.shelved then
+  new.id, new.extra.oversized = old.id, nil
+  if new.since ~= old.since or old.extra.oversized then
     hold_instead(old, new)
   else
     overwrite(old, new)
@@ -207,17 +207,17 @@ function backlog.promote(job)
   jobs.save(job, job.packed)
   depth.count('waiting:', job.demands, job.lane.bounded, 1)
   if job.extra.sizes then sizes.apply(job) end
-  if job.extra.shelved then return end
+  if job.extra.oversized then return end
   local is_first = move_up(job)
   make_ready(job.lane, job.line, turn.line or call.new_ticket(), is_first, turn.group)
 end
 
 -- Set aside a job that is too costly for now, until a limit changes, or until `time`.
-function backlog.set_aside(job, time)
+function backlog.hold_oversized(job, time)
   backlog.remove(job)
-  job.extra.shelved = true
+  job.extra.oversized = true
   backlog.insert(job)
-  if time < call.FOREVER then timers.set('shelf', call.integer(time), time) end
+  if time < call.FOREVER then timers.set('oversized', call.integer(time), time) end
 end
 
 return backlog

@@ -1,9 +1,9 @@
 -- A line that is blocked on one key waits in that limiter's blocked set, out of the others' way.
 -- Only the first line of a set is woken. When that has started, it wakes the next.
 --
--- `siding:<lane>|<limiter>` is a blocked set, and `recalls:<lane>` says when to wake each one.
--- `places:<lane>` has, for a blocked line, its set (`siding`), since when its first job has been
--- blocked (`parked_at`), the `first_ticket` that it took on becoming the first there, and the `ticket`
+-- `blocked_lines:<lane>|<limiter>` is a blocked set, and `wakes:<lane>` says when to wake each one.
+-- `blocks:<lane>` has, for a blocked line, its set (`blocked_on`), since when its first job has been
+-- blocked (`blocked_at`), the `first_ticket` that it took on becoming the first there, and the `ticket`
 -- that it keeps once another job has beaten it. Under a space and a set's name, it has the other
 -- limiters that all of that set's lines share.
 local call = require('base.call')
@@ -17,19 +17,19 @@ local MOST_WOKEN = 50
 local SOON = 20000
 
 local function set_of(lane, name)
-  return { key = prefix .. 'siding:' .. lane.id .. '|' .. name, lane = lane, grouped = lane.fair }
+  return { key = prefix .. 'blocked_lines:' .. lane.id .. '|' .. name, lane = lane, grouped = lane.fair }
 end
 
 local function timers_of(lane)
-  return prefix .. 'recalls:' .. lane.id
+  return prefix .. 'wakes:' .. lane.id
 end
 
-local function places_of(lane)
-  return prefix .. 'places:' .. lane.id
+local function blocks_of(lane)
+  return prefix .. 'blocks:' .. lane.id
 end
 
 local function read(lane, field)
-  local packed = run('HGET', places_of(lane), field)
+  local packed = run('HGET', blocks_of(lane), field)
   return packed and cmsgpack.unpack(packed), packed
 end
 
@@ -40,8 +40,8 @@ end
 
 -- Return the limiter that a line is blocked on, or false.
 function blocked_lines.blocked_on(lane, line)
-  local place = read(lane, line)
-  return place and place.siding
+  local block = read(lane, line)
+  return block and block.blocked_on
 end
 
 -- As `round_robin.tickets`, for a line that is blocked.
@@ -52,7 +52,7 @@ end
 
 -- Return whether a lane has a blocked set that waits for this limiter.
 function blocked_lines.waits_for(lane_id, name)
-  return run('ZSCORE', prefix .. 'recalls:' .. lane_id, name) and true
+  return run('ZSCORE', prefix .. 'wakes:' .. lane_id, name) and true
 end
 
 -- Make a set's first line ready. It keeps its place in the set.
@@ -60,8 +60,8 @@ function blocked_lines.wake(lane, name)
   db.zset(timers_of(lane), name, false)
   local line, ticket = round_robin.first(set_of(lane, name))
   if line then
-    local place = read(lane, line) or call.damaged('a blocked line has lost its place')
-    round_robin.add(lane.turns, line, ticket, place.ticket)
+    local block = read(lane, line) or call.damaged('a blocked line has lost its place')
+    round_robin.add(lane.turns, line, ticket, block.ticket)
   end
   return line
 end
@@ -93,60 +93,60 @@ local function leave(lane, line, name)
   local left = set_of(lane, name)
   round_robin.remove(left, line, true)
   if round_robin.first(left) then return read(lane, ' ' .. name) or {} end
-  db.hset(places_of(lane), ' ' .. name, false)
+  db.hset(blocks_of(lane), ' ' .. name, false)
   db.zset(timers_of(lane), name, false)
 end
 
 -- The line is no longer blocked, or has nothing due. The next one in its set may go too.
 function blocked_lines.unblock(lane, line)
-  local place, packed = read(lane, line)
-  if not place then return end
-  db.hset(places_of(lane), line, false, packed)
-  if leave(lane, line, place.siding) then blocked_lines.wake(lane, place.siding) end
+  local block, packed = read(lane, line)
+  if not block then return end
+  db.hset(blocks_of(lane), line, false, packed)
+  if leave(lane, line, block.blocked_on) then blocked_lines.wake(lane, block.blocked_on) end
 end
 
-local function move(lane, job, ticket, place, blocker)
+local function move(lane, job, ticket, block, blocker)
   local name = blocker.limiter.id
-  local shared = place.siding and leave(lane, job.line, place.siding)
+  local shared = block.blocked_on and leave(lane, job.line, block.blocked_on)
   if shared and shared[name] then
     -- The same key blocks those behind it. Waking them now would shuttle every line between two
     -- sets. The wait is bounded because a release or a refund wakes only the new set.
     local wait = blocker.limiter.algorithm.holds_permits and SOON or math.min(blocker.wake - now, call.SECOND)
-    wake_by(lane, place.siding, now + wait)
+    wake_by(lane, block.blocked_on, now + wait)
   elseif shared then
-    blocked_lines.wake(lane, place.siding)
+    blocked_lines.wake(lane, block.blocked_on)
   end
-  place.siding, place.first_ticket = name, nil
-  round_robin.add(set_of(lane, name), job.line, ticket, place.ticket or job.turn and job.turn.group)
+  block.blocked_on, block.first_ticket = name, nil
+  round_robin.add(set_of(lane, name), job.line, ticket, block.ticket or job.turn and job.turn.group)
   local before, packed = read(lane, ' ' .. name)
   local after = {}
   for _, need in ipairs(job.needs) do
     local id = need.limiter.id
     if id ~= name and need.limiter.key ~= call.ALL and (not before or before[id]) then after[id] = true end
   end
-  db.hset(places_of(lane), ' ' .. name, cmsgpack.pack(after), packed)
+  db.hset(blocks_of(lane), ' ' .. name, cmsgpack.pack(after), packed)
 end
 
 -- Move a blocked job's line aside. Return whether it is the first in its set, its ticket if another
 -- job has beaten it to the limiter, and whether it has only now been given that.
 function blocked_lines.block(lane, job, ticket, blocker)
   local name = blocker.limiter.id
-  local place, packed = read(lane, job.line)
-  place = place or { parked_at = now }
+  local block, packed = read(lane, job.line)
+  block = block or { blocked_at = now }
   -- A beaten job takes its early ticket away, or its group would spend it.
-  round_robin.remove(lane.turns, job.line, place.ticket)
-  if place.siding ~= name then move(lane, job, ticket, place, blocker) end
+  round_robin.remove(lane.turns, job.line, block.ticket)
+  if block.blocked_on ~= name then move(lane, job, ticket, block, blocker) end
   wake_by(lane, name, blocker.wake)
   local set = set_of(lane, name)
-  local is_first, had_ticket = round_robin.first(set) == job.line, place.ticket
-  if is_first then place.first_ticket = place.first_ticket or call.new_ticket() end
+  local is_first, had_ticket = round_robin.first(set) == job.line, block.ticket
+  if is_first then block.first_ticket = block.first_ticket or call.new_ticket() end
   -- Without a ticket to keep, it would lose every race. A `fair_by` value keeps the one with which
   -- it has waited in the set, and so has a turn of its own against other tasks.
-  if is_first and (blocker.limiter.state.charged_at or 0) > place.parked_at then
-    place.ticket = place.ticket or lane.fair and round_robin.first_ticket(set) or place.first_ticket
+  if is_first and (blocker.limiter.state.charged_at or 0) > block.blocked_at then
+    block.ticket = block.ticket or lane.fair and round_robin.first_ticket(set) or block.first_ticket
   end
-  db.hset(places_of(lane), job.line, cmsgpack.pack(place), packed)
-  return is_first, is_first and place.ticket, place.ticket ~= had_ticket
+  db.hset(blocks_of(lane), job.line, cmsgpack.pack(block), packed)
+  return is_first, is_first and block.ticket, block.ticket ~= had_ticket
 end
 
 return blocked_lines

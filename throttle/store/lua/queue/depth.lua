@@ -1,7 +1,7 @@
 -- How many due jobs wait for each limiter. Changes are summed, and written when the call ends.
 --
 -- `waiting:<rule>` counts jobs by key. For jobs with a `max_waiting` on any rule, `owed:<rule>` sums
--- by key what the waiting and reserved ones will cost, and `reserved:<rule>` counts the places that
+-- by key what the waiting and reserved ones will cost, and `places_held:<rule>` counts the places that
 -- producers hold.
 local call = require('base.call')
 local db = require('base.db')
@@ -34,7 +34,7 @@ local function add(kind, demand, change)
   end
 end
 
--- `kind` is waiting, owed or reserved.
+-- `kind` is waiting, owed or places_held.
 function depth.of_key(kind, rule, member)
   local key = call.prefix .. kind .. ':' .. rule
   return math.max(0, (redis.call('ZSCORE', key, member) or 0) + (pending[key] and pending[key][member] or 0))
@@ -45,7 +45,7 @@ function depth.read(kind, need)
   return depth.of_key(kind, need.limiter.rule.name, need.per_host and call.ALL or need.limiter.key)
 end
 
--- `kind` is `waiting:` or `reserved:`.
+-- `kind` is `waiting:` or `places_held:`.
 function depth.count(kind, demands, is_bounded, sign)
   for i = 1, #demands do
     add(kind, demands[i], sign)

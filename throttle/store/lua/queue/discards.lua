@@ -1,8 +1,8 @@
--- Jobs that will never run wait in `ended:<queue>|<task>` until a worker tells Celery: the result,
--- the chord, errbacks and events. `ended:<queue>` names the tasks that have any.
+-- Jobs that will never run wait in `discarded:<queue>|<task>` until a worker tells Celery: the result,
+-- the chord, errbacks and events. `discarded:<queue>` names the tasks that have any.
 --
 -- A discard has a `reason` (revoked, expired, merged, refused, invalid or exhausted) and its details.
--- It is stored as the `verdict` of {queue, task, task_id, message}.
+-- It is stored as the `discard` of {queue, task, task_id, message}.
 local call = require('base.call')
 local counters = require('base.counters')
 local lists = require('base.lists')
@@ -12,7 +12,7 @@ local sets = require('base.sets')
 local discards = {}
 
 function discards.key(queue, task)
-  return call.prefix .. 'ended:' .. queue .. (task and '|' .. task or '')
+  return call.prefix .. 'discarded:' .. queue .. (task and '|' .. task or '')
 end
 
 function discards.tasks(queue)
@@ -33,7 +33,7 @@ function discards.add(job, discard)
     queue = job.lane.queue,
     task = job.lane.task,
     task_id = job.task_id,
-    verdict = discard,
+    discard = discard,
     message = job.message,
   })
 end

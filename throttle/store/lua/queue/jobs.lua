@@ -8,7 +8,7 @@
 -- turn      the tickets that its line had when a repeat postponed it, see backlog.lua
 -- message   see messages.lua
 -- extra     what few jobs have: `expires`, `tags`, `returns`, `misses` (permits that went stale),
---           `most_returns`, `redelivered`, `delayed`, `shelved` (see backlog.set_aside), `refusable`,
+--           `most_returns`, `redelivered`, `delayed`, `oversized` (see backlog.hold_oversized), `refusable`,
 --           `accepted` and `kept` (see max_waiting.lua), `twin` (see lookup.lua), `sizes`, `weight`,
 --           `unique`, `first_at` and `origin` (see unique.lua), and `standby` (see standbys.lua)
 local call = require('base.call')

@@ -14,7 +14,7 @@ local lanes = require('queue.lanes')
 local lines = require('queue.lines')
 local timers = require('base.timers')
 local upcoming = require('queue.upcoming')
-local max_waiting = { places_key = call.prefix .. 'reservations' }
+local max_waiting = { places_key = call.prefix .. 'producer_places' }
 local LONGEST_PLACE = 3600 * call.SECOND
 local NEAR_WITHOUT_RATE = 60 * call.SECOND
 local MOST_LINES, MOST_READ = 100, 100
@@ -38,7 +38,7 @@ local function full_needs(job)
   local full = {}
   for _, need in ipairs(job.needs) do
     local most = need.limiter.is_enforced and need.limiter.rule.declared.max_waiting
-    if most and depth.read('waiting', need) + depth.read('reserved', need) + count_upcoming(job, need) >= most then
+    if most and depth.read('waiting', need) + depth.read('places_held', need) + count_upcoming(job, need) >= most then
       full[#full + 1] = need
     end
   end
@@ -197,8 +197,8 @@ function max_waiting.hold_place(id, demands)
     stored[i] = { demand.rule, demand.key, demand.cost }
   end
   db.hset(max_waiting.places_key, id, cmsgpack.pack(stored))
-  depth.count('reserved:', demands, true, 1)
-  timers.set('reservation', id, call.now + LONGEST_PLACE)
+  depth.count('places_held:', demands, true, 1)
+  timers.set('place', id, call.now + LONGEST_PLACE)
 end
 
 function max_waiting.free_place(id)
@@ -209,8 +209,8 @@ function max_waiting.free_place(id)
     demands[i] = { rule = each[1], key = each[2], cost = each[3] }
   end
   db.hset(max_waiting.places_key, id, false, packed)
-  depth.count('reserved:', demands, true, -1)
-  timers.clear('reservation', id)
+  depth.count('places_held:', demands, true, -1)
+  timers.clear('place', id)
 end
 
 -- A job has come for the place that its producer reserved. It is accepted even if that has lapsed.

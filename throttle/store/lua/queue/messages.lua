@@ -19,16 +19,16 @@ local function read(key)
   return message
 end
 
-local function store(holder, id, is_standby)
-  if holder.message ~= APART and #holder.message > LARGEST_IN_RECORD then
-    db.set(key_of(id, is_standby), holder.message, nil, false)
-    holder.message = APART
+local function store(record, id, is_standby)
+  if record.message ~= APART and #record.message > LARGEST_IN_RECORD then
+    db.set(key_of(id, is_standby), record.message, nil, false)
+    record.message = APART
   end
 end
 
-local function take(holder, id, is_standby)
-  if holder.message == APART then
-    holder.message = read(key_of(id, is_standby))
+local function take(record, id, is_standby)
+  if record.message == APART then
+    record.message = read(key_of(id, is_standby))
     db.delete(key_of(id, is_standby))
   end
 end

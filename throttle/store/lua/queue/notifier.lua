@@ -1,13 +1,13 @@
 -- Tells workers when to come, one at a time.
 --
 -- Workers with the same manifest can stand in for each other. Those with a free slot queue up in
--- `idle:<manifest>`, and only the first is told when the next job is due. `watches` has, for each
+-- `idle:<manifest>`, and only the first is told when the next job is due. `told` has, for each
 -- manifest, that worker and the time that it was told. These keys are only hints, since every worker
 -- also polls now and then, so a call that fails does not undo them.
 local call = require('base.call')
 local notifier = {}
 local run, prefix = redis.call, call.prefix
-local told_key = prefix .. 'watches'
+local told_key = prefix .. 'told'
 local OVERDUE = 100000
 local PUBLISH = call.is_shard and 'SPUBLISH' or 'PUBLISH' -- A Cluster sends the latter to every node.
 local pending, settled
@@ -23,7 +23,7 @@ end
 
 -- Return whether the worker is listening.
 local function publish(worker, time)
-  return redis.pcall(PUBLISH, prefix .. 'alarm:' .. worker, call.delay(time) or 'inf') ~= 0
+  return redis.pcall(PUBLISH, prefix .. 'notify:' .. worker, call.delay(time) or 'inf') ~= 0
 end
 
 -- Call a worker out of turn. Return whether it is listening.

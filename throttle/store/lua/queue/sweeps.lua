@@ -58,7 +58,7 @@ end
 function sweeps.rule_changed(rule)
   rule.changed_at = now
   db.hset(rule.key, 'changed_at', call.integer(now))
-  timers.set('shelf', call.integer(now), now)
+  timers.set('oversized', call.integer(now), now)
   if redis.call('SCARD', call.prefix .. 'lanes:' .. rule.name) > PAGE then return sweeps.all() end
   for _, lane in ipairs(lanes.members('lanes:' .. rule.name)) do
     wake(lane)

@@ -60,7 +60,7 @@ local function is_unused(rule)
     and counters.read(rule.name, 'running') == 0
     and not counters.has_changes(rule.name)
     and not has_controls(rule.name)
-    and run('EXISTS', task_specs.users_key(rule.name), prefix .. 'reserved:' .. rule.name) == 0
+    and run('EXISTS', task_specs.users_key(rule.name), prefix .. 'places_held:' .. rule.name) == 0
 end
 
 function leftovers.forget_rule(name)

@@ -1,6 +1,6 @@
 -- Owners of leases: workers, callers with a Concurrency permit, and `requeue`.
 --
--- The sorted set `holders` says when each is presumed dead. `holder:<id>` has its TTL (`term`), and
+-- The sorted set `owners` says when each is presumed dead. `owner:<id>` has its `ttl`, and
 -- whether that has been `graced` with a fresh one after an outage. For a worker's other fields, see
 -- calls/worker/.
 --
@@ -13,13 +13,13 @@ local leases = require('workers.leases')
 local manifests = require('workers.manifests')
 local notifier = require('queue.notifier')
 local returns = require('workers.returns')
-local owners = { key = call.prefix .. 'holders' }
+local owners = { key = call.prefix .. 'owners' }
 local run, now, integer, SECOND = redis.call, call.now, call.integer, call.SECOND
 local MOST_RETURNED = 32
 local LAST_POLL_TTL = '86400000'
 
 function owners.record(id)
-  return call.prefix .. 'holder:' .. id
+  return call.prefix .. 'owner:' .. id
 end
 
 function owners.renew(id, ttl)
@@ -27,8 +27,8 @@ function owners.renew(id, ttl)
   db.zset(owners.key, id, integer(now + ttl))
   db.hset_all(
     record,
-    { 'term', integer(ttl), 'graced', '', 'renewed_at', integer(now) },
-    run('HMGET', record, 'term', 'graced', 'renewed_at')
+    { 'ttl', integer(ttl), 'graced', '', 'renewed_at', integer(now) },
+    run('HMGET', record, 'ttl', 'graced', 'renewed_at')
   )
 end
 
@@ -82,7 +82,7 @@ end
 -- fresh TTL, once. To a caller in `acquire`, silence among other callers is normal.
 local function forgive(silence, is_caller)
   for _, id in ipairs(run('ZRANGE', owners.key, '-inf', integer(now + silence), 'BYSCORE')) do
-    local ttl, graced, manifest = unpack(run('HMGET', owners.record(id), 'term', 'graced', 'manifest'))
+    local ttl, graced, manifest = unpack(run('HMGET', owners.record(id), 'ttl', 'graced', 'manifest'))
     if ttl and silence > ttl / 2 and graced == '' and (manifest or not is_caller or has_restarted(silence)) then
       db.zset(owners.key, id, integer(now + ttl))
       db.hset(owners.record(id), 'graced', '1', graced)

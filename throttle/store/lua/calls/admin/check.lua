@@ -152,9 +152,9 @@ function parts.keys()
     if family == 'line' or family == 'names' or family == 'lane' then
       note(invariants.of_lane(string.match(subject, '[^|]*')))
     end
-    if family == 'ended' and string.find(subject, '|', 1, true) then
+    if family == 'discarded' and string.find(subject, '|', 1, true) then
       local queue, task = string.match(subject, '(.*)|(.*)')
-      note(run('SISMEMBER', prefix .. 'ended:' .. queue, task) == 0 and 'discarded jobs are not listed')
+      note(run('SISMEMBER', prefix .. 'discarded:' .. queue, task) == 0 and 'discarded jobs are not listed')
     end
   end
   answer.cursor = page[1]

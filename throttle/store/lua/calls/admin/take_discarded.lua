@@ -17,7 +17,7 @@ for _, job in ipairs(discards.pop(input.queue, input.task, 50)) do
     task = job.task,
     task_id = job.task_id,
     queue = job.queue,
-    discard = job.verdict,
+    discard = job.discard,
     message = call.attach(job.message),
   }
 end

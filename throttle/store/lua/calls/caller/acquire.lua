@@ -63,7 +63,7 @@ local caller = {
 -- It takes turns with the jobs that it meets, whatever their priority, so that neither starves the other.
 for i = 1, #caller.needs do
   local state = caller.needs[i].limiter.state
-  local held = state.earmark
+  local held = state.reservation
   local met = held and held.ends > now and not held.is_caller and held.priority or state.job_priority
   if met then caller.priority = math.min(caller.priority or met, met) end
 end

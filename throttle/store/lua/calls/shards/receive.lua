@@ -46,7 +46,7 @@ function receive.parked(contents, blob)
     queue = job.lane.queue,
     task = job.lane.task,
     task_id = job.task_id,
-    verdict = discard,
+    discard = discard,
     message = ARGV[blob + 2],
   })
 end
@@ -66,7 +66,7 @@ end
 function receive.place(contents)
   if max_waiting.has_place(contents.id) then return end
   max_waiting.hold_place(contents.id, contents.demands)
-  if contents.ends then timers.set('reservation', contents.id, contents.ends) end
+  if contents.ends then timers.set('place', contents.id, contents.ends) end
 end
 
 -- Format 1 listed the last jobs that it had carried here, since their source might still have them too.

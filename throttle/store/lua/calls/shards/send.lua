@@ -32,7 +32,7 @@ local function send_place(id, target)
   for i, each in ipairs(demands) do
     demands[i] = { rule = each[1], key = each[2], cost = each[3] }
   end
-  local ends = tonumber(redis.call('ZSCORE', timers.key, 'reservation ' .. id))
+  local ends = tonumber(redis.call('ZSCORE', timers.key, 'place ' .. id))
   max_waiting.free_place(id)
   transit.send(target, { kind = 'place', id = id, demands = demands, ends = ends })
 end

@@ -41,7 +41,7 @@ if call.input.clear then
     db.delete(rules.get(name).key)
     db.delete(task_specs.users_key(name))
   end
-  for _, key in ipairs({ 'rules', 'task_specs', 'queues', 'timers', 'watches', 'notices' }) do
+  for _, key in ipairs({ 'rules', 'task_specs', 'queues', 'timers', 'told', 'notices' }) do
     db.delete(prefix .. key)
   end
 end

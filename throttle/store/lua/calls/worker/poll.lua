@@ -38,7 +38,7 @@ local worker, queues, none = input.worker, input.queues, {}
 local REAP_EVERY, RENEW_EVERY, VERIFY_EVERY = 100000, 80000, 2000000
 local MOST_SIGNALS = 100
 
-local record = prefix .. 'holder:' .. worker
+local record = prefix .. 'owner:' .. worker
 local stored =
   redis.call('HMGET', record, 'number', 'answer', 'manifest', 'renewed_at', 'verified_at', 'must_join', 'passed_over')
 local last_known, manifest = tonumber(stored[1]) or 0, stored[3]
@@ -114,7 +114,7 @@ local function take_discarded(queue)
         task = task,
         task_id = job.task_id,
         queue = queue,
-        discard = job.verdict,
+        discard = job.discard,
         message = call.attach(job.message),
       })
     end
@@ -182,7 +182,7 @@ scheduler.run(round)
 if input.arrivals then take_arrivals(round) end
 
 -- Besides claims, a worker is given signals, discarded jobs and notices, and told of jobs to file again.
-if queues[1] and exists_for_queues('ended:', 'outdated:', 'signals:') then
+if queues[1] and exists_for_queues('discarded:', 'outdated:', 'signals:') then
   local found = {}
   for _, queue in ipairs(queues) do
     if not signals.take(queue, found, MOST_SIGNALS) then again = now end
