@@ -17,11 +17,11 @@ from throttle.jobs.messages import pack
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.kinds import Rule
 from throttle.settings import read_settings
-from throttle.store.jobs import NewJob
-from throttle.store.manifests import Manifest
-from throttle.store.placement import TaskSpec
-from throttle.store.script import Store
-from throttle.store.session import Answer, Release, Report, Session
+from throttle.store.connection.script import Store
+from throttle.store.poll import Answer, Release, Report, Session
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.manifests import Manifest
+from throttle.store.wire.placement import TaskSpec
 from throttle.worker.dispatch.partition import MOST_JOBS
 
 BATCH = MOST_JOBS

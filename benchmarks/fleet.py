@@ -7,7 +7,7 @@ from math import inf
 
 from benchmarks.backlog import Clock, Tasks
 from benchmarks.bench import Bench
-from throttle.store.session import Release, Report, Session
+from throttle.store.poll import Release, Report, Session
 
 SLOTS = 2
 RUNTIME = 0.001

@@ -15,7 +15,7 @@ from unittest.mock import patch
 from benchmarks.bench import Bench
 from benchmarks.meters import redis_cpu, scripts
 from harness.redis_server import RedisServer
-from throttle.store.address import Address
+from throttle.store.connection.address import Address
 
 Command = tuple[Any, ...]
 

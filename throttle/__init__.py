@@ -34,7 +34,7 @@ from throttle.rules.retry_after import RetryAfter
 from throttle.rules.selectors import Header, Host
 from throttle.rules.shards import Shard
 from throttle.rules.unique import Unique
-from throttle.store.snapshots import (
+from throttle.store.admin.snapshots import (
     Change,
     Explanation,
     Forecast,

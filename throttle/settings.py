@@ -13,10 +13,10 @@ from celery.utils.serialization import strtobool
 
 from throttle.errors import InvalidRule
 from throttle.rules.quantities import parse_count, parse_duration, show
-from throttle.store.address import Address, broker_address, parse_address
+from throttle.store.connection.address import Address, broker_address, parse_address
+from throttle.store.connection.replicas import Replication
+from throttle.store.connection.script import Store
 from throttle.store.partitions import escape_braces
-from throttle.store.replicas import Replication
-from throttle.store.script import Store
 from throttle.store.stores import Stores
 
 NAMES = (

@@ -19,12 +19,12 @@ from benchmarks.meters import slow_calls
 from throttle import Host, LeakyBucket, Throttler, throttled
 from throttle.rules.declarations import throttled_tasks
 from throttle.settings import read_settings
-from throttle.store import integrity
-from throttle.store.jobs import NewJob
-from throttle.store.manifests import Manifest
-from throttle.store.placement import TaskSpec
-from throttle.store.script import Store
-from throttle.store.session import Report, Session
+from throttle.store.admin import integrity
+from throttle.store.connection.script import Store
+from throttle.store.poll import Report, Session
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.manifests import Manifest
+from throttle.store.wire.placement import TaskSpec
 
 LONGEST = Measure("longest call, ms")
 TOTAL = Measure("all calls, ms")

@@ -19,7 +19,7 @@ from tests.chaos.history import (
 )
 from tests.chaos.rig import POOLS, SOFT
 from tests.chaos.workload import LEASE
-from throttle.store import migration
+from throttle.store.admin import migration
 
 GRACE = 30  # Seconds from SIGQUIT to `kill -9`.
 

@@ -17,7 +17,7 @@ from tests.chaos.hooks import note, wrap
 from tests.chaos.lateness import QUICK, STALL
 from throttle.jobs import grants, runtime
 from throttle.store.permits import Caller
-from throttle.store.session import Session
+from throttle.store.poll import Session
 
 DAWDLE = 0.4  # Longer than a permit lives.
 DAWDLING_JOBS, DAWDLING_GRANTS = 400, 25  # One in so many.

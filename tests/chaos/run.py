@@ -10,7 +10,7 @@ from tests.chaos.faults import FAULTS, upgrade
 from tests.chaos.history import write
 from tests.chaos.rig import Rig
 from tests.chaos.workload import LIMITS, TASKS
-from throttle.store import integrity
+from throttle.store.admin import integrity
 
 MOST_HELD = 3000  # Faults wait for the backlog to fall to this, so that they spread over the run.
 FLOOD = 50  # The last jobs come all at once, and are sure to overflow their rule's backlog.

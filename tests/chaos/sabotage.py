@@ -20,7 +20,7 @@ def apply(kind, stack):
     worker's limit holds though another's is lower.
     """
     if kind in LUA:
-        from throttle.store import linker
+        from throttle.store.connection import linker
 
         link = linker._link
         assert LUA[kind][0] in linker.assemble(False).text

@@ -5,8 +5,8 @@ from celery.backends.cache import CacheBackend
 
 from harness.processes import free_port
 from throttle.cli import server_checks as checks
-from throttle.store.reports import catalogue
-from throttle.store.script import Store
+from throttle.store.admin.reports import catalogue
+from throttle.store.connection.script import Store
 
 SEND = """
     @task

@@ -8,7 +8,7 @@ import pytest
 from harness.processes import wait_for
 from throttle.formatting import short_span
 from throttle.rules.quantities import parse_duration
-from throttle.store.snapshots import Explanation, HeldJob, QueueStatus, RuleStatus
+from throttle.store.admin.snapshots import Explanation, HeldJob, QueueStatus, RuleStatus
 
 KEYED = "keyed:leaky-bucket/h:user"
 NASTY = "\x1b[2J\x9b31m\r\n\u202e[bold]x[/nope]:smile:"

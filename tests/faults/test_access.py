@@ -15,8 +15,8 @@ from harness.redis_groups import MASTER_NAME, cluster, cluster_url, replicated, 
 from harness.redis_server import RedisServer
 from tests.faults.helpers import DOWN, SEND, wait_idle, wait_numbers
 from throttle.settings import read_settings
-from throttle.store import logins
-from throttle.store.reports import catalogue
+from throttle.store.admin.reports import catalogue
+from throttle.store.connection import logins
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "operating.md").read_text()
 [ACL] = re.findall(r"^ACL SETUSER .*", MANUAL, re.MULTILINE)

@@ -11,7 +11,7 @@ from redis import UsernamePasswordCredentialProvider
 from harness.processes import is_listening
 from harness.redis_server import RedisServer
 from throttle import InvalidRule, StoreUnavailable, Throttler
-from throttle.store.address import broker_address, parse_address
+from throttle.store.connection.address import broker_address, parse_address
 
 ONE = [("a", 6379)]
 

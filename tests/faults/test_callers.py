@@ -8,7 +8,7 @@ import pytest
 from harness.processes import Process, wait_for
 from harness.proxy import Proxy
 from throttle import RateLimited, StoreUnavailable, Throttler
-from throttle.store.address import TIMEOUT
+from throttle.store.connection.address import TIMEOUT
 
 SHARED = """
 pace = LeakyBucket("10/s", name="pace")

@@ -6,7 +6,7 @@ from harness.processes import wait_for
 from harness.redis_groups import cluster
 from tests.faults.helpers import BACK, DOWN, hold, numbers, wait_idle, wait_log, wait_numbers
 from throttle import StoreUnavailable
-from throttle.store import integrity
+from throttle.store.admin import integrity
 
 KEYED = """
 @task(ignore_result=True)

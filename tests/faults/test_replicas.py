@@ -35,7 +35,7 @@ from throttle import (
 )
 from throttle.cli import server_checks
 from throttle.settings import read_settings
-from throttle.store import replicas
+from throttle.store.connection import replicas
 
 WAITING, GOES_ON, AGAIN = "is waiting for a replica", "goes on without it", "has caught up"
 PLENTY = TokenBucket("1000/s", burst=1000, name="plenty")

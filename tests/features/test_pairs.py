@@ -18,7 +18,7 @@ from throttle import (
     throttled,
 )
 from throttle.rules import names
-from throttle.store import integrity
+from throttle.store.admin import integrity
 from throttle.testing import Simulation
 
 JOBS = 12

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from harness.processes import wait_for
 from tests.flower.sites import Site
-from throttle.store.snapshots import RuleStatus
+from throttle.store.admin.snapshots import RuleStatus
 
 API = "/api/throttles"
 NAME = 'a/"b"\\c'

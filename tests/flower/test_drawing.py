@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from throttle.flower.chart import Scale, lay_out
-from throttle.store.snapshots import History
+from throttle.store.admin.snapshots import History
 
 
 def steady(arrivals, starts):

@@ -10,7 +10,7 @@ from tests.promises.declarations import SECOND_RULE, make_rule, make_tasks, rate
 from tests.promises.history import Event, History
 from tests.promises.scenarios import CLOCK_OFFSET, HOSTS, RUN_TIME
 from tests.support.world import EPOCH, Worker, World
-from throttle.store.session import Pause
+from throttle.store.poll import Pause
 
 RETRY_AFTER = 6
 LONGEST = 900  # Several times what the slowest scenario needs.

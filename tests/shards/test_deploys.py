@@ -8,8 +8,8 @@ from harness.processes import wait_for
 from tests.faults.helpers import wait_idle, wait_log
 from throttle import BacklogFull, RateLimited, Throttler
 from throttle.rules.declarations import throttled_task
-from throttle.store.jobs import NewJob
-from throttle.store.placement import TaskSpec
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.placement import TaskSpec
 
 SOURCE = """
 quota = FixedWindow("1000/day", key="user", name="quota", shard={shard})

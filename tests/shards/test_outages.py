@@ -10,8 +10,8 @@ from harness.proxy import Proxy
 from harness.redis_groups import SLOTS, cluster, cluster_url, move_slot, slots_of
 from tests.faults.helpers import wait_idle, wait_log, wait_starts_known, wait_workers
 from throttle import StoreUnavailable
+from throttle.store.admin.reports import catalogue
 from throttle.store.partitions import partition_of
-from throttle.store.reports import catalogue
 
 SOURCE = """
 @task(ignore_result=True)

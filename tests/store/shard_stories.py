@@ -19,16 +19,16 @@ from throttle.settings import Settings
 from throttle.shards import housekeeping, moves
 from throttle.shards.plan import plan
 from throttle.shards.routing import Router
-from throttle.store import integrity
-from throttle.store.address import parse_address
-from throttle.store.jobs import NewJob
-from throttle.store.manifests import Manifest
+from throttle.store.admin import integrity
+from throttle.store.connection.address import parse_address
+from throttle.store.connection.script import Relocated, Store
 from throttle.store.partitions import home_of
 from throttle.store.permits import Caller
+from throttle.store.poll import Release, Report, Session
 from throttle.store.refiling import Refiler
-from throttle.store.script import Relocated, Store
-from throttle.store.session import Release, Report, Session
 from throttle.store.stores import Stores
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.manifests import Manifest
 
 SHARDS = [None, Shard("a"), Shard("a", ways=2), Shard("b", ways=3)]
 KEYS = ["ann", "bob", "cy", "x{y}"]

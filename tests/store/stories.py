@@ -19,11 +19,11 @@ from throttle import (
 )
 from throttle.rules import names
 from throttle.rules.quotas import Quota
-from throttle.store import controls
+from throttle.store.admin import controls
+from throttle.store.admin.reports import catalogue, workers
 from throttle.store.permits import follow_job, regrant_job, renew
+from throttle.store.poll import Pause
 from throttle.store.producers import Place, hold_jobs
-from throttle.store.reports import catalogue, workers
-from throttle.store.session import Pause
 
 RULES = ["r0", "r1", "r2", "r3"]
 TASKS = "abc"

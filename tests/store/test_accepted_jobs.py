@@ -3,8 +3,8 @@
 import pytest
 
 from throttle import Concurrency, LeakyBucket, TokenBucket
-from throttle.store.jobs import NewJob
 from throttle.store.producers import hold_jobs
+from throttle.store.wire.jobs import NewJob
 
 
 def accepts(world, etas):

@@ -19,7 +19,7 @@ from throttle import (
     TokenBucket,
     TooManyDeliveries,
 )
-from throttle.store.session import Pause
+from throttle.store.poll import Pause
 
 WINDOWS = [FixedWindow, SlidingWindow, SlidingLog]
 

@@ -11,8 +11,8 @@ import pytest
 from throttle import LeakyBucket
 from throttle.forecast.ceilings import stretch_at
 from throttle.rules.kinds import spec_of
-from throttle.store.limiters import read_limiters, to_limiter
-from throttle.store.tokens import to_token
+from throttle.store.admin.limiters import read_limiters, to_limiter
+from throttle.store.wire.tokens import to_token
 
 PAUSED, UNLIMITED = 0, inf
 SECOND_MINUTE = "1 * * * *"

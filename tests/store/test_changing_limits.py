@@ -7,7 +7,7 @@ import pytest
 
 from tests.store.test_deploys import deploy, fill, leaky, version
 from throttle import Concurrency, SlidingLog, TokenBucket
-from throttle.store.session import Pause
+from throttle.store.poll import Pause
 
 
 def test_the_lower_rate_holds_for_a_rule_that_an_operator_has_switched_on(make_world):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.world import Worker
 from throttle import Concurrency, FixedWindow, InvalidRule, LeakyBucket, TokenBucket, UnknownRule
-from throttle.store.controls import revoke
+from throttle.store.admin.controls import revoke
 
 
 @pytest.fixture

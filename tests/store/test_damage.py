@@ -8,7 +8,7 @@ import pytest
 from tests.store.stories import Story
 from tests.support.world import Worker
 from throttle import Concurrency, LeakyBucket
-from throttle.store import integrity
+from throttle.store.admin import integrity
 
 GARBAGE = b"garbage"
 OF_ONE_LANE = {

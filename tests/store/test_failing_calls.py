@@ -9,9 +9,10 @@ import redis
 from tests.store.shard_stories import KEYS, ShardStory
 from tests.store.stories import Story
 from throttle import Shard, SlidingLog, StoreUnavailable
-from throttle.store import hiding, integrity, linker, tags
-from throttle.store.clients import ServerClient
-from throttle.store.manifests import successions
+from throttle.store.admin import hiding, integrity, tags
+from throttle.store.connection import linker
+from throttle.store.connection.clients import ServerClient
+from throttle.store.wire.manifests import successions
 
 # The last argument says which of the call's commands is to fail.
 SABOTAGE = (

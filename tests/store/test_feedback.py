@@ -15,7 +15,7 @@ from throttle import (
     TokenBucket,
     TooManyDeliveries,
 )
-from throttle.store.session import Pause
+from throttle.store.poll import Pause
 
 COUNTING = [
     TokenBucket("1/h", burst=100, cost="cost", name="api", margin=0),

@@ -7,7 +7,7 @@ import pytest
 from throttle import FixedWindow, LeakyBucket, SlidingLog, SlidingWindow, TokenBucket
 from throttle.rules.following import read_report
 from throttle.rules.quotas import Quota
-from throttle.store.limiters import binding_quota, read_limiters
+from throttle.store.admin.limiters import binding_quota, read_limiters
 from throttle.store.permits import follow_job
 
 WINDOWS = [FixedWindow, SlidingWindow, SlidingLog]

@@ -11,7 +11,7 @@ from throttle import Header, InvalidJob, InvalidRule, LeakyBucket, RateLimited, 
 from throttle.client import hiding
 from throttle.jobs.stamps import HEADER, Stamp
 from throttle.rules.hiding import hides_arguments
-from throttle.store.hiding import hide, name_limiters
+from throttle.store.admin.hiding import hide, name_limiters
 
 SECRET = "sk-live-4242"
 MARKED = {HEADER: str(Stamp(1, "machine", hides_arguments=True))}

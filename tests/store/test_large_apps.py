@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.world import Worker, World, make_plan
 from throttle import Concurrency, Host, LeakyBucket, SlidingLog
-from throttle.store import manifests
-from throttle.store.manifests import Manifest
-from throttle.store.reports import catalogue
+from throttle.store.admin.reports import catalogue
+from throttle.store.wire import manifests
+from throttle.store.wire.manifests import Manifest
 
 MOST_COMMANDS, MOST_BYTES = 3000, 200_000
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.world import World
 from throttle import Unique
-from throttle.store import controls, integrity
+from throttle.store.admin import controls, integrity
 
 PADDING = b" " * 5000
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.world import Worker
 from throttle import Concurrency
-from throttle.store.session import Release, Report, Session, poll_of
+from throttle.store.poll import Release, Report, Session, poll_of
 
 
 @pytest.fixture

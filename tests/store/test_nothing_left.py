@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.world import Worker, make_plan
 from throttle import Concurrency, FixedWindow, Host, LeakyBucket, SlidingLog
-from throttle.store import hiding
+from throttle.store.admin import hiding
 
 HOUR, DAY = 3600, 86400
 STAYS = make_plan("stays", "1/s")

@@ -17,8 +17,8 @@ from throttle import (
 )
 from throttle.client.operator import Operator
 from throttle.client.targets import ALL
-from throttle.store import integrity
-from throttle.store.session import Pause
+from throttle.store.admin import integrity
+from throttle.store.poll import Pause
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.store.loads import ARRIVALS, KINDS, OPTIONS, QUICK, SHAPES, USES, mak
 from tests.store.oracle import limiters_of, violations
 from tests.support.world import EPOCH, Worker, World
 from throttle.rules import names
-from throttle.store import linker
+from throttle.store.connection import linker
 
 LOADS = {
     "shapes": st.lists(SHAPES, min_size=4, max_size=4),

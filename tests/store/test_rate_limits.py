@@ -9,7 +9,7 @@ from tests.store.stories import TASKS, Story
 from tests.support.world import Worker
 from throttle import Concurrency, LeakyBucket, throttled
 from throttle.jobs.rate_limits import RateLimits
-from throttle.store.session import Report
+from throttle.store.poll import Report
 
 RATE = 3
 

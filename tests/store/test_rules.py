@@ -16,8 +16,8 @@ from throttle import (
     SlidingWindow,
     TokenBucket,
 )
-from throttle.store.jobs import NewJob
 from throttle.store.producers import Place
+from throttle.store.wire.jobs import NewJob
 
 
 def most_within(times, length):

@@ -7,8 +7,9 @@ import pytest
 from tests.store.test_failing_calls import patch_script
 from tests.support.world import Worker
 from throttle import Concurrency, LeakyBucket, SlidingLog
-from throttle.store import integrity, script
-from throttle.store.script import StoreRepairing
+from throttle.store.admin import integrity
+from throttle.store.connection import script
+from throttle.store.connection.script import StoreRepairing
 
 GARBAGE = b"\xff\xc1 garbage"
 

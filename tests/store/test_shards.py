@@ -10,8 +10,8 @@ from tests.store.shard_stories import KEYS, SHARDS, Crash, ShardStory
 from throttle import FixedWindow, LeakyBucket, Shard, SlidingLog, SlidingWindow, TokenBucket
 from throttle.shards import moves
 from throttle.shards.moves import Move
-from throttle.store.jobs import NewJob
-from throttle.store.reports import catalogue
+from throttle.store.admin.reports import catalogue
+from throttle.store.wire.jobs import NewJob
 
 RULES = [
     partial(LeakyBucket, "1/2s", margin=0),

@@ -10,14 +10,14 @@ from throttle import RateLimited, Throttler, throttled
 from throttle.rules.declarations import throttled_task
 from throttle.rules.demands import find_demands
 from throttle.settings import Settings
-from throttle.store import integrity
-from throttle.store.address import parse_address
-from throttle.store.jobs import NewJob
-from throttle.store.manifests import Manifest
+from throttle.store.admin import integrity
+from throttle.store.connection.address import parse_address
+from throttle.store.connection.script import Store
 from throttle.store.permits import Caller, settle_job
-from throttle.store.placement import TaskSpec
-from throttle.store.script import Store
-from throttle.store.session import Release
+from throttle.store.poll import Release
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.manifests import Manifest
+from throttle.store.wire.placement import TaskSpec
 from throttle.testing import fleet
 from throttle.testing.clock import Clock
 from throttle.testing.fleet import BATCH, LONG_LEASE, Fleet

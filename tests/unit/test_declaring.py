@@ -24,7 +24,7 @@ from throttle import (
 )
 from throttle.rules.declarations import throttled_task, throttled_tasks
 from throttle.rules.kinds import name_on
-from throttle.store.placement import TaskSpec
+from throttle.store.wire.placement import TaskSpec
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ FOR_SHOWING = BELOW_STORE | {
     "client.throttler",
     "client.targets",
     "settings",
-    "store.snapshots",
+    "store.admin.snapshots",
 }
 FOR_SHOWING |= {"client.operator", "client.control", "formatting"}
 MAY_IMPORT = {

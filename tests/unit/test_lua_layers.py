@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 
 import pytest
 
-from throttle.store import linker
+from throttle.store.connection import linker
 
 LAYERS = ["base", "limits", "queue", "workers", "dispatch", "calls", "main"]
 SOURCES = {linker.module_name(path): path.read_text() for path in linker.LUA.rglob("*.lua")}

@@ -11,8 +11,8 @@ from throttle.rules.declarations import throttled_tasks
 from throttle.rules.kinds import spec_of
 from throttle.settings import read_settings
 from throttle.store import partitions
-from throttle.store.address import parse_address
-from throttle.store.placement import decode_limit, encode_limit
+from throttle.store.connection.address import parse_address
+from throttle.store.wire.placement import decode_limit, encode_limit
 from throttle.worker.policy.rotation import TURN, Rotation
 
 WIDE = Shard("a", ways=4)

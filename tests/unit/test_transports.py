@@ -10,7 +10,7 @@ from kombu.transport import memory
 
 from throttle.client.republishing import republisher
 from throttle.jobs.messages import pack, unpack
-from throttle.store.jobs import Job
+from throttle.store.wire.jobs import Job
 
 ROUTE = {"exchange": "", "routing_key": "mail"}
 RECEIPTS = {

@@ -8,7 +8,7 @@ import pytest
 from throttle.jobs import grants
 from throttle.jobs.grants import Grant, patience
 from throttle.jobs.outcomes import Outcome
-from throttle.store.jobs import Job
+from throttle.store.wire.jobs import Job
 from throttle.worker import news
 from throttle.worker.job import GrantedJob, State
 from throttle.worker.loop.slots import Slots

@@ -7,7 +7,7 @@ import textwrap
 from harness import release
 from harness.processes import Process, wait_for
 from tests.support.project import Project
-from throttle.store import integrity
+from throttle.store.admin import integrity
 
 OLD, NEW = "old", "new"
 

@@ -23,8 +23,6 @@ from throttle import (
 )
 from throttle.rules import names
 from throttle.rules.demands import find_demands
-from throttle.store.address import parse_address
-from throttle.store.script import Store
 
 LEASE, DIES_AT, RETURNS_AT = 30, 25, 100
 
@@ -206,6 +204,9 @@ def record_large_jobs(url, padding):
 
 def try_to_read(url, prefix):
     """For a release: return its error, or nothing."""
+    from throttle.store.address import parse_address
+    from throttle.store.script import Store
+
     try:
         Store(parse_address(url, {}), prefix).call("catalogue", {})
     except StoreUnavailable as error:

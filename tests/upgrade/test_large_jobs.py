@@ -4,7 +4,7 @@ from harness import release
 from tests.support.world import Worker
 from tests.upgrade import scenario
 from tests.upgrade.test_migration import open_copy
-from throttle.store.session import Release
+from throttle.store.poll import Release
 
 PADDING = b" " * 2**17
 

@@ -21,9 +21,9 @@ from throttle.errors import StoreUnavailable, ThrottleError
 from throttle.formatting import cause, counted, short_span
 from throttle.rules.declarations import ThrottledTask, throttled_tasks
 from throttle.settings import is_enabled, misspelt_settings
-from throttle.store.reports import Workers
-from throttle.store.script import Store
-from throttle.store.snapshots import RuleStatus
+from throttle.store.admin.reports import Workers
+from throttle.store.admin.snapshots import RuleStatus
+from throttle.store.connection.script import Store
 
 
 def examine(app: Any, deep: bool = False, repair: bool = False) -> Iterator[Finding]:

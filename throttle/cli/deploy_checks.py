@@ -11,15 +11,15 @@ from throttle.formatting import counted, number
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.limits import Limit
 from throttle.shards.layout import Layout
-from throttle.store.changes import difference
-from throttle.store.controls import Part, count
-from throttle.store.keys import scan
-from throttle.store.limiters import spent
-from throttle.store.manifests import Manifest, Succession, successions
-from throttle.store.placement import TaskSpec
-from throttle.store.reports import Catalogue
-from throttle.store.snapshots import RuleStatus
-from throttle.store.tokens import ALL, to_token
+from throttle.store.admin.changes import difference
+from throttle.store.admin.controls import Part, count
+from throttle.store.admin.keys import scan
+from throttle.store.admin.limiters import spent
+from throttle.store.admin.reports import Catalogue
+from throttle.store.admin.snapshots import RuleStatus
+from throttle.store.wire.manifests import Manifest, Succession, successions
+from throttle.store.wire.placement import TaskSpec
+from throttle.store.wire.tokens import ALL, to_token
 
 SHORTEST_QUOTA = 60  # Seconds. What a shorter period forgets is soon over anyway.
 MOST_KEYS = 200

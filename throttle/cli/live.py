@@ -14,7 +14,7 @@ from throttle.cli import views
 from throttle.cli.screen import draw, line
 from throttle.client.operator import Operator
 from throttle.errors import StoreUnavailable
-from throttle.store.snapshots import History
+from throttle.store.admin.snapshots import History
 
 SECONDS = 60
 BARS = " ▁▂▃▄▅▆▇█"

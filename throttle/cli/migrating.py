@@ -40,7 +40,7 @@ def migrating_first(command: click.Command) -> click.Command:
 
     @wraps(callback)
     def run(**options: Any) -> None:
-        from throttle.store.script import StoreOutdated
+        from throttle.store.connection.script import StoreOutdated
 
         try:
             callback(**options)

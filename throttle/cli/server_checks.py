@@ -10,10 +10,10 @@ from redis import ResponseError
 from throttle.cli.findings import Finding, Level
 from throttle.errors import StoreUnavailable
 from throttle.formatting import counted, short_span
-from throttle.store import integrity
-from throttle.store.replicas import try_replicas
-from throttle.store.reports import server_info
-from throttle.store.script import FAULTS, Store
+from throttle.store.admin import integrity
+from throttle.store.admin.reports import server_info
+from throttle.store.connection.replicas import try_replicas
+from throttle.store.connection.script import FAULTS, Store
 
 OLDEST_REDIS = 7
 NEARLY_FULL = 0.8

@@ -14,8 +14,8 @@ from throttle.settings import read_settings
 from throttle.shards.layout import Layout
 from throttle.shards.map import REMEDY, Residence, Rules, ShardMap
 from throttle.shards.moves import unfinished
+from throttle.store.connection.script import Store
 from throttle.store.partitions import describe_home, describe_partitions, home_at, home_of, shard_of
-from throttle.store.script import Store
 
 
 def examine(app: Any, known: Directory) -> list[Finding]:

@@ -23,7 +23,7 @@ from throttle.formatting import (
     short_span,
     sourced,
 )
-from throttle.store.snapshots import (
+from throttle.store.admin.snapshots import (
     Change,
     Explanation,
     Forecast,

@@ -23,9 +23,9 @@ from throttle.rules.permits import current_permits
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
 from throttle.shards.routing import Router
+from throttle.store.connection.script import Relocated, Store
 from throttle.store.permits import Caller, Position
-from throttle.store.script import Relocated, Store
-from throttle.store.session import Pause
+from throttle.store.poll import Pause
 
 logger = logging.getLogger("throttle")
 

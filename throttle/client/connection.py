@@ -9,7 +9,7 @@ from throttle.client.targets import Directory
 from throttle.errors import InvalidRule
 from throttle.settings import Settings, is_enabled, read_settings
 from throttle.shards.routing import Router
-from throttle.store.script import Store
+from throttle.store.connection.script import Store
 from throttle.store.stores import Stores
 
 

@@ -23,10 +23,10 @@ from throttle.rules.declarations import throttled_tasks
 from throttle.rules.quantities import Duration, parse_duration, show
 from throttle.shards.broadcast import Broadcast
 from throttle.shards.migrating import describe_moves, move_rules
-from throttle.store import changes, controls
-from throttle.store.controls import Part
+from throttle.store.admin import changes, controls
+from throttle.store.admin.controls import Part
+from throttle.store.connection.script import Relocated, StoreOutdated
 from throttle.store.partitions import MAIN
-from throttle.store.script import Relocated, StoreOutdated
 
 logger = logging.getLogger("throttle")
 P = ParamSpec("P")

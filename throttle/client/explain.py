@@ -8,11 +8,11 @@ from typing import Any
 from throttle.client.forecasts import RATE_LIMIT, Forecaster, moment, rule_of
 from throttle.client.targets import Directory
 from throttle.forecast.backlog import Estimate
-from throttle.store.jobs import id_token
-from throttle.store.snapshots import Explanation
-from throttle.store.statuses import limit_in_force
-from throttle.store.survey import Focus
-from throttle.store.tokens import ALL, from_token, to_text
+from throttle.store.admin.snapshots import Explanation
+from throttle.store.admin.statuses import limit_in_force
+from throttle.store.admin.survey import Focus
+from throttle.store.wire.jobs import id_token
+from throttle.store.wire.tokens import ALL, from_token, to_text
 
 
 def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanation | None:

@@ -14,11 +14,11 @@ from throttle.forecast.backlog import Estimate, Limiter, Line, Load
 from throttle.forecast.estimate import estimate
 from throttle.formatting import number
 from throttle.rules.limits import Limit
+from throttle.store.admin.reports import Lane
+from throttle.store.admin.snapshots import Forecast
+from throttle.store.admin.survey import Focus, Survey, Surveyor
 from throttle.store.partitions import describe_partitions
-from throttle.store.reports import Lane
-from throttle.store.snapshots import Forecast
-from throttle.store.survey import Focus, Survey, Surveyor
-from throttle.store.tokens import ALL
+from throttle.store.wire.tokens import ALL
 
 RATE_LIMIT = "Celery's rate_limit"  # The forecast counts it as a rule, with the task as its key.
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from throttle.errors import InvalidRule
 from throttle.rules.keys import Key
 from throttle.rules.kinds import spec_of
-from throttle.store import changes, keys
-from throttle.store.controls import Scope
-from throttle.store.hiding import digest_of, hide, is_digest
+from throttle.store.admin import changes, keys
+from throttle.store.admin.controls import Scope
+from throttle.store.admin.hiding import digest_of, hide, is_digest
+from throttle.store.admin.snapshots import Change, HeldJob, KeyStatus, PauseStatus, RuleStatus
 from throttle.store.partitions import MAIN
-from throttle.store.snapshots import Change, HeldJob, KeyStatus, PauseStatus, RuleStatus
-from throttle.store.tokens import ALL, to_token
+from throttle.store.wire.tokens import ALL, to_token
 
 if TYPE_CHECKING:
     from throttle.client.targets import Directory

@@ -19,10 +19,10 @@ from throttle.rules.keys import shorten
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import parse_count, show
 from throttle.shards.totals import queue_totals, rule_total, unknown_status
-from throttle.store import changes, controls, reports
-from throttle.store.controls import Scope
-from throttle.store.keys import first_of, page, scan
-from throttle.store.snapshots import (
+from throttle.store.admin import changes, controls, reports
+from throttle.store.admin.controls import Scope
+from throttle.store.admin.keys import first_of, page, scan
+from throttle.store.admin.snapshots import (
     Change,
     Explanation,
     Forecast,
@@ -32,9 +32,9 @@ from throttle.store.snapshots import (
     QueueStatus,
     RuleStatus,
 )
-from throttle.store.statuses import key_statuses, rule_status
+from throttle.store.admin.statuses import key_statuses, rule_status
 from throttle.store.stores import by_store
-from throttle.store.tokens import from_token, to_token
+from throttle.store.wire.tokens import from_token, to_token
 
 MOST_LISTED = 1000
 

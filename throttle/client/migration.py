@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from throttle.errors import StoreUnavailable
 from throttle.formatting import counted
-from throttle.store import migration
+from throttle.store.admin import migration
+from throttle.store.connection.script import FORMAT, Store
 from throttle.store.partitions import describe_partitions
-from throttle.store.script import FORMAT, Store
 from throttle.store.stores import Stores
 
 

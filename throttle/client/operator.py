@@ -15,10 +15,10 @@ from throttle.rules.declarations import throttled_tasks
 from throttle.rules.keys import shorten, to_key
 from throttle.rules.quantities import Duration, parse_duration
 from throttle.settings import is_enabled, read_settings
-from throttle.store.reports import throttles_any
-from throttle.store.script import Store
-from throttle.store.snapshots import PauseStatus
-from throttle.store.tokens import from_token
+from throttle.store.admin.reports import throttles_any
+from throttle.store.admin.snapshots import PauseStatus
+from throttle.store.connection.script import Store
+from throttle.store.wire.tokens import from_token
 
 
 class Operator:

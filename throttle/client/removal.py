@@ -17,12 +17,12 @@ from throttle.errors import InvalidRule
 from throttle.jobs.results import announce, show_revoked, stored_request
 from throttle.rules.quantities import show
 from throttle.settings import Settings
-from throttle.store import controls, reports
-from throttle.store.controls import Mover, Part
-from throttle.store.jobs import Job
-from throttle.store.reports import Lane
-from throttle.store.script import Store
+from throttle.store.admin import controls, reports
+from throttle.store.admin.controls import Mover, Part
+from throttle.store.admin.reports import Lane
+from throttle.store.connection.script import Store
 from throttle.store.stores import Stores
+from throttle.store.wire.jobs import Job
 
 logger = logging.getLogger("throttle")
 

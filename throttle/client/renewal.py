@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 
 from throttle.errors import StoreUnavailable
+from throttle.store.connection.script import Store
 from throttle.store.permits import renew
-from throttle.store.script import Store
 
 logger = logging.getLogger("throttle")
 

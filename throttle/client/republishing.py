@@ -9,7 +9,7 @@ from typing import Any
 from kombu.exceptions import ChannelError
 
 from throttle.jobs.messages import PLACE_HEADER, unpack
-from throttle.store.jobs import Job
+from throttle.store.wire.jobs import Job
 
 AMQP_NO_ROUTE = 312
 # An SQS FIFO queue would take the message for a duplicate of its first sending, and drop it.

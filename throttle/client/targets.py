@@ -18,14 +18,14 @@ from throttle.rules.kinds import Rule, spec_of, to_cost
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import show
 from throttle.shards.layout import read_layout
-from throttle.store import keys
-from throttle.store.controls import Part, Scope
+from throttle.store.admin import keys
+from throttle.store.admin.controls import Part, Scope
+from throttle.store.admin.reports import Lane, Workers
+from throttle.store.admin.reports import workers as read_workers
+from throttle.store.connection.script import Store, compact
 from throttle.store.partitions import home_of
-from throttle.store.reports import Lane, Workers
-from throttle.store.reports import workers as read_workers
-from throttle.store.script import Store, compact
 from throttle.store.stores import Stores
-from throttle.store.tokens import to_token
+from throttle.store.wire.tokens import to_token
 
 
 class Every(Enum):

@@ -13,7 +13,7 @@ from throttle.client.inspect import Inspector
 from throttle.client.targets import ALL, Target
 from throttle.rules.kinds import Rule
 from throttle.rules.quantities import Duration
-from throttle.store.snapshots import (
+from throttle.store.admin.snapshots import (
     Change,
     Explanation,
     Forecast,

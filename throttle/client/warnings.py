@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from throttle.client.targets import Directory, Target
 from throttle.formatting import counted, key_text, span
 from throttle.rules.keys import Key
-from throttle.store.snapshots import KeyStatus, PauseStatus, RuleStatus
+from throttle.store.admin.snapshots import KeyStatus, PauseStatus, RuleStatus
 
 
 def unknown_key(key: Key, known: Iterable[KeyStatus]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from throttle.store.snapshots import PauseStatus, RuleStatus
+from throttle.store.admin.snapshots import PauseStatus, RuleStatus
 
 # A job that passes through in less is no backlog, and should not make the cards change places.
 BACKLOG_WAIT = 1.0

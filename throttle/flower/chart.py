@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import floor, log10
 
-from throttle.store.snapshots import History
+from throttle.store.admin.snapshots import History
 
 # The seconds that a chart can span, and the seconds in each of its steps.
 WINDOWS = {120: 1, 300: 2, 900: 5}

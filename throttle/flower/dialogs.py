@@ -21,7 +21,7 @@ from throttle.flower.controls import CONTROLS, Outcome, Unconfirmed, purged
 from throttle.flower.form import Form, limit_example, one_rule, what_if
 from throttle.flower.pages import TOOLS
 from throttle.formatting import counted, printable, short_span
-from throttle.store.snapshots import RuleStatus
+from throttle.store.admin.snapshots import RuleStatus
 
 logger = logging.getLogger(__name__)
 

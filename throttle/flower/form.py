@@ -13,7 +13,7 @@ from throttle.errors import InvalidRule, UnknownRule
 from throttle.flower import words
 from throttle.rules.keys import Key, to_key
 from throttle.rules.quantities import parse_duration, show
-from throttle.store.snapshots import RuleStatus
+from throttle.store.admin.snapshots import RuleStatus
 
 LIMIT_EXAMPLES = {"Concurrency": "10 or 2 at once", "TokenBucket": "50/s or 3/s, burst 9"}
 

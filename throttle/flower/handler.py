@@ -16,7 +16,7 @@ from throttle.client.operator import Operator
 from throttle.client.targets import ALL
 from throttle.errors import InvalidRule, StoreUnavailable, ThrottleError, UnknownRule
 from throttle.flower.source import Source
-from throttle.store.snapshots import HeldJob, KeyStatus
+from throttle.store.admin.snapshots import HeldJob, KeyStatus
 
 
 def status_of(error: ThrottleError) -> int:

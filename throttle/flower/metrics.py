@@ -19,7 +19,7 @@ from throttle.errors import ThrottleError
 from throttle.flower.card import is_stalled
 from throttle.flower.handler import Handler
 from throttle.formatting import printable
-from throttle.store.snapshots import QueueStatus, RuleStatus
+from throttle.store.admin.snapshots import QueueStatus, RuleStatus
 
 PATIENCE = 3.0  # Well within Prometheus's default scrape timeout of 10 s.
 

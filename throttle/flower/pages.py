@@ -19,7 +19,7 @@ from throttle.flower.form import one_rule, read_key, what_if
 from throttle.flower.handler import Handler, status_of
 from throttle.formatting import DIGEST_START
 from throttle.rules.keys import Key
-from throttle.store.snapshots import Change, RuleStatus
+from throttle.store.admin.snapshots import Change, RuleStatus
 
 NEXT_JOBS = 20
 KEYS_A_PAGE = 25

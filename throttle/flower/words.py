@@ -8,7 +8,7 @@ from throttle.client.targets import ALL
 from throttle.errors import StoreUnavailable, ThrottleError
 from throttle.formatting import NO_END, counted, key_text, number, printable, span
 from throttle.rules.keys import to_key
-from throttle.store.snapshots import Forecast
+from throttle.store.admin.snapshots import Forecast
 
 # A heading for each `reason` of an explanation.
 WAITS = {

@@ -13,7 +13,7 @@ from celery.result import GroupResult
 
 from throttle.jobs.messages import Call
 from throttle.settings import read_settings
-from throttle.store.placement import digest
+from throttle.store.wire.placement import digest
 
 # How long the list and its chords outlast the last worker, on top of their own lifetimes.
 UNATTENDED = 30 * 86400

@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 from throttle.errors import StoreUnavailable
 from throttle.rules.keys import Key
 from throttle.settings import read_settings
+from throttle.store.connection.script import Store
 from throttle.store.permits import regrant_job
-from throttle.store.script import Store
 from throttle.store.stores import Stores
 
 SHORTEST_PATIENCE, LONGEST_PATIENCE = 1.0, 5.0

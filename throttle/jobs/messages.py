@@ -13,8 +13,8 @@ from kombu import Message
 from kombu.utils import json
 
 from throttle.errors import InvalidJob
-from throttle.store.jobs import Job
-from throttle.store.placement import digest
+from throttle.store.wire.jobs import Job
+from throttle.store.wire.placement import digest
 
 PLACE_HEADER = "throttle_reservation"
 LARGEST_BODY = 64 * 2**20

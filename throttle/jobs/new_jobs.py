@@ -14,8 +14,8 @@ from throttle.jobs.messages import (
     stamp_tags,
 )
 from throttle.jobs.stamps import read_stamp
-from throttle.store.jobs import NewJob
-from throttle.store.placement import TaskSpec
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.placement import TaskSpec
 
 
 def new_job(

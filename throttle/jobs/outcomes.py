@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from celery.exceptions import Ignore, Reject, Retry
 
-from throttle.store.session import Pause
+from throttle.store.poll import Pause
 
 
 class Outcome(str, Enum):

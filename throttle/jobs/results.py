@@ -17,7 +17,7 @@ from kombu.serialization import prepare_accept_content
 
 from throttle.errors import RateLimited
 from throttle.jobs.messages import read_call, unpack
-from throttle.store.jobs import Discard, Job
+from throttle.store.wire.jobs import Discard, Job
 
 logger = logging.getLogger("throttle")
 SendEvent = Callable[..., object]

@@ -28,9 +28,9 @@ from throttle.rules.permits import current_permits
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
 from throttle.rules.texts import printable
-from throttle.store.hiding import name_limiters
+from throttle.store.admin.hiding import name_limiters
 from throttle.store.permits import follow_job, settle_job
-from throttle.store.session import Pause
+from throttle.store.poll import Pause
 
 logger = logging.getLogger("throttle")
 LONG_PAUSE = 3600.0

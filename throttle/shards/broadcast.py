@@ -7,10 +7,10 @@ from typing import Any
 
 from throttle.errors import StoreUnavailable
 from throttle.shards.layout import Layout
-from throttle.store.controls import Scope
+from throttle.store.admin.controls import Scope
+from throttle.store.connection.script import Relocated, Store
 from throttle.store.partitions import describe_partitions, home_at
-from throttle.store.script import Relocated, Store
-from throttle.store.tokens import to_text
+from throttle.store.wire.tokens import to_text
 
 
 class Broadcast:

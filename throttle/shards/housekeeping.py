@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
+from throttle.store.connection.script import Relocated, Store
 from throttle.store.partitions import home_at, partitions_of
-from throttle.store.script import Relocated, Store
 from throttle.store.stores import Stores
-from throttle.store.tokens import to_token
+from throttle.store.wire.tokens import to_token
 
 
 def set_gates(stores: Stores, partition: str, rules: Iterable[str]) -> None:

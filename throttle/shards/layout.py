@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from throttle.errors import StoreUnavailable
 from throttle.shards.map import Residence, ShardMap
+from throttle.store.admin.reports import Catalogue, catalogue
+from throttle.store.connection.script import Store
 from throttle.store.partitions import MAIN, partition_of, partitions_for
-from throttle.store.reports import Catalogue, catalogue
-from throttle.store.script import Store
 from throttle.store.stores import Stores
 
 

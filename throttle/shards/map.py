@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from throttle.rules.kinds import Rule, spec_of
 from throttle.store.partitions import MAIN, describe_home, home_of, partitions_of
-from throttle.store.tokens import to_text
+from throttle.store.wire.tokens import to_text
 
 Rules = Sequence[tuple[str, Rule]]  # Those that are spent together, each with its name.
 REMEDY = "Run `celery throttle migrate`."

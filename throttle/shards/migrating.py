@@ -14,11 +14,11 @@ from throttle.shards import moves
 from throttle.shards.layout import read_layout
 from throttle.shards.moves import Move
 from throttle.shards.plan import plan
+from throttle.store.admin.reports import Catalogue, catalogue
+from throttle.store.connection.script import StoreOutdated
 from throttle.store.partitions import describe_home, home_at, home_of, partitions_of
-from throttle.store.placement import TaskSpec
-from throttle.store.reports import Catalogue, catalogue
-from throttle.store.script import StoreOutdated
 from throttle.store.stores import Stores
+from throttle.store.wire.placement import TaskSpec
 
 WAIT = 0.05  # Between two looks at whether the running jobs have ended.
 

@@ -21,12 +21,12 @@ from typing import Any
 
 from throttle.shards.map import ShardMap
 from throttle.shards.transit import deliver
+from throttle.store.admin.reports import Lane, catalogue
+from throttle.store.connection.script import Relocated, Store, compact
 from throttle.store.partitions import partitions_for, partitions_of, shared_partition
-from throttle.store.placement import Placement, TaskSpec, offer
-from throttle.store.reports import Lane, catalogue
-from throttle.store.script import Relocated, Store, compact
 from throttle.store.stores import Stores
-from throttle.store.tokens import ALL, to_token
+from throttle.store.wire.placement import Placement, TaskSpec, offer
+from throttle.store.wire.tokens import ALL, to_token
 
 # How long a rate rule waits for its running jobs, whose refunds and RetryAfter would move with it.
 LONGEST_WAIT = 5.0

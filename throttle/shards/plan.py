@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 from throttle.shards.map import ShardMap
 from throttle.shards.moves import Move, group_moves
+from throttle.store.admin.reports import catalogue
 from throttle.store.partitions import MAIN, home_of
-from throttle.store.placement import TaskSpec, decode_limit
-from throttle.store.reports import catalogue
 from throttle.store.stores import Stores
-from throttle.store.tokens import to_text
+from throttle.store.wire.placement import TaskSpec, decode_limit
+from throttle.store.wire.tokens import to_text
 
 
 def plan(stores: Stores, specs: Mapping[str, TaskSpec], wishes: Mapping[str, str]) -> list[Move]:

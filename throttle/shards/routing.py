@@ -19,12 +19,12 @@ from throttle.rules.kinds import spec_of
 from throttle.shards.housekeeping import set_gates
 from throttle.shards.map import REMEDY, Rules
 from throttle.shards.moves import finish_inherited
-from throttle.store.jobs import Discard, NewJob
+from throttle.store.connection.script import Relocated, Store
 from throttle.store.partitions import MAIN, home_of, shared_partition
-from throttle.store.placement import TaskSpec, key_token
 from throttle.store.producers import Place, hold_jobs
-from throttle.store.script import Relocated, Store
 from throttle.store.stores import Stores
+from throttle.store.wire.jobs import Discard, NewJob
+from throttle.store.wire.placement import TaskSpec, key_token
 
 logger = logging.getLogger("throttle")
 LONGEST_BETWEEN = 10.0

@@ -9,11 +9,11 @@ from typing import Any
 from throttle.errors import StoreUnavailable
 from throttle.rules.limits import Limit
 from throttle.shards.layout import Layout
+from throttle.store.admin.reports import queue_statuses
+from throttle.store.admin.snapshots import History, QueueStatus, RuleStatus
+from throttle.store.admin.statuses import MOST_BUSIEST, TOTALS
+from throttle.store.connection.script import Store
 from throttle.store.partitions import MAIN, describe_partitions, shard_of
-from throttle.store.reports import queue_statuses
-from throttle.store.script import Store
-from throttle.store.snapshots import History, QueueStatus, RuleStatus
-from throttle.store.statuses import MOST_BUSIEST, TOTALS
 
 MOST_CONTROLS = 100
 StatusWithHistory = tuple[RuleStatus, History]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from throttle.store.connection.script import Store, compact
 from throttle.store.partitions import home_at
-from throttle.store.script import Store, compact
 from throttle.store.stores import Stores
 
 

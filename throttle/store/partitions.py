@@ -16,7 +16,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from throttle.errors import InvalidJob
 from throttle.rules.shards import Shard
-from throttle.store.tokens import ALL, to_text, to_token
+from throttle.store.wire.tokens import ALL, to_text, to_token
 
 MAIN = ""
 

@@ -16,11 +16,8 @@ from throttle.rules.keys import shorten
 from throttle.rules.kinds import spec_of
 from throttle.rules.limits import Limit
 from throttle.rules.quotas import Quota
-from throttle.store.jobs import Discard, name_limiter
-from throttle.store.linker import LONGEST_AHEAD
-from throttle.store.placement import encode_limit, encode_size, key_token
-from throttle.store.quotas import encode_quotas
-from throttle.store.script import (
+from throttle.store.connection.linker import LONGEST_AHEAD
+from throttle.store.connection.script import (
     Store,
     StoreUnconfirmed,
     compact,
@@ -29,8 +26,11 @@ from throttle.store.script import (
     relocated,
     seconds,
 )
-from throttle.store.session import Pause
-from throttle.store.tokens import to_text, to_token
+from throttle.store.poll import Pause
+from throttle.store.wire.jobs import Discard, name_limiter
+from throttle.store.wire.placement import encode_limit, encode_size, key_token
+from throttle.store.wire.quotas import encode_quotas
+from throttle.store.wire.tokens import to_text, to_token
 
 CALLERS_TOKEN = "0"  # A caller has one lease.
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from throttle.rules.kinds import spec_of
-from throttle.store.arrivals import Encoder
-from throttle.store.jobs import Discard, NewJob
-from throttle.store.placement import TaskSpec, offer
-from throttle.store.script import Store
-from throttle.store.tokens import to_token
+from throttle.store.connection.script import Store
+from throttle.store.wire.arrivals import Encoder
+from throttle.store.wire.jobs import Discard, NewJob
+from throttle.store.wire.placement import TaskSpec, offer
+from throttle.store.wire.tokens import to_token
 
 
 def hold_jobs(

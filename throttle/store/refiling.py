@@ -10,15 +10,15 @@ from typing import Any
 
 from throttle.errors import StoreUnavailable
 from throttle.shards.transit import deliver
-from throttle.store.arrivals import Encoder
-from throttle.store.jobs import NewJob
-from throttle.store.manifests import Manifest
+from throttle.store.connection.script import Store
 from throttle.store.partitions import home_at
-from throttle.store.placement import Placement
-from throttle.store.script import Store
-from throttle.store.session import Outdated
+from throttle.store.poll import Outdated
 from throttle.store.stores import Stores
-from throttle.store.tokens import to_text, to_token
+from throttle.store.wire.arrivals import Encoder
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.manifests import Manifest
+from throttle.store.wire.placement import Placement
+from throttle.store.wire.tokens import to_text, to_token
 
 # Both may return what is wrong with the job instead.
 Placer = Callable[[Outdated], Placement | str]

@@ -11,11 +11,11 @@ from throttle.errors import StoreUnavailable
 from throttle.rules.kinds import spec_of
 from throttle.rules.limits import Limit
 from throttle.shards.map import Rules, ShardMap
-from throttle.store.address import Address, parse_address
+from throttle.store.connection.address import Address, parse_address
+from throttle.store.connection.script import Server, Store, compact, micros
 from throttle.store.partitions import MAIN, former_prefix_of, home_at, home_of, prefix_of, shard_of
-from throttle.store.placement import offer
-from throttle.store.script import Server, Store, compact, micros
-from throttle.store.tokens import to_token
+from throttle.store.wire.placement import offer
+from throttle.store.wire.tokens import to_token
 
 T = TypeVar("T")
 Item = TypeVar("Item")

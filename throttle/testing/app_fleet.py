@@ -17,12 +17,12 @@ from throttle.jobs.messages import Call, read_call, unpack
 from throttle.jobs.new_jobs import new_job
 from throttle.rules.declarations import throttled_task, throttled_tasks
 from throttle.settings import Settings
-from throttle.store.jobs import Discard, Job, NewJob
-from throttle.store.manifests import Manifest
-from throttle.store.placement import Placement, TaskSpec
-from throttle.store.reports import queue_statuses
-from throttle.store.script import Store
-from throttle.store.session import Outdated, Release
+from throttle.store.admin.reports import queue_statuses
+from throttle.store.connection.script import Store
+from throttle.store.poll import Outdated, Release
+from throttle.store.wire.jobs import Discard, Job, NewJob
+from throttle.store.wire.manifests import Manifest
+from throttle.store.wire.placement import Placement, TaskSpec
 from throttle.testing.charging import misfit
 from throttle.testing.clock import Clock
 from throttle.testing.delivery import Courier

@@ -17,8 +17,8 @@ from throttle.rules.demands import Demand
 from throttle.rules.keys import Key
 from throttle.rules.kinds import spec_of
 from throttle.settings import read_host
-from throttle.store.jobs import Discard
-from throttle.store.tokens import to_token
+from throttle.store.wire.jobs import Discard
+from throttle.store.wire.tokens import to_token
 from throttle.testing.delivery import Courier
 
 

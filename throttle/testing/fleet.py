@@ -8,14 +8,14 @@ from functools import partial
 from math import ceil, inf
 
 from throttle.jobs.rate_limits import RateLimits
-from throttle.store.jobs import Job, NewJob
-from throttle.store.manifests import Manifest
+from throttle.store.connection.script import Store
 from throttle.store.partitions import MAIN
-from throttle.store.placement import Placement
+from throttle.store.poll import Answer, Outdated, Release, Report, Session
 from throttle.store.refiling import Refiler
-from throttle.store.script import Store
-from throttle.store.session import Answer, Outdated, Release, Report, Session
 from throttle.store.stores import Stores
+from throttle.store.wire.jobs import Job, NewJob
+from throttle.store.wire.manifests import Manifest
+from throttle.store.wire.placement import Placement
 from throttle.testing.clock import Clock
 
 BATCH = 32

@@ -13,8 +13,8 @@ from throttle.client.throttler import Throttler
 from throttle.errors import InvalidRule
 from throttle.rules.quantities import Duration, parse_count, parse_duration, show
 from throttle.settings import read_settings
-from throttle.store.address import parse_address
-from throttle.store.script import FAULTS, Store
+from throttle.store.connection.address import parse_address
+from throttle.store.connection.script import FAULTS, Store
 from throttle.testing.app_fleet import AppFleet, Start
 from throttle.testing.clock import Clock
 from throttle.testing.server import private_server

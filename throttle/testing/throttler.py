@@ -28,13 +28,13 @@ from throttle.rules.demands import Demand
 from throttle.rules.quantities import Duration, parse_timeout
 from throttle.settings import Settings
 from throttle.shards.routing import Router
-from throttle.store.jobs import Discard, NewJob
+from throttle.store.connection.script import Store
 from throttle.store.partitions import MAIN
 from throttle.store.permits import Caller
-from throttle.store.placement import TaskSpec
 from throttle.store.producers import Place
-from throttle.store.script import Store
 from throttle.store.stores import Stores
+from throttle.store.wire.jobs import Discard, NewJob
+from throttle.store.wire.placement import TaskSpec
 from throttle.testing.app_fleet import AppFleet
 from throttle.testing.fleet import LONG_LEASE
 

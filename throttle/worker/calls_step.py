@@ -18,7 +18,7 @@ from throttle.jobs.chord_unlock import unlock_or_fail
 from throttle.jobs.chords import can_keep
 from throttle.rules.declarations import throttled_tasks
 from throttle.settings import is_enabled
-from throttle.store.address import TIMEOUT
+from throttle.store.connection.address import TIMEOUT
 from throttle.worker.celery_compat.builtins import wrap_body
 from throttle.worker.celery_compat.task_stack import is_on_celerys_thread, running_requests
 from throttle.worker.chord_keeper import ChordKeeper

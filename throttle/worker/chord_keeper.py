@@ -26,7 +26,7 @@ from throttle.jobs.chords import (
 )
 from throttle.jobs.messages import Call
 from throttle.settings import read_settings
-from throttle.store.tags import held_tags
+from throttle.store.admin.tags import held_tags
 from throttle.worker.celery_compat.chords import chord_keys
 
 logger = logging.getLogger("throttle")

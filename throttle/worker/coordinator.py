@@ -20,14 +20,14 @@ from throttle.settings import Settings
 from throttle.shards import housekeeping
 from throttle.shards.map import REMEDY, Rules
 from throttle.shards.moves import finish_inherited
-from throttle.store.jobs import NewJob
-from throttle.store.manifests import Manifest
+from throttle.store.connection.script import Store
 from throttle.store.partitions import MAIN, home_at, partitions_of
-from throttle.store.placement import TaskSpec
+from throttle.store.poll import Answer, Outdated, Session
 from throttle.store.refiling import Refiler
-from throttle.store.script import Store
-from throttle.store.session import Answer, Outdated, Session
 from throttle.store.stores import Stores
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.manifests import Manifest
+from throttle.store.wire.placement import TaskSpec
 from throttle.worker.specs import Specs, as_invalid
 
 logger = logging.getLogger("throttle")

@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from throttle.settings import Settings
-from throttle.store.address import TIMEOUT
-from throttle.store.placement import TaskSpec
-from throttle.store.session import Session
+from throttle.store.connection.address import TIMEOUT
+from throttle.store.poll import Session
+from throttle.store.wire.placement import TaskSpec
 from throttle.worker.celery_compat.bulk import take_in_bulk
 from throttle.worker.celery_compat.commands import watch_commands
 from throttle.worker.celery_compat.pool import Pool

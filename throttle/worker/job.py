@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from throttle.store.jobs import Job, NewJob
 from throttle.store.partitions import MAIN
+from throttle.store.wire.jobs import Job, NewJob
 from throttle.worker.policy.staleness import Timing
 
 

@@ -9,7 +9,7 @@ from math import inf
 from typing import NamedTuple
 
 from throttle.jobs.outcomes import GOES_BACK, Outcome
-from throttle.store.session import Dropped, Pause
+from throttle.store.poll import Dropped, Pause
 from throttle.worker.job import Arrival, GrantedJob, State
 
 QUICK_JOB = 0.005  # A start waits this long for its release, to share a round trip.

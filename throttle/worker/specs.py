@@ -12,10 +12,10 @@ from kombu.serialization import prepare_accept_content
 from throttle.errors import InvalidJob
 from throttle.jobs.messages import Call, read_call, unpack
 from throttle.jobs.new_jobs import new_job
-from throttle.store.jobs import NewJob
-from throttle.store.manifests import Manifest
-from throttle.store.placement import Placement, TaskSpec
-from throttle.store.session import Outdated
+from throttle.store.poll import Outdated
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.manifests import Manifest
+from throttle.store.wire.placement import Placement, TaskSpec
 from throttle.worker.celery_compat.queues import consumed, is_redis, strict_order
 
 

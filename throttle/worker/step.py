@@ -12,8 +12,8 @@ from throttle.errors import InvalidRule, ThrottleError
 from throttle.jobs import progress
 from throttle.rules.declarations import throttled_tasks
 from throttle.settings import is_enabled, read_settings
-from throttle.store.placement import TaskSpec
-from throttle.store.reports import throttles_any
+from throttle.store.admin.reports import throttles_any
+from throttle.store.wire.placement import TaskSpec
 from throttle.worker.celery_compat.pool import is_spawned
 from throttle.worker.celery_compat.strategies import around_updates
 from throttle.worker.checks import check

@@ -13,11 +13,11 @@ from harness.redis_server import RedisServer
 from tests.support.project import Project
 from throttle.jobs.messages import pack, read_call
 from throttle.rules.declarations import throttled_tasks
-from throttle.store.jobs import NewJob
-from throttle.store.manifests import Manifest
-from throttle.store.placement import TaskSpec
-from throttle.store.script import FORMAT, Store
-from throttle.store.session import Release, Report, Session
+from throttle.store.connection.script import FORMAT, Store
+from throttle.store.poll import Release, Report, Session
+from throttle.store.wire.jobs import NewJob
+from throttle.store.wire.manifests import Manifest
+from throttle.store.wire.placement import TaskSpec
 
 EPOCH = 1_750_000_000
 SOURCE = """

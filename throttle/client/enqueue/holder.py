@@ -14,10 +14,10 @@ from throttle.client.enqueue.capture import Publication
 from throttle.client.enqueue.outlet import Outlet
 from throttle.errors import BacklogFull, StoreUnavailable
 from throttle.rules.kinds import spec_of
-from throttle.store.jobs import Discard, NewJob
-from throttle.store.placement import TaskSpec
+from throttle.store.connection.script import StoreBug, StoreFull, StoreRepairing
 from throttle.store.producers import Place
-from throttle.store.script import StoreBug, StoreFull, StoreRepairing
+from throttle.store.wire.jobs import Discard, NewJob
+from throttle.store.wire.placement import TaskSpec
 
 
 class Entry(NamedTuple):

@@ -15,9 +15,9 @@ from throttle.errors import BacklogFull, StoreUnavailable
 from throttle.jobs.results import announce, request_of
 from throttle.rules.declarations import throttled_task
 from throttle.shards.routing import Router
-from throttle.store.jobs import Discard, NewJob
-from throttle.store.placement import TaskSpec
 from throttle.store.producers import Place
+from throttle.store.wire.jobs import Discard, NewJob
+from throttle.store.wire.placement import TaskSpec
 
 SHORTEST_POLL, LONGEST_POLL = 0.005, 0.1
 

@@ -22,8 +22,8 @@ from throttle.client.enqueue.signatures import task_of
 from throttle.errors import StoreUnavailable
 from throttle.jobs.messages import PLACE_HEADER, Call, read_call
 from throttle.jobs.new_jobs import new_job
-from throttle.store.placement import Placement
 from throttle.store.producers import Place
+from throttle.store.wire.placement import Placement
 
 
 def send_one(

@@ -11,8 +11,8 @@ from math import inf
 from throttle.errors import StoreUnavailable
 from throttle.jobs.outcomes import Outcome
 from throttle.jobs.rate_limits import RateLimits
-from throttle.store.manifests import Manifest
-from throttle.store.session import Answer
+from throttle.store.poll import Answer
+from throttle.store.wire.manifests import Manifest
 from throttle.worker.coordinator import Coordinator
 from throttle.worker.dispatch.link import Poll
 from throttle.worker.dispatch.partition import MOST_JOBS, Partition, heartbeat_for

@@ -15,8 +15,8 @@ from math import inf
 from queue import Queue
 
 from throttle.errors import StoreUnavailable
-from throttle.store.script import StoreFull
-from throttle.store.session import Answer, Report, Session
+from throttle.store.connection.script import StoreFull
+from throttle.store.poll import Answer, Report, Session
 from throttle.worker.job import Arrival
 
 logger = logging.getLogger("throttle")

@@ -17,9 +17,9 @@ from math import inf
 from throttle.errors import StoreUnavailable
 from throttle.jobs.messages import read_call
 from throttle.jobs.outcomes import GOES_BACK, Outcome
-from throttle.store.controls import revoke
+from throttle.store.admin.controls import revoke
 from throttle.store.partitions import home_at, partitions_of
-from throttle.store.session import Answer, Dropped, Release, Report, Session, poll_of
+from throttle.store.poll import Answer, Dropped, Release, Report, Session, poll_of
 from throttle.worker.dispatch.link import Link, Poll
 from throttle.worker.job import Arrival, GrantedJob
 from throttle.worker.news import BrokerLost, Ended, Item, Revoke, Started, comes_again

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from throttle.settings import Settings
+from throttle.store.connection.script import Store
 from throttle.store.partitions import MAIN
-from throttle.store.script import Store
-from throttle.store.session import Session
+from throttle.store.poll import Session
 from throttle.worker.coordinator import Coordinator
 from throttle.worker.dispatch.partition import Partition
 from throttle.worker.job import Arrival

@@ -7,7 +7,7 @@ from typing import Any
 from celery.app.task import Context
 
 from throttle.jobs.results import announce, request_of, stored_request
-from throttle.store.jobs import Discard, Job
+from throttle.store.wire.jobs import Discard, Job
 from throttle.worker.celery_compat.events import event_sender
 
 

@@ -17,7 +17,7 @@ from throttle.jobs import progress
 from throttle.jobs.outcomes import Outcome
 from throttle.jobs.overload import strained_rules
 from throttle.rules.keys import Key
-from throttle.store.jobs import Discard, Job
+from throttle.store.wire.jobs import Discard, Job
 from throttle.worker.celery_compat.pool import Pool
 from throttle.worker.celery_compat.run import Run
 from throttle.worker.celery_compat.shutdown import is_shutting_down

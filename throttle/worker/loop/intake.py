@@ -15,9 +15,9 @@ from celery.exceptions import InvalidTaskError
 from kombu.exceptions import ContentDisallowed, DecodeError
 
 from throttle.jobs.messages import PLACE_HEADER, Call, read_call
-from throttle.store.jobs import Discard
 from throttle.store.partitions import partitions_of
-from throttle.store.session import Dropped
+from throttle.store.poll import Dropped
+from throttle.store.wire.jobs import Discard
 from throttle.worker.celery_compat.acks import ack_all
 from throttle.worker.celery_compat.commands import is_revoked
 from throttle.worker.celery_compat.events import send_held

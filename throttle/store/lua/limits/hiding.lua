@@ -1,4 +1,4 @@
--- Which rules' keys are hidden, and the digests that stand for them. store/hiding.py is the other half.
+-- Which rules' keys are hidden, and the digests that stand for them. store/admin/hiding.py is the other half.
 --
 -- The `meta` hash has the `salt`, and a mark `hidden|rule|<rule>` or `hidden|task|<task>` for each that has had
 -- a job with hidden arguments. A mark stays until nothing can show such a key: see workers/leftovers.lua.

@@ -1,6 +1,6 @@
 -- Some limiters' limits, controls and state.
 -- In:  items: {rule, key, tasks whose pauses matter}; `with_state` if what is spent is wanted too
--- Out: now, and for the first few items what store/limiters.py reads. Times count from now, and
+-- Out: now, and for the first few items what store/admin/limiters.py reads. Times count from now, and
 --      false is never.
 local adapt = require('limits.adapt')
 local call = require('base.call')

@@ -1,6 +1,6 @@
 -- One rule's counters, controls and busiest keys.
 -- In:  rule, tasks (those that use it), only (one of them, if just its jobs count), minutes (of history)
--- Out: see store/statuses.py. If the rule has many lanes, also `next`. A call with that gives only the
+-- Out: see store/admin/statuses.py. If the rule has many lanes, also `next`. A call with that gives only the
 --      `held` and `oldest` of further lanes.
 local call = require('base.call')
 local codes = require('workers.codes')

@@ -9,7 +9,7 @@
 --      arrivals, lanes, limits, dropped   see dispatch/intake.lua
 --      allowances   see dispatch/rate_limits.lua
 --      has       now and then, the tokens of all leases that the worker knows of
--- Out: see `Answer` in session.py. With `unknown`, nothing was done, and the worker must join first.
+-- Out: see `Answer` in poll.py. With `unknown`, nothing was done, and the worker must join first.
 local audit = require('dispatch.audit')
 local call = require('base.call')
 local db = require('base.db')

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from heapq import nsmallest
 
-from throttle.store.script import Store, compact
-from throttle.store.tokens import to_token
+from throttle.store.connection.script import Store, compact
+from throttle.store.wire.tokens import to_token
 
 KEYS_A_CALL = 250
 

@@ -15,9 +15,9 @@ from throttle.rules.keys import Key
 from throttle.rules.kinds import Rule, spec_of
 from throttle.rules.limits import Limit
 from throttle.rules.unique import Unique
+from throttle.store.connection.script import compact, micros
 from throttle.store.partitions import MAIN, home_of, shard_of, shared_partition
-from throttle.store.script import compact, micros
-from throttle.store.tokens import ALL, to_text, to_token
+from throttle.store.wire.tokens import ALL, to_text, to_token
 
 NO_LARGEST_COST = 1e300  # JSON has no infinity.
 

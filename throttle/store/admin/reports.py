@@ -9,16 +9,16 @@ from typing import Any
 
 from throttle.rules.limits import Limit
 from throttle.shards.map import ShardMap
-from throttle.store.controls import Part
-from throttle.store.jobs import Job
-from throttle.store.placement import decode_limit
-from throttle.store.script import FAULTS, Store
-from throttle.store.snapshots import (
+from throttle.store.admin.controls import Part
+from throttle.store.admin.snapshots import (
     HeldJob,
     QueueStatus,
 )
+from throttle.store.connection.script import FAULTS, Store
 from throttle.store.stores import Stores
-from throttle.store.tokens import ALL, from_token, to_text, to_token
+from throttle.store.wire.jobs import Job
+from throttle.store.wire.placement import decode_limit
+from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 QUEUES_A_CALL = 20
 

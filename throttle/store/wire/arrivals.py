@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from throttle.store.jobs import NewJob, id_token
-from throttle.store.placement import Placement
-from throttle.store.script import compact, micros
+from throttle.store.connection.script import compact, micros
+from throttle.store.wire.jobs import NewJob, id_token
+from throttle.store.wire.placement import Placement
 
 
 class Encoder:

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 from throttle.rules.keys import Key, shorten
 from throttle.rules.quantities import format_number
 from throttle.rules.texts import printable
-from throttle.store.arrivals import Encoder
-from throttle.store.hiding import new_salt
-from throttle.store.jobs import Discard, Job, NewJob, id_token
-from throttle.store.linker import LONGEST_AHEAD
-from throttle.store.manifests import Manifest, join
-from throttle.store.placement import offer
-from throttle.store.script import Store, compact, micros
-from throttle.store.tokens import ALL, from_token, to_text, to_token
+from throttle.store.admin.hiding import new_salt
+from throttle.store.connection.linker import LONGEST_AHEAD
+from throttle.store.connection.script import Store, compact, micros
+from throttle.store.wire.arrivals import Encoder
+from throttle.store.wire.jobs import Discard, Job, NewJob, id_token
+from throttle.store.wire.manifests import Manifest, join
+from throttle.store.wire.placement import offer
+from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 # Outcomes whose job did not start, or goes back. See lua/workers/returns.lua.
 _RETURNS = frozenset(

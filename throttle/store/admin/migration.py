@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 from throttle.errors import StoreUnavailable
 from throttle.formatting import counted
 from throttle.shards.map import ShardMap
+from throttle.store.connection.script import FORMAT, Store, StoreOutdated, compact
 from throttle.store.partitions import home_at
-from throttle.store.script import FORMAT, Store, StoreOutdated, compact
 from throttle.store.stores import Stores
 
 logger = logging.getLogger("throttle")

@@ -17,7 +17,7 @@ from redis.connection import parse_url
 from redis.retry import Retry
 
 from throttle.errors import InvalidRule
-from throttle.store.clients import ClusterClient, ServerClient, connect
+from throttle.store.connection.clients import ClusterClient, ServerClient, connect
 
 TIMEOUT = 5.0
 

@@ -18,12 +18,12 @@ from throttle.errors import StoreUnavailable
 from throttle.formatting import printable
 from throttle.rules.calendars import windows_at
 from throttle.rules.schedules import phase_at
-from throttle.store import linker
-from throttle.store.address import Address
-from throttle.store.clients import ClusterClient, ServerClient
+from throttle.store.connection import linker
+from throttle.store.connection.address import Address
+from throttle.store.connection.clients import ClusterClient, ServerClient
+from throttle.store.connection.replicas import NotReplicated, Replication
 from throttle.store.partitions import MAIN, home_at, shard_of
-from throttle.store.replicas import NotReplicated, Replication
-from throttle.store.tokens import to_text
+from throttle.store.wire.tokens import to_text
 
 if TYPE_CHECKING:
     from throttle.store.stores import Stores

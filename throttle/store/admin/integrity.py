@@ -9,8 +9,8 @@ from typing import Any
 
 from throttle.formatting import printable
 from throttle.rules.quantities import format_number
-from throttle.store.script import Store, StoreRepairing, compact
-from throttle.store.tokens import to_text
+from throttle.store.connection.script import Store, StoreRepairing, compact
+from throttle.store.wire.tokens import to_text
 
 PASSES = 3
 _COUNTS = {

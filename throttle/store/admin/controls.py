@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from throttle.rules.limits import Limit
-from throttle.store.jobs import Job, id_token
-from throttle.store.keys import scan
+from throttle.store.admin.keys import scan
+from throttle.store.connection.script import Store, compact, micros
 from throttle.store.partitions import MAIN
-from throttle.store.placement import encode_limit, offer
-from throttle.store.script import Store, compact, micros
-from throttle.store.tokens import ALL, to_token
+from throttle.store.wire.jobs import Job, id_token
+from throttle.store.wire.placement import encode_limit, offer
+from throttle.store.wire.tokens import ALL, to_token
 
 BATCH = 50
 

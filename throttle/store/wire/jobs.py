@@ -9,9 +9,9 @@ from throttle.errors import BacklogFull, InvalidJob, ThrottleError, TooManyDeliv
 from throttle.formatting import printable
 from throttle.rules.keys import Key, shorten
 from throttle.rules.quantities import format_number, show
-from throttle.store.placement import Placement
-from throttle.store.script import seconds
-from throttle.store.tokens import ALL, from_token, to_text, to_token
+from throttle.store.connection.script import seconds
+from throttle.store.wire.placement import Placement
+from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 
 def id_token(task_id: object) -> str:

@@ -11,9 +11,9 @@ from throttle.forecast.backlog import Limiter, Spend
 from throttle.rules.calendars import windows_at
 from throttle.rules.limits import Limit
 from throttle.rules.quotas import Quota
-from throttle.store.placement import decode_limit
-from throttle.store.script import Store
-from throttle.store.tokens import ALL, to_text, to_token
+from throttle.store.connection.script import Store
+from throttle.store.wire.placement import decode_limit
+from throttle.store.wire.tokens import ALL, to_text, to_token
 
 ITEMS_A_CALL = 200
 

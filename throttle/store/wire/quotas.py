@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from throttle.rules.quotas import Quota
-from throttle.store.script import compact, micros
-from throttle.store.tokens import to_token
+from throttle.store.connection.script import compact, micros
+from throttle.store.wire.tokens import to_token
 
 MOST_SENT = 8  # As many as lua/limits/quotas.lua keeps.
 JUST_PASSED = 1.0  # Resets are cut to whole seconds, so one that seems past may be this far off.

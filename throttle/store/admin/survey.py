@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from throttle.forecast.backlog import Limiter, Line, Load
 from throttle.rules.limits import Limit
 from throttle.shards.layout import Layout
-from throttle.store.controls import Part
-from throttle.store.limiters import in_pages, read_limiters, time_of, to_limiter
-from throttle.store.reports import Lane, Workers
-from throttle.store.script import compact
+from throttle.store.admin.controls import Part
+from throttle.store.admin.limiters import in_pages, read_limiters, time_of, to_limiter
+from throttle.store.admin.reports import Lane, Workers
+from throttle.store.connection.script import compact
 from throttle.store.stores import by_store
-from throttle.store.tokens import ALL
+from throttle.store.wire.tokens import ALL
 
 # How many lines and jobs are looked at, over all lanes. Costs that vary take a larger sample.
 LINES, LINES_WITH_COSTS, JOBS = 48, 160, 640

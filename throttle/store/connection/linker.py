@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from throttle.rules.limits import MARGIN_SHARE, WIDEST_DEFAULT_MARGIN
 
-LUA = Path(__file__).parent / "lua"
+LUA = Path(__file__).parent.parent / "lua"
 REQUIRE = re.compile(r"^local (\w+) = require\('([\w.]+)'\)$", re.MULTILINE)
 CONSTANT = re.compile(r"\bconstants\.([A-Z_]+)")
 OWN_TABLE = re.compile(r"^function (\w+)\.", re.MULTILINE)

@@ -19,8 +19,8 @@ from redis.crc import key_slot
 from redis.exceptions import AskError, ClusterDownError, MovedError
 from redis.sentinel import Sentinel
 
-from throttle.store.logins import Login
-from throttle.store.replicas import NotReplicated, Replicas, Wait
+from throttle.store.connection.logins import Login
+from throttle.store.connection.replicas import NotReplicated, Replicas, Wait
 
 MOST_CONNECTIONS = 100
 UNLIMITED = 2**31

@@ -7,9 +7,9 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from throttle.rules.kinds import Rule, spec_of
-from throttle.store.placement import TaskSpec, canonical, digest, encode_limit
-from throttle.store.script import Store
-from throttle.store.tokens import to_text, to_token
+from throttle.store.connection.script import Store
+from throttle.store.wire.placement import TaskSpec, canonical, digest, encode_limit
+from throttle.store.wire.tokens import to_text, to_token
 
 PAGE = 100  # Of rules and tasks, in one call.
 

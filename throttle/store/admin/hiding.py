@@ -11,8 +11,8 @@ from throttle.errors import StoreUnavailable
 from throttle.formatting import DIGEST_START, printable
 from throttle.rules.keys import Key
 from throttle.rules.quantities import show
-from throttle.store.script import Store
-from throttle.store.tokens import from_token, to_token
+from throttle.store.connection.script import Store
+from throttle.store.wire.tokens import from_token, to_token
 
 HIDDEN = "hidden"  # Stands for any key while the salt is out of reach.
 _DIGEST = re.compile(rf"{DIGEST_START}[0-9a-f]{{12}}")

@@ -8,10 +8,10 @@ from typing import Any
 
 from throttle.formatting import counted, span
 from throttle.rules.limits import Limit
-from throttle.store.placement import decode_limit
-from throttle.store.script import Store, compact
-from throttle.store.snapshots import Change
-from throttle.store.tokens import ALL, from_token, to_text, to_token
+from throttle.store.admin.snapshots import Change
+from throttle.store.connection.script import Store, compact
+from throttle.store.wire.placement import decode_limit
+from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 MOST = 1000
 PAGE = 250

@@ -10,10 +10,8 @@ from typing import Any
 
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import format_number
-from throttle.store.limiters import binding_quota, read_limiters, resized
-from throttle.store.placement import decode_limit
-from throttle.store.script import Store, compact, seconds
-from throttle.store.snapshots import (
+from throttle.store.admin.limiters import binding_quota, read_limiters, resized
+from throttle.store.admin.snapshots import (
     History,
     KeyStatus,
     OverrideStatus,
@@ -22,7 +20,9 @@ from throttle.store.snapshots import (
     RuleStatus,
     Side,
 )
-from throttle.store.tokens import ALL, from_token, to_text, to_token
+from throttle.store.connection.script import Store, compact, seconds
+from throttle.store.wire.placement import decode_limit
+from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 TOTALS = (
     *("arrived", "started", "succeeded", "failed", "retried", "ignored", "rejected", "deferred"),

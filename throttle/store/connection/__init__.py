@@ -1,0 +1,1 @@
+"""How a call reaches Redis: the address, the clients, the script, and what goes wrong."""
