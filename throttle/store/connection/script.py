@@ -217,7 +217,7 @@ class Store:
         raise self.unavailable("it keeps losing the script")
 
     def _migrate_for(self, name: str) -> None:
-        from throttle.store import migration  # It makes its own calls through this class.
+        from throttle.store.admin import migration  # It makes its own calls through this class.
 
         if name in READING:
             raise StoreOutdated(
