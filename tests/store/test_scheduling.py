@@ -192,7 +192,7 @@ def test_a_waiting_caller_gets_its_turn(world, key, kind, latency):
     caller = world.wait_in_acquire(rule, latency=latency)
     world.run(5)
     assert world.ahead(caller) <= 3
-    world.wait_in_acquire(rule, latency=1e6)  # It earmarks, and never returns.
+    world.wait_in_acquire(rule, latency=1e6)  # It reserves, and never returns.
     assert len(world.run(5)) >= 43
 
 

@@ -115,7 +115,7 @@ def _throttled_queues(operator: Operator, target: str | None) -> list[str]:
         lanes = [lane for lane in found.lanes if lane.task in current_app().tasks]
     else:
         lanes = operator.directory().select(target).lanes
-    # A worker from which the decorator is gone has a plan too, but one without rules.
+    # A worker from which the decorator is gone has a task spec too, but without rules.
     queues = {lane.queue for lane in lanes if found.tasks.get(lane.task)}
     return [each.name for each in operator.queues() if each.workers and each.name in queues]
 

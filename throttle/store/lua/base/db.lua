@@ -85,9 +85,9 @@ end
 function db.delete(key)
   if run('EXISTS', key) == 0 then return false end
   deleted = deleted or {}
-  local aside = KEYS[1] .. ':deleted:' .. #deleted
-  db.rename(key, aside)
-  deleted[#deleted + 1] = aside
+  local renamed = KEYS[1] .. ':deleted:' .. #deleted
+  db.rename(key, renamed)
+  deleted[#deleted + 1] = renamed
   return true
 end
 

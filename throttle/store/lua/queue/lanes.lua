@@ -1,7 +1,8 @@
--- A lane holds the lines of one queue, task, priority and set of rules. It exists while it has jobs.
+-- A lane holds the lines of one queue, priority and task spec. It exists while it has jobs.
 -- The hash `lane:<id>` has:
 --
 -- text       its description, as the JSON that placement.py writes. `lane_texts` has a spare copy.
+--            The lane's id is a digest of it, so its fields keep their names: `plan` is its task spec's id.
 -- held       how many jobs it has
 -- waits_on   the limiter in whose blocked set it is, see blocked_lanes.lua
 -- checked    the epoch and manifest for which its task spec was last found to be in force
