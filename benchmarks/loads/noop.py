@@ -21,6 +21,6 @@ def run(bench: Bench) -> Iterator[Figure]:
     for name, own in costs.items():
         yield RATE.of(name, rates(own))
         if name != PLAIN:
-            target = 0.85 if name.startswith(OURS) else None
+            target = 0.95 if name.startswith(OURS) else None
             yield TIMES_PLAIN.of(name, ratios(rates(own), rates(costs[PLAIN])), at_least=target)
         yield from cpu_figures(name, own, WORKER_CPU)
