@@ -25,9 +25,8 @@ def test_a_429_pauses_the_bot_and_an_answer_passes_a_broadcast(site, telegram):
     results += [site.send(ANSWER, 7, "answer")]
     wait_for(lambda: site.throttler.status("telegram")[0].held == 46, "46 held jobs")
     began = time.time()
-    site.throttler.resume(ANNOUNCE)
-    for rule in ("telegram", "telegram-chat"):
-        site.throttler.resume(rule)
+    assert site.throttler.resume("telegram-chat", key=1000) == 1  # The 429 paused its chat too.
+    site.throttler.resume("telegram")
     assert finish(results) == [1] * 46
     calls = telegram.calls[1:]
     assert calls[0].path == "/botbot-secret/sendMessage"
