@@ -63,7 +63,7 @@ def test_a_keys_size_outlasts_a_new_kind_though_no_job_was_held(world, kind):
     assert len(world.started) == 1
 
 
-def test_jobs_that_were_set_aside_go_first_once_a_larger_size_comes(world):
+def test_oversized_jobs_go_first_once_a_larger_size_comes(world):
     world.task("send", SlidingLog("1/min", key="user", sized_by="plan", cost="cost"))
     first, costly = world.send_each("send", [{"plan": "3/min", "cost": 3}] * 2)
     world.send("send", 3, plan=None)

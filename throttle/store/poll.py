@@ -1,4 +1,7 @@
-"""A worker's side of the store: joining, the one round trip that does all its work, and leaving."""
+"""A worker's side of the store: joining, the one round trip that does all its work, and leaving.
+
+A worker calls this on its dispatcher's thread or, with shards, on each link's own.
+"""
 
 from __future__ import annotations
 
@@ -92,7 +95,7 @@ class Report:
 class Answer:
     """Times are seconds from now. Arrivals are named by their index."""
 
-    held: int  # How many arrivals the call looked at.
+    held: int  # How many arrivals the store has taken: held, granted or ended at once.
     discards: dict[int, Discard]  # Arrivals that end at once.
     claims: list[Job]
     discarded: list[Job]  # Leased, until Celery has been told.

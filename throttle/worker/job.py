@@ -40,7 +40,7 @@ class Arrival:
 
 
 class GrantedJob:
-    """A job for which this worker has a lease. The lease has a copy of its message."""
+    """A job for which this worker has a lease. The lease keeps the message, and this is a copy."""
 
     def __init__(
         self,

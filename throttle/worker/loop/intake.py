@@ -1,6 +1,7 @@
 """The worker's side of the broker: throttled tasks' messages, their acks, and the prefetch window.
 
-It runs on Celery's loop, but for the last section, which the dispatcher calls.
+It runs on Celery's loop, but for the last section, which the dispatcher calls. Even then, it is the
+loop that sends the acks.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ class Intake:
         self._window = Window(consumer)
         self._is_stuck, self._spare = False, 0
         self._lock = threading.RLock()  # A cold shutdown runs callbacks inside a signal handler.
-        self._owed: set[Any] = set()  # The messages that only the broker has yet.
+        self._owed: set[Any] = set()  # The messages that the store has yet to confirm.
         self._due: list[Any] = []  # Those whose ack waits for the loop.
 
     def receive(self, name: str, message: Any) -> None:

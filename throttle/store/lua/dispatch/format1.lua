@@ -1,4 +1,4 @@
--- All that is known of format 1: who still uses such a store, and how it differs from today's.
+-- Format 1: who still uses such a store, and how it differs from today's.
 --
 -- Its mark is `1` or `1.0`. While it repairs itself, the mark is `2` and `meta` has a field `repair`.
 -- Only real contents need converting, since rebuild.lua then makes every index and count anew.
@@ -110,7 +110,7 @@ function conversions.timers(key, _, cursor)
   return page[1]
 end
 
--- The first release left no mark on a charge that holds a Concurrency permit.
+-- Under the mark `1`, nothing showed that a charge holds a Concurrency permit.
 local function mark_permits(charges)
   for _, charge in ipairs(charges) do
     local limit = not charge[4] and run('HGET', prefix .. 'rule:' .. charge[1], 'limit')

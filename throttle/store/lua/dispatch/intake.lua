@@ -2,8 +2,8 @@
 --
 -- A placement is {lane, line, costs}, and perhaps `sizes`, `weight`, `unique` and `hidden`. The lanes'
 -- descriptions are in `input.lanes`. An arrival is a placement with `task_id` and `message` (a blob),
--- and perhaps `sent` (its stamp), `is_retry`, `eta`, `expires`, `tags`, `reservation` (a producer's
--- place) and `refusable`.
+-- and perhaps `sent` (its stamp), `is_retry`, `eta`, `expires`, `tags`, `place` (the one that its
+-- producer holds) and `refusable`.
 local admission = require('limits.admission')
 local backlog = require('queue.backlog')
 local call = require('base.call')

@@ -10,14 +10,14 @@
 -- for the next round, `rebuilding`, or `stuck` until a repair. The phases are:
 --   convert   only in a migration: see format1.lua
 --   restore   only if an operator asked: bring back what was set aside
---   keys      delete all that is derived, or put it aside under `before:` if a later phase consults it
+--   keys      delete all that is derived, or keep it under `before:` if a later phase consults it
 --   leases    count each owner's running jobs and permits
 --   timers    delete those of jobs
 --   jobs      hold each job again, in the turn that its line had
 --   places    count producers' places
 --   messages  delete those that no job or lease has
 --   rules     count as lost what did not come back
---   tidy      delete what was put aside
+--   tidy      delete what was kept under `before:`
 --   deferred  do the work that has waited for a lane
 local backlog = require('queue.backlog')
 local call = require('base.call')
@@ -59,22 +59,22 @@ local OF_LANES = { 'keys', 'jobs', 'tidy', 'reopen' }
 -- What to do with a family of keys, unless it is just deleted or left alone. All of it can be done twice.
 local reset = {}
 
-local function aside_key(key)
+local function before_key(key)
   return prefix .. 'before:' .. string.sub(key, #prefix + 1)
 end
 
--- If a rebuild has begun again, what its first attempt put aside is the more complete.
-local function put_aside(key)
-  if run('EXISTS', aside_key(key)) == 1 then return db.delete(key) end
-  db.rename(key, aside_key(key))
+-- If a rebuild has begun again, what its first attempt kept is the more complete.
+local function keep_old(key)
+  if run('EXISTS', before_key(key)) == 1 then return db.delete(key) end
+  db.rename(key, before_key(key))
 end
-reset.turns, reset.blocked_lines, reset.blocks, reset.producer_places = put_aside, put_aside, put_aside, put_aside
+reset.turns, reset.blocked_lines, reset.blocks, reset.producer_places = keep_old, keep_old, keep_old, keep_old
 
 function reset.lane(key, id, progress)
   local text, held = unpack(run('HMGET', key, 'text', 'held'))
   progress.in_lanes = (progress.in_lanes or 0) + (tonumber(held) or 0)
   if text and families.is_readable(key, text, 'text') then db.hset(lanes.texts_key, id, text) end
-  put_aside(key)
+  keep_old(key)
 end
 
 function reset.rule(key, name)
@@ -245,7 +245,7 @@ function phases.jobs(progress)
 end
 
 function phases.places(progress)
-  local page = run('HSCAN', aside_key(max_waiting.places_key), progress.cursor, 'COUNT', JOBS_A_STEP)
+  local page = run('HSCAN', before_key(max_waiting.places_key), progress.cursor, 'COUNT', JOBS_A_STEP)
   for i = 1, #page[2], 2 do
     local id, demands = page[2][i], cmsgpack.unpack(page[2][i + 1])
     local ends = tonumber(run('ZSCORE', timers.key, 'place ' .. id))

@@ -20,7 +20,7 @@ local NAMES = {
   jobs = 'the held jobs',
   message = 'the message of a held job',
   leases = 'a lease',
-  ended = 'a discarded job',
+  discarded = 'a discarded job',
 }
 
 -- What a limiter had spent is unknown, so its key waits until it would be idle again. Permits that are

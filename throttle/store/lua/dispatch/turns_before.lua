@@ -1,4 +1,4 @@
--- Gives a line the turn that it had before a rebuild, from the keys that rebuild.lua has put aside.
+-- Gives a line the turn that it had before a rebuild, from the keys that rebuild.lua has kept under `before:`.
 -- A line that was blocked becomes ready, and the scheduler blocks it again in that order.
 local call = require('base.call')
 local db = require('base.db')

@@ -59,7 +59,7 @@ function actions.override(subject)
   sweeps.rule_changed(rules.get(name))
 end
 
--- A limit changed at this time, so the jobs that were set aside until then get another look.
+-- A limit changed at this time, so the jobs that were oversized until then get another look.
 function actions.oversized(time)
   local ids, done = redis.call('ZRANGE', backlog.oversized_key, '-inf', time, 'BYSCORE', 'LIMIT', '0', MOST), 0
   while ids[done + 1] and (done == 0 or not call.is_full()) do

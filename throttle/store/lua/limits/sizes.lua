@@ -32,7 +32,7 @@ local function resize(limiter, limit)
   limiters.update(limiter)
   limiters.wake(limiter)
   if largest_cost(limiter) > largest and redis.call('EXISTS', call.prefix .. 'oversized') == 1 then
-    timers.set('oversized', call.integer(now), now) -- Jobs that were set aside may fit now.
+    timers.set('oversized', call.integer(now), now) -- Oversized jobs may fit now.
   end
 end
 

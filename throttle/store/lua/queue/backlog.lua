@@ -212,7 +212,7 @@ function backlog.promote(job)
   make_ready(job.lane, job.line, turn.line or call.new_ticket(), is_first, turn.group)
 end
 
--- Set aside a job that is too costly for now, until a limit changes, or until `time`.
+-- An oversized job is too costly for now. Hold it behind its line until a limit changes, or until `time`.
 function backlog.hold_oversized(job, time)
   backlog.remove(job)
   job.extra.oversized = true

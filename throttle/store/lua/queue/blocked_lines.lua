@@ -127,7 +127,7 @@ local function move(lane, job, ticket, block, blocker)
   db.hset(blocks_of(lane), ' ' .. name, cmsgpack.pack(after), packed)
 end
 
--- Move a blocked job's line aside. Return whether it is the first in its set, its ticket if another
+-- Move a job's line to a blocked set. Return whether it is the first there, its ticket if another
 -- job has beaten it to the limiter, and whether it has only now been given that.
 function blocked_lines.block(lane, job, ticket, blocker)
   local name = blocker.limiter.id

@@ -53,8 +53,8 @@ function sweeps.all()
   sweeps.step()
 end
 
--- After a new limit, a pause or a resume, a rule's reservations, its lanes' times and the jobs that
--- were set aside may all be wrong.
+-- After a new limit, a pause or a resume, a rule's reservations, its lanes' times and its oversized
+-- jobs may all be wrong.
 function sweeps.rule_changed(rule)
   rule.changed_at = now
   db.hset(rule.key, 'changed_at', call.integer(now))

@@ -9,7 +9,10 @@
 --      arrivals, lanes, limits, dropped   see dispatch/intake.lua
 --      allowances   see dispatch/rate_limits.lua
 --      has       now and then, the tokens of all leases that the worker knows of
--- Out: see `Answer` in poll.py. With `unknown`, nothing was done, and the worker must join first.
+-- Out: see `Answer` in store/poll.py. With `unknown`, nothing was done, and the worker must join first.
+--
+-- Every arrival brings its message. Unless it ends at once, the store keeps that from now on: in a lease if
+-- the job starts, and otherwise with the held jobs.
 local audit = require('dispatch.audit')
 local call = require('base.call')
 local db = require('base.db')
@@ -139,7 +142,7 @@ local function take_arrivals(round)
     job.arrival = index - 1
     local timers_at = meta.timers_at
     local discard = intake.take(job, arrival, round)
-    -- A larger size brings back the jobs that were set aside, which go before later ones.
+    -- A larger size brings back the oversized jobs, which go before later ones.
     if timers_at > now and meta.timers_at <= now then upkeep.run_timers() end
     if discard then note('discards', { index - 1, discard }) end
   end
