@@ -6,8 +6,8 @@ from math import inf
 import pytest
 
 from tests.store.stories import Story
-from tests.support.world import Worker
-from throttle import Concurrency, LeakyBucket
+from tests.support.world import Worker, make_plan
+from throttle import Concurrency, FixedWindow, LeakyBucket
 from throttle.store.admin import integrity
 
 GARBAGE = b"garbage"
@@ -19,7 +19,7 @@ OF_ONE_LANE = {
     "keys",
     "turns",
     "blocked_lines",
-    "places",
+    "blocks",
     "wakes",
     "shares",
 }
@@ -66,6 +66,19 @@ def test_each_family_of_keys_may_be_evicted(make_world):
             assert any(f"{lost} held jobs were lost" in notice for notice in world.notices)
         else:
             assert unstarted == [], name
+
+
+def test_an_override_that_outlives_its_rule_does_not_apply_to_another_kind(world):
+    world.task("send", LeakyBucket("1/s", name="quota"))
+    world.control("override", "quota", "20/s")
+    world.stop(world.worker)
+    evict(world, ["rule:quota"])
+    integrity.repair(world.store)
+    world.plans["send"] = make_plan("send", FixedWindow("2/h", name="quota"))
+    worker = world.add(Worker())
+    world.send_each("send", [{}] * 5, worker)
+    world.run(10)
+    assert (len(world.started), world.notices[1:]) == (2, [])
 
 
 def spoil_values(client, key):

@@ -9,10 +9,12 @@ function overrides.key(name)
 end
 
 -- Return the override for one key, or nil. A key's own beats the rule's.
+-- A deploy to another kind ends overrides, but cannot tell that it is one if the rule's hash was evicted.
 function overrides.find(rule, key)
+  local kind = rule.declared and rule.declared.kind
   for _, packed in ipairs(redis.call('HMGET', overrides.key(rule.name), key, call.ALL)) do
     local limit = packed and cmsgpack.unpack(packed)
-    if limit and limit.ends > call.now then return limit end
+    if limit and limit.ends > call.now and limit.kind == kind then return limit end
   end
 end
 
