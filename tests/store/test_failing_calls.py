@@ -2,16 +2,20 @@
 
 import threading
 from functools import partial
+from math import inf
 
 import pytest
 import redis
 
 from tests.store.shard_stories import KEYS, ShardStory
 from tests.store.stories import Story
+from tests.support.world import World
 from throttle import Shard, SlidingLog, StoreUnavailable
+from throttle.rules.quotas import Quota
 from throttle.store.admin import hiding, integrity, tags
 from throttle.store.connection import linker
 from throttle.store.connection.clients import ServerClient
+from throttle.store.permits import follow_job, regrant_job
 from throttle.store.wire.manifests import successions
 
 # The last argument says which of the call's commands is to fail.
@@ -88,6 +92,17 @@ def sabotaged(monkeypatch, fresh_redis):
     return tries
 
 
+def call_from_a_running_job(world):
+    """A story makes these calls only by chance."""
+    world.task("send", SlidingLog("4/10s", name="rate"))
+    job = world.send("send", duration=inf)
+    lease = world.store, job.worker.session.id, job.token
+    regrant_job(*lease, job.task)
+    follow_job(*lease, "rate", [Quota(1, 2)])
+    world.settle(job, "rate", 2)
+    assert world.faults() == []
+
+
 @pytest.mark.timeout(600)
 def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):
     for seed in range(4):
@@ -104,6 +119,8 @@ def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):
         successions(story.store, story._manifest(story.worker))
         story.end()
         assert story.unfinished() == []
+    fresh_redis.client.flushall()
+    call_from_a_running_job(World(fresh_redis.url))
     fresh_redis.client.flushall()
     moving = ShardStory(fresh_redis.url, 0, partial(SlidingLog, "4/10s"))
     for shard, selector in [(Shard("a", ways=2), "team"), (None, "user")]:
