@@ -7,6 +7,7 @@ import pytest
 
 from tests.store.formats.write import EPOCH, SOURCE, use_clock
 from throttle import RateLimited, StoreUnavailable
+from throttle.store.connection.script import FORMAT
 
 FIXTURES = Path(__file__).parent / "formats"
 
@@ -37,7 +38,9 @@ def test_a_stored_format_opens_and_drains(project, version):
     throttler.migrate()
 
     [mail] = throttler.status("mail")
-    assert (mail.held, mail.running, mail.limit, mail.declared_limit) == (7, 0, "2/h", "1/h")
+    # A migration ends the dead worker's lease. Without one, that is left to the next worker.
+    assert (mail.held, mail.running) == ((7, 0) if int(version) < FORMAT else (6, 1))
+    assert (mail.limit, mail.declared_limit) == ("2/h", "1/h")
     assert [pause.key for pause in mail.pauses] == ["paused"]
     assert throttler.jobs("mail")[-1].keys == {"mail": ("é", None)}
     for rule in proj.bucket, proj.log, proj.window, proj.daily:
@@ -48,10 +51,11 @@ def test_a_stored_format_opens_and_drains(project, version):
 
     del throttler._connection.store  # From here on, the real clock.
     throttler.override("mail", "100/s")
+    names = *(f"mail{n}" for n in range(5)), "delayed"
+    for name in (*names, "revoked"):  # Every fixture has the same task ids.
+        project.app.AsyncResult(name).forget()
     project.worker()
-    results = [
-        project.app.AsyncResult(name) for name in (*(f"mail{n}" for n in range(5)), "delayed")
-    ]
+    results = [project.app.AsyncResult(name) for name in names]
     assert [result.get(timeout=90) for result in results] == [0, 1, 2, 3, 4, 6]
     assert (project.app.AsyncResult("revoked").state, project.held("mail")) == ("REVOKED", 1)
     throttler.resume("mail", key="paused")
