@@ -37,6 +37,14 @@ def in_force(project, name):
     return project.throttler.status(name)[0].limit
 
 
+def wait_disagreement(project, name, limits):
+    def sides():
+        statuses = [status for status in project.throttler.status() if status.name == name]
+        return {side.limit for status in statuses for side in status.disagreement}
+
+    wait_for(lambda: sides() == limits, f"workers to disagree on {name}")
+
+
 def wait_blocked(project, results, rule):
     def is_blocked(result):
         why = project.throttler.explain(result.id)
@@ -45,28 +53,32 @@ def wait_blocked(project, results, rule):
     wait_for(lambda: all(map(is_blocked, results)), f"jobs to wait for {rule}")
 
 
-def test_the_newest_limit_holds_through_an_old_workers_restart_until_it_is_rolled_back(project):
+def test_a_higher_limit_waits_for_the_last_old_worker_and_a_rollback_holds_at_once(project):
     old, new = 'SlidingLog("2/h", name="quota")', 'SlidingLog("5/h", name="quota")'
     proj = deploy(project, old)
     first = start(project, 1)
     results = [proj.send.delay(n) for n in range(10)]
     project.wait_held("quota", 8)
-    before = in_force(project, "quota")
 
     deploy(project, new)
-    newer = start(project, 2)
-    project.wait_held("quota", 5)  # The two earlier starts still count.
-    after = in_force(project, "quota")
-    assert after != before
+    start(project, 2)
+    wait_disagreement(project, "quota", {"2/h", "5/h"})
+    assert (in_force(project, "quota"), project.held("quota")) == ("2/h", 8)
 
     deploy(project, old)
-    start(project, 3)
+    restarted = start(project, 3)
     first.stop()
-    assert in_force(project, "quota") == after
+    assert (in_force(project, "quota"), project.held("quota")) == ("2/h", 8)
 
-    newer.stop()
-    assert in_force(project, "quota") == before
+    restarted.stop()
+    project.wait_held("quota", 5)  # The two earlier starts still count.
+    assert in_force(project, "quota") == "5/h"
+
+    start(project, 2)
+    wait_disagreement(project, "quota", {"2/h", "5/h"})
+    assert in_force(project, "quota") == "2/h"
     wait_blocked(project, results[5:], "quota")
+    wait_numbers(project, 5)
     assert numbers(project) == list(range(5))
 
 
@@ -85,14 +97,17 @@ def test_held_jobs_follow_an_added_rule_a_removed_rule_and_a_removed_decorator(p
     wait_numbers(project, 3)
     assert numbers(project) == [0, 1, 2]  # Though the old worker knows no quota.
 
-    deploy(project, 'SlidingLog("4/h", name="other")')
-    workers.append(start(project, 3))
-    wait_numbers(project, 7)
-    project.wait_held("other", 64)
-    assert numbers(project) == list(range(7))
-
+    deploy(project, 'SlidingLog("7/h", name="other")')
+    newest = start(project, 3)
+    wait_disagreement(project, "other", {"3/h", "7/h"})
+    project.wait_held("other", 68)
     for worker in workers:
         worker.stop()
+    wait_numbers(project, 7)
+    project.wait_held("other", 64)  # The quota's three starts count under its new name.
+    assert numbers(project) == list(range(7))
+
+    newest.stop()
     deploy(project, None)
     project.worker(pool="threads", concurrency=1)
     wait_numbers(project, 71)
