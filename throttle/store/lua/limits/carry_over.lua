@@ -110,8 +110,11 @@ function carry_over.replace(rule, name)
   end
   rule.replaces = { names = names, at = now, ends = math.max(now + memory, earlier.ends or 0) }
   db.hset(rule.key, 'replaces', string.format('%d %d %s', now, rule.replaces.ends, table.concat(names, ' ')))
-  db.hset(old.key, 'replaced_by', rule.name)
   db.hset(rule.key, 'replaced_by', false)
+end
+
+function carry_over.set_successor(rule, name)
+  db.hset(rule.key, 'replaced_by', name)
 end
 
 -- Return the name of the rule that has taken this one's place, if any has.

@@ -36,7 +36,7 @@ local function nearness(one, other)
   return 1 / (1 + math.abs(math.log(one / other)))
 end
 
--- Return a change for each rule of the `old` version: {rule, successor, had_keys, has_keys, has_same_keys}.
+-- Return a change for each rule of the `old` version: {rule, successor, likeness, had_keys, has_keys, has_same_keys}.
 -- A rule that stays is its own successor. One that goes has the new rule that is most like it, if any.
 -- `period_of` gives a name's period, which is 0 for Concurrency.
 function successors.find(old, new, period_of)
@@ -56,6 +56,7 @@ function successors.find(old, new, period_of)
     changes[#changes + 1] = {
       rule = name,
       successor = successor,
+      likeness = best,
       has_same_keys = new_keys[successor] == old_keys[name],
       had_keys = old_keys[name] ~= '',
       has_keys = (new_keys[successor] or '') ~= '',
@@ -165,14 +166,23 @@ local function pass_switch(old, new)
   end
 end
 
-local function pass_on(change, task)
+-- A successor of several rules goes on from the one most like it. `best` has each successor's likeness so far.
+local function pass_spending(old, new, likeness, best)
+  if (old.declared.period > 0) ~= (new.declared.period > 0) then return end
+  carry_over.set_successor(old, new.name)
+  if likeness <= (best[new.name] or 0) then return end
+  best[new.name] = likeness
+  carry_over.replace(new, old.name)
+end
+
+local function pass_on(change, task, best)
   local old, new, scope = rules.get(change.rule), rules.get(change.successor), 'rule|' .. change.rule
   local heir = heir_of(change, task)
   if hiding.is_marked(scope) then hiding.mark('rule|' .. new.name) end
   if change.has_keys then pass_paused_keys(scope, heir, change.has_same_keys) end
   local is_renamed = is_only_for(new.name, old.name) and not is_shared(old.name, task)
   if not (is_renamed and old.declared and new.declared) then return end
-  if (old.declared.period > 0) == (new.declared.period > 0) then carry_over.replace(new, old.name) end
+  pass_spending(old, new, change.likeness, best)
   local override = declarations.override_to_pass_on(old)
   if change.has_same_keys and not has_users(old.name) then move_key_overrides(old, new) end
   pass_override(old, new, override)
@@ -183,13 +193,13 @@ end
 -- If the change `is_by_queue`, jobs with old keys and with new ones are held side by side, so no
 -- paused key is hidden.
 function successors.hand_over(task, old, new, is_by_queue)
-  local has_same_keys = true
+  local has_same_keys, best = true, {}
   for _, change in ipairs(successors.find(old, new, period_of)) do
     has_same_keys = has_same_keys and (change.has_same_keys or not change.had_keys)
     if change.successor == change.rule then
       keep_paused_keys('rule|' .. change.rule, change.has_same_keys or is_by_queue or is_shared(change.rule, task))
     elseif change.successor then
-      pass_on(change, task)
+      pass_on(change, task, best)
     end
   end
   keep_paused_keys('task|' .. task, has_same_keys or is_by_queue)
