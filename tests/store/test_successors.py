@@ -1,11 +1,12 @@
-"""Which of several new rules takes an old one's place."""
+"""Which new rule takes an old one's place, and what it counts as spent."""
 
 from itertools import permutations
+from math import inf
 
 import pytest
 
 from tests.store.test_deploys import deploy, fill, leaky, version
-from throttle import Concurrency, SlidingLog, SlidingWindow
+from throttle import Concurrency, SlidingLog, SlidingWindow, TokenBucket
 
 
 @pytest.mark.parametrize("period", ["day", "week"])
@@ -30,3 +31,26 @@ def test_a_rule_that_replaces_several_goes_on_from_the_one_most_like_it(make_wor
     world.send_each("send", [{}] * 10, via=world.workers[-1])
     world.run(600)
     assert len(world.started) == 7
+
+
+@pytest.mark.parametrize(("estimate", "real"), [(50, 10), (1, 10)])
+@pytest.mark.parametrize(
+    ("before", "gap"),  # No gap is so long that the idle limiter is deleted.
+    [
+        (SlidingLog("100/day", cost="cost", name="tokens"), 50),
+        (SlidingLog("100/min", cost="cost", name="tokens"), 50),
+        (TokenBucket("100/min", burst=100, cost="cost", name="tokens"), 5),
+    ],
+    ids=repr,
+)
+def test_a_successor_counts_costs_as_they_were_settled(make_world, before, gap, estimate, real):
+    world = make_world(version(before))
+    for _ in range(4):
+        [job] = world.send_each("send", [{"cost": estimate, "duration": inf}], via=world.worker)
+        world.settle(job, "tokens", real)
+        world.finish(job)
+        world.run(gap)
+    deploy(world, SlidingWindow("100/day", cost="cost", name="other"))
+    world.send_each("send", [{"cost": 10}] * 10, via=world.workers[-1])
+    world.run(600)
+    assert len(world.started) == 10

@@ -12,7 +12,8 @@ local now = call.now
 local PARTS = 20
 local MOST_NAMES, SHORTEST_MEMORY = 4, 86400 * call.SECOND
 -- The fields of a state that mean the same under any kind and period.
-local KEPT = { 'born', 'spent', 'charged_at', 'size', 'is_reached', 'reached_at', 'expires_at', 'replaced_at' }
+local KEPT =
+  { 'born', 'spent', 'corrected', 'charged_at', 'size', 'is_reached', 'reached_at', 'expires_at', 'replaced_at' }
 local KEPT_BY_RATES = { 'adapt', 'warm_from', 'active_until', 'last_pause', 'followed', 'quota' }
 local KEPT_BY_BUCKETS = { 'level', 'at', 'interval', 'burst', 'automatic' }
 
@@ -25,7 +26,8 @@ end
 -- An algorithm remembers only what its own limit needs. Take the rest of what the limiter has ever
 -- spent to have come at an even pace, and return the part of that which falls after `since`.
 local function forgotten(state, remembered, since)
-  local rest, last = state.spent or 0, remembered[1] and remembered[1].time or state.charged_at or now
+  local rest = (state.spent or 0) + (state.corrected or 0)
+  local last = remembered[1] and remembered[1].time or state.charged_at or now
   for _, spend in ipairs(remembered) do
     rest = rest - spend.cost
   end

@@ -7,6 +7,7 @@
 -- reservation         its reservation, see admission.lua
 -- charged_at          its last start
 -- spent               all units ever charged, by which quotas.lua tells what came after a job
+-- corrected           what settling and refunds have added to that, or taken from it
 -- and the parts of expiry.lua, sizes.lua, adapt.lua, warm_up.lua, shadow.lua, quotas.lua and queue/signals.lua
 local adapt = require('limits.adapt')
 local call = require('base.call')

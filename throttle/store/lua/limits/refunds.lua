@@ -19,6 +19,7 @@ local function adjust(limiter, grant, charge, cost, is_settled)
   else
     if not state.followed or quotas.adjust(limiter, grant, charge, change) then
       algorithm.adjust(limiter, change, grant.time, charge.mark or 0)
+      state.corrected = (state.corrected or 0) + change
     end
     if is_settled and state.shadow then shadow.adjust(limiter, change) end
     if not limiter.is_enforced and algorithm.cancel_debt then algorithm.cancel_debt(limiter, 1) end
