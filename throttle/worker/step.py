@@ -13,6 +13,7 @@ from throttle.jobs import progress
 from throttle.rules.declarations import throttled_tasks
 from throttle.settings import is_enabled, read_settings
 from throttle.store.admin.reports import throttles_any
+from throttle.store.connection import linker
 from throttle.store.wire.placement import TaskSpec
 from throttle.worker.celery_compat.pool import is_spawned
 from throttle.worker.celery_compat.strategies import around_updates
@@ -40,6 +41,7 @@ class Throttle(bootsteps.StartStopStep):  # type: ignore[misc]
             logger.warning(warning)
         if self.enabled:
             progress.share(is_spawned(consumer))  # The pool has not started yet.
+            linker.assemble(False)  # Or each pool process would, while its job's turn passes.
             around_updates(consumer, self._update)
 
     def _update(self, theirs: Callable[[], None]) -> None:
