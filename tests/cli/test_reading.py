@@ -68,9 +68,13 @@ def test_explain_fails_for_a_job_that_is_not_held(shop):
 def test_escape_codes_and_markup_stay_text(shop):
     project = shop.project
     project.throttler.pause("keyed", key=NASTY)
-    project.module.keyed.apply_async([NASTY], task_id=NASTY, argsrepr=NASTY)
+    project.module.keyed.apply_async([NASTY], task_id=NASTY)
     project.wait_held("keyed", 1)
+    project.throttler.pause("first")
+    project.module.first.apply_async(argsrepr=NASTY)  # On `keyed`, it would hide the keys.
+    project.wait_held("first", 1)
     outputs = [
+        shop("jobs", "first"),
         shop("override", "keyed", "2/h", "--key", NASTY),
         shop("status"),
         shop("status", "keyed"),
