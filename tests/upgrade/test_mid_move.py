@@ -47,8 +47,9 @@ def test_a_store_that_was_left_in_mid_move_opens_whole(fleet, last_call):
     fleet.start(NEW)
 
     def has_moved():
+        """The main partition is migrated last. While it is missing, status goes by the code."""
         with suppress(StoreUnavailable):
-            found = {(x.shard, x.moving, x.held) for x in fleet.throttler.status()}
+            found = {(x.shard, x.moving, x.held, *x.missing) for x in fleet.throttler.status()}
             return found == {("a", False, 100)}
 
     wait_for(has_moved, "the move to end")
