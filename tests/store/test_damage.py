@@ -5,7 +5,7 @@ from math import inf
 
 import pytest
 
-from tests.store.stories import Story
+from tests.store.stories import LEASE, QUEUES, Story
 from tests.support.world import Worker, make_plan
 from throttle import Concurrency, FixedWindow, LeakyBucket
 from throttle.store.admin import integrity
@@ -150,6 +150,9 @@ def test_new_work_runs_after_random_evictions(shared_redis, seed):
     for worker in story.workers:  # While two versions disagree, a costly job may have to wait.
         if worker.plans != newest:
             worker.dies_at = min(worker.dies_at, story.now)
+    for queue in QUEUES:  # The newest version's worker may have retired.
+        if not any(story.is_alive(each) and each.queue == queue for each in story.workers):
+            story.add(Worker(queue, newest, lease=LEASE))
     known = set(story.jobs.values())
     for _ in range(5):
         story.arrive()
