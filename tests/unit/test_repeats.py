@@ -35,11 +35,11 @@ def send(app, name="stamps.held", **options):
     def note(headers, **_):
         seen.append(read_stamp(headers))
 
-    signals.after_task_publish.connect(note)
+    signals.before_task_publish.connect(note)  # It runs after the one that stamps.
     try:
         app.send_task(name, **options)
     finally:
-        signals.after_task_publish.disconnect(note)
+        signals.before_task_publish.disconnect(note)
     return seen[0]
 
 

@@ -60,6 +60,11 @@ class Connections:
             reply = command(*arguments, **options)
             self._answers += 1
             return reply
+        except ValueError as error:
+            if not isinstance(error.__context__, OSError):
+                raise
+            # An older redis-py closes connections that are in use when a Cluster's node is down.
+            raise redis.ConnectionError("the connection was closed in mid-call") from error
         finally:
             free.release()
 
