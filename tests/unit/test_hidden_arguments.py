@@ -22,11 +22,11 @@ def request_of(args, **options):
 
     with Celery(broker="memory://", set_as_current=False) as app:
         task = app.task(name="hidden.plain", shared=False, lazy=False)(run)
-        signals.after_task_publish.connect(note)
+        signals.before_task_publish.connect(note)
         try:
             task.apply_async(args, **options)
         finally:
-            signals.after_task_publish.disconnect(note)
+            signals.before_task_publish.disconnect(note)
     return seen[0]
 
 
