@@ -4,6 +4,13 @@ from harness.redis_server import RedisServer
 from tests.support.world import World
 
 
+@pytest.fixture(scope="module")
+def shared_redis(tmp_path_factory):
+    """One for each file. A check of the invariants scans all keys, also those of earlier tests."""
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
 @pytest.fixture
 def make_world(shared_redis):
     return lambda *workers, **options: World(shared_redis.url, *workers, **options)
