@@ -113,3 +113,18 @@ def test_the_pause_of_a_removed_rule_is_not_shown_and_comes_back_with_the_rule(m
     assert (len(world.run(1)), pauses(world)) == (10, set())
     world.stop(stray)
     assert (world.run(10), pauses(world)) == ([], {(True, None)})
+
+
+def test_a_keys_pause_stays_shown_if_the_stored_spec_does_not_tell_of_its_selector(make_world):
+    """That is how a migration leaves it."""
+    world = make_world(version(as_typed()))
+    world.control("pause", "send", key="Cy")
+    world.stop(world.worker)
+    forget_keys = """
+        local specs = cmsgpack.unpack(redis.call('HGET', KEYS[1], 'send'))
+        specs[1].keys = nil
+        redis.call('HSET', KEYS[1], 'send', cmsgpack.pack(specs))
+    """
+    world.store.client.eval(forget_keys, 1, f"{world.store.prefix}task_specs")
+    deploy(world, as_typed(), Concurrency(5))
+    assert pauses(world) == {(False, "Cy")}

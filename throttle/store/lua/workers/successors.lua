@@ -57,7 +57,8 @@ function successors.find(old, new, period_of)
       rule = name,
       successor = successor,
       likeness = best,
-      has_same_keys = new_keys[successor] == old_keys[name],
+      -- A migrated spec has no `keys`. Its paused keys stay in force, and pass to new ones as well.
+      has_same_keys = new_keys[successor] == old_keys[name] or not old.keys and successor == name,
       had_keys = old_keys[name] ~= '',
       has_keys = (new_keys[successor] or '') ~= '',
     }
