@@ -12,7 +12,7 @@ local overrides = require('limits.overrides')
 local pauses = require('limits.pauses')
 local quotas = require('limits.quotas')
 local run, now, ALL = redis.call, call.now, call.ALL
-local STEPS_A_CALL, STEPS_A_LIMITER, LOG_ENTRIES = 400, 8, 64
+local STEPS_A_CALL, STEPS_A_LIMITER = 400, 8
 local steps = 0
 
 local function from_now(time)
@@ -28,20 +28,12 @@ local function size_of(limit)
   }
 end
 
--- Of a long log, each entry that is read stands for those before it.
 local function logged(limiter)
-  local state, spends = limiter.state, {}
-  local length = state.last - state.first + 1
-  local count = math.min(length, LOG_ENTRIES)
-  for i = 1, count do
-    local packed = run('HGET', limiter.algorithm.side_key(limiter), state.first - 1 + math.ceil(i * length / count))
-    local time, cost = state.at, nil
-    if packed then
-      time, cost = cmsgpack.unpack(packed)
-    end
-    spends[i] = { time - now, count == length and cost or state.total / count }
+  local spends = limiter.algorithm.spends(limiter)
+  for i, spend in ipairs(spends) do
+    spends[i] = { spend.time - now, spend.cost }
   end
-  steps = steps + count
+  steps = steps + #spends
   return spends
 end
 
