@@ -26,6 +26,7 @@ from throttle.shards.routing import Router
 from throttle.store.connection.script import Relocated, Store
 from throttle.store.permits import Caller, Position
 from throttle.store.poll import Pause
+from throttle.store.wire.causes import cause_of, has_hidden_keys
 
 logger = logging.getLogger("throttle")
 
@@ -230,7 +231,8 @@ class Acquisition:
         else:
             note_refused(error, chosen_by_default(self._demands))
         seconds = error._seconds(self._count_refusal(limiters))
-        return Pause(seconds, names, error.delay is None, error.keep_place)
+        cause = cause_of(error, has_hidden_keys(self._demands))
+        return Pause(seconds, names, error.delay is None, error.keep_place, cause=cause)
 
     def _count_refusal(self, limiters: object) -> int:
         """Return how many came before it in a row. Blocks that were open together count once."""

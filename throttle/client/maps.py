@@ -22,6 +22,7 @@ from kombu.exceptions import SerializationError
 
 from throttle.client.direct_calls import CallPermits, Site, current_site, paid_for
 from throttle.errors import RateLimited, StoreUnavailable, ThrottleError, TooManyDeliveries
+from throttle.formatting import short_span
 from throttle.jobs.chords import WaitingChords, can_keep, chords_of
 from throttle.jobs.messages import Call
 from throttle.rules.declarations import ThrottledTask, throttled_task
@@ -46,6 +47,7 @@ class Progress:
     waiting_since: float | None = None
     due_at: float | None = None
     refusals: int = 0
+    refused_since: float | None = None
 
 
 class _MustWait(ThrottleError):
@@ -99,7 +101,8 @@ class _Delivery:
             except RetryAfter as request:
                 self._wait(self._count(request))
             else:
-                progress.waiting_since, progress.refusals = None, 0
+                progress.waiting_since = progress.refused_since = None
+                progress.refusals = 0
                 return result
 
     def absence(self) -> float:
@@ -109,16 +112,27 @@ class _Delivery:
 
     def _count(self, request: RetryAfter) -> float:
         """The item is run again, as a job would be. Return how long the map itself must wait."""
-        most = request.max_deliveries or read_settings(self._app).max_deliveries
-        seconds = request._seconds(self.progress.refusals)
-        self.progress.refusals += 1
-        if self.progress.refusals > most:
+        progress = self.progress
+        seconds = request._seconds(progress.refusals)
+        progress.refusals += 1
+        progress.refused_since = progress.refused_since or time.time()
+        if setting := self._exceeded(request, time.time() - progress.refused_since):
             raise TooManyDeliveries(
-                f"An item of {self.task.name} raised RetryAfter {most} times, and again now. "
-                "Find what stops it, or raise throttle_max_deliveries."
+                f"An item of {self.task.name} raised RetryAfter {progress.refusals} times, which "
+                f"is more than {setting} allows. Find what stops it, or raise that."
             ) from request
         has_paused_rules = request.keep_place and request._names(lambda _: None) is None
         return min(seconds, SHORTEST_ABSENCE) if has_paused_rules else seconds
+
+    def _exceeded(self, request: RetryAfter, refused_for: float) -> str | None:
+        """Name the setting by which the item must now be given up, if there is one."""
+        refusals, most = self.progress.refusals, request.max_deliveries
+        if most and refusals > most:
+            return f"max_deliveries={most}"
+        if longest := request.give_up_after:
+            return f"give_up_after={short_span(longest)}" if refused_for >= longest else None
+        default = read_settings(self._app).max_deliveries
+        return f"throttle_max_deliveries={default}" if not most and refusals > default else None
 
     def _wait(self, seconds: float) -> None:
         self.progress.due_at = time.time() + seconds

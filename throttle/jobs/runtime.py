@@ -23,6 +23,7 @@ from throttle.jobs.refusals import refused_inside, same_limiter
 from throttle.jobs.reports import Reports
 from throttle.rules.declarations import ATTRIBUTE, Declaration, ThrottledTask, throttled_task
 from throttle.rules.demands import Demand
+from throttle.rules.hiding import hides_arguments
 from throttle.rules.kinds import Rule, spec_of
 from throttle.rules.permits import current_permits
 from throttle.rules.quotas import Quota
@@ -31,6 +32,7 @@ from throttle.rules.texts import printable
 from throttle.store.admin.hiding import name_limiters
 from throttle.store.permits import follow_job, settle_job
 from throttle.store.poll import Pause
+from throttle.store.wire.causes import cause_of
 
 logger = logging.getLogger("throttle")
 LONG_PAUSE = 3600.0
@@ -60,6 +62,12 @@ class RunningJob:
     @property
     def _rules(self) -> list[tuple[str, Rule]]:
         return self._throttled.rules if self._throttled else []
+
+    @property
+    def _is_hidden(self) -> bool:
+        """Whether an error's message might give away its arguments or keys."""
+        hides_keys = any(spec_of(rule).limit.show_keys is False for _, rule in self._rules)
+        return hides_keys or hides_arguments(vars(self.request or self.task.request))
 
     def describe(self) -> CurrentJob | None:
         grant, names = self.grant, tuple(dict(self._rules))
@@ -93,7 +101,15 @@ class RunningJob:
         if inner and names is None:
             names = [own.name for own in self._demands if any(same_limiter(own, x) for x in inner)]
         is_guess, self.back = request.delay is None, Outcome.DEFERRED
-        self.pause = Pause(seconds, names, is_guess, request.keep_place, request.max_deliveries)
+        self.pause = Pause(
+            seconds,
+            names,
+            is_guess,
+            request.keep_place,
+            request.max_deliveries,
+            request.give_up_after,
+            cause_of(request, self._is_hidden),
+        )
         own, keys = list(dict(self._rules)), self.grant.keys
         adaptive = [name for name, rule in self._rules if spec_of(rule).adapt]
         if names is None and adaptive:  # The store chooses in the same way.

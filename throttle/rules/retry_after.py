@@ -12,11 +12,12 @@ from throttle.rules.delays import Delay, read_delay
 from throttle.rules.headers import Headers, find_delay, provider_time
 from throttle.rules.keys import shorten
 from throttle.rules.kinds import Rule
-from throttle.rules.quantities import parse_count, show
+from throttle.rules.quantities import Duration, parse_count, parse_duration, show
 
 logger = logging.getLogger("throttle")
 FIRST_BACKOFF = 1.0
 LONGEST_BACKOFF = 300.0
+SHORTEST = 0.001
 TRUSTED_SHORT_WAITS = 10  # How often in a row a wait under FIRST_BACKOFF is taken at its word.
 
 
@@ -24,10 +25,11 @@ class RetryAfter(ThrottleError):
     """Pause this job's limiters on every worker, and put the job back in its place.
 
     `delay` is a duration, a moment, a `Retry-After` header's value, or all of a reply's headers.
-    None, zero, a moment that has passed, or what cannot be read, backs off exponentially. `rule`
-    narrows the pause to one or several rules, or their names. With `keep_place=False` only this job
-    waits, and the rest of its line goes on. `max_deliveries` replaces `throttle_max_deliveries` for
-    this job.
+    None, zero, a moment that has passed, or what cannot be read, backs off exponentially from
+    `backoff`. `rule` narrows the pause to one or several rules, or their names. With
+    `keep_place=False` only this job waits, and the rest of its line goes on. `max_deliveries`
+    replaces `throttle_max_deliveries` for this job, and so does `give_up_after`, which is the time
+    from its first return.
     """
 
     def __init__(
@@ -37,6 +39,8 @@ class RetryAfter(ThrottleError):
         rule: Rule | str | Iterable[Rule | str] | None = None,
         keep_place: bool = True,
         max_deliveries: int | None = None,
+        give_up_after: Duration | None = None,
+        backoff: Duration = "1s",
     ) -> None:
         if not isinstance(keep_place, bool):
             raise InvalidRule(f"keep_place={show(keep_place)} must be True or False.")
@@ -44,6 +48,10 @@ class RetryAfter(ThrottleError):
             max_deliveries = int(parse_count(max_deliveries, "max_deliveries", whole=True))
         self.keep_place = keep_place
         self.max_deliveries = max_deliveries
+        self.give_up_after = None
+        if give_up_after is not None:
+            self.give_up_after = _read_length(give_up_after, "give_up_after")
+        self.backoff = _read_length(backoff, "backoff")
         self.delay = _read_delay(delay)
         super().__init__(self.delay)
         self._rules = None if rule is None else _read_rules(rule)
@@ -54,8 +62,8 @@ class RetryAfter(ThrottleError):
 
     def __reduce__(self) -> tuple[type[RetryAfter], tuple[float | None], dict[str, Any]]:
         # Rules may hold lambdas, which do not pickle.
-        state = {"keep_place": self.keep_place, "max_deliveries": self.max_deliveries}
-        return type(self), (self.delay,), state
+        names = ("keep_place", "max_deliveries", "give_up_after", "backoff")
+        return type(self), (self.delay,), {name: getattr(self, name) for name in names}
 
     def _names(self, name_of: Callable[[Rule], str | None]) -> list[str] | None:
         """Return the names of the rules to pause, or None for all."""
@@ -66,15 +74,21 @@ class RetryAfter(ThrottleError):
 
     def _seconds(self, earlier_refusals: int) -> float:
         if self.delay is None:
-            return _backoff(earlier_refusals)
+            return _backoff(self.backoff, earlier_refusals)
         # Tiny waits that never help would otherwise spend all of a job's deliveries in a moment.
         if self.delay < FIRST_BACKOFF and earlier_refusals >= TRUSTED_SHORT_WAITS:
-            return _backoff(earlier_refusals - TRUSTED_SHORT_WAITS)
+            return _backoff(FIRST_BACKOFF, earlier_refusals - TRUSTED_SHORT_WAITS)
         return self.delay
 
 
-def _backoff(step: int) -> float:
-    return min(FIRST_BACKOFF * 2.0 ** min(step, 32), LONGEST_BACKOFF)
+def _backoff(first: float, step: int) -> float:
+    return min(first * 2.0 ** min(step, 32), max(first, LONGEST_BACKOFF))
+
+
+def _read_length(value: object, what: str) -> float:
+    if (seconds := parse_duration(value, what)) < SHORTEST:
+        raise InvalidRule(f"{what}={show(value)} is too short. Give 1 ms or more, or leave it out.")
+    return seconds
 
 
 def _read_rules(rule: object) -> list[Rule | str]:

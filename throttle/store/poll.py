@@ -42,6 +42,8 @@ class Pause(NamedTuple):
     is_guess: bool = False
     keep_place: bool = True
     max_deliveries: int | None = None
+    give_up_after: float | None = None
+    cause: str | None = None  # See wire/causes.py.
 
     def encode(self) -> dict[str, Any]:
         return compact(
@@ -50,6 +52,8 @@ class Pause(NamedTuple):
             is_guess=self.is_guess,
             loses_place=not self.keep_place,
             most_returns=self.max_deliveries,
+            give_up_after=self.give_up_after and micros(self.give_up_after),
+            cause=self.cause,
         )
 
 

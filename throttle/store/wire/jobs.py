@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from throttle.errors import BacklogFull, InvalidJob, ThrottleError, TooManyDeliveries
-from throttle.formatting import printable
+from throttle.formatting import counted, printable, short_span
 from throttle.rules.keys import Key, shorten
 from throttle.rules.quantities import format_number, show
 from throttle.store.connection.script import seconds
@@ -50,7 +50,7 @@ class Discard:
 
     @classmethod
     def read(cls, found: dict[str, Any]) -> Discard:
-        reason, error = found["reason"], None
+        reason = found["reason"]
         if reason == "refused":
             return cls(reason, _backlog_full(found))
         if reason == "invalid":
@@ -58,11 +58,8 @@ class Discard:
         if reason == "merged":
             return cls(reason, into=to_text(found["into"]))
         if reason == "exhausted":
-            error = TooManyDeliveries(
-                f"The job came back {found['most']} times, after RetryAfter or a lost worker, and "
-                "again now. Find what stops it, or raise throttle_max_deliveries."
-            )
-        return cls(reason, error)
+            return cls(reason, TooManyDeliveries(_exhausted(found)))
+        return cls(reason)
 
 
 def _backlog_full(found: dict[str, Any]) -> BacklogFull:
@@ -73,6 +70,21 @@ def _backlog_full(found: dict[str, Any]) -> BacklogFull:
         f"(max_waiting={found['most']}). {cause} {advice}",
         to_text(found["rule"]),
         seconds(found.get("retry_after")),
+    )
+
+
+def _exhausted(found: dict[str, Any]) -> str:
+    """See lua/workers/deliveries.lua. A discard from format 1 has only `most`."""
+    setting, most = found.get("setting", "throttle_max_deliveries"), found["most"]
+    value = short_span(most / 1e6) if setting == "give_up_after" else most
+    limiters = dict.fromkeys(name_limiter(*each) for each in found.get("limiters", ()))
+    under = f" under {', '.join(limiters)}" if limiters else ""
+    cause = found.get("cause") or "its worker or pool process was lost, or it was never acked"
+    return (
+        f"The job{under} came back {counted(found.get('returns', most + 1), 'time')}, which is "
+        f"more than {setting}={value} allows. "
+        + (f"The last cause: {cause}. " if "setting" in found else "")
+        + f"Find what stops it, or raise {setting}."
     )
 
 

@@ -2,8 +2,8 @@
 --
 -- An outcome has a `kind`, and the `started_at` and `cost` of its job:
 --   good, strained   the job succeeded; or it was slow, or met an error that its rule lists
---   refused          a RetryAfter, with its `pause`, which `is_guess` if no delay was given, and
---                    which `stops_limiter` unless only the job is to wait
+--   refused          a RetryAfter, with its `cause` and its `pause`, which `is_guess` if no delay was
+--                    given, and which `stops_limiter` unless only the job is to wait
 --   quota            the provider says what is left of its `quotas`, see quotas.lua
 --
 -- The sorted set `backoffs:<rule>` has the ends of those pauses that RetryAfter set.
@@ -108,8 +108,8 @@ local function choose(grant, names)
   return chosen
 end
 
--- Pass on a RetryAfter: {duration, rules, is_guess, loses_place}. Return whether the job itself must
--- wait, and whether its return counts as a delivery.
+-- Pass on a RetryAfter: {duration, rules, is_guess, loses_place, cause}. Return whether the job itself
+-- must wait, and whether its return counts as a delivery.
 function feedback.refused(grant, request)
   local chosen = choose(grant, request.rules)
   local must_wait = request.loses_place or #chosen == 0
@@ -120,6 +120,7 @@ function feedback.refused(grant, request)
       started_at = grant.time,
       cost = each.cost,
       pause = request.duration,
+      cause = request.cause,
       is_guess = request.is_guess,
       stops_limiter = not request.loses_place,
     })

@@ -7,8 +7,9 @@
 -- position  where it stands in its line: when it was sent, or for a countdown or a retry, when it was due
 -- turn      the tickets that its line had when a repeat postponed it, see backlog.lua
 -- message   see messages.lua
--- extra     what few jobs have: `expires`, `tags`, `returns`, `misses` (permits that went stale),
---           `most_returns`, `redelivered`, `delayed`, `oversized` (see backlog.hold_oversized), `refusable`,
+-- extra     what few jobs have: `expires`, `tags`, `misses` (permits that went stale), `returns`,
+--           `first_return`, `most_returns` and `give_up_after` (see workers/deliveries.lua),
+--           `redelivered`, `delayed`, `oversized` (see backlog.hold_oversized), `refusable`,
 --           `accepted` and `kept` (see max_waiting.lua), `twin` (see lookup.lua), `sizes`, `weight`,
 --           `unique`, `first_at` and `origin` (see unique.lua), and `standby` (see standbys.lua)
 local call = require('base.call')

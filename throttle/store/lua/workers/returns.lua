@@ -2,6 +2,7 @@
 local backlog = require('queue.backlog')
 local call = require('base.call')
 local counters = require('base.counters')
+local deliveries = require('workers.deliveries')
 local discards = require('queue.discards')
 local feedback = require('limits.feedback')
 local jobs = require('queue.jobs')
@@ -26,19 +27,16 @@ local EFFECTS = {
 }
 
 -- `how` is an outcome's effects, and perhaps how long the job must `wait`.
-local function bring_back(job, how, most_returns)
+local function bring_back(job, how, lease, pause)
   local extra = job.extra
-  most_returns = extra.most_returns or most_returns
   extra.refusable, extra.unique, extra.first_at, extra.origin = nil, nil, nil, nil
   if how.is_unstarted then
     extra.misses = (extra.misses or 0) + 1
   else
     extra.redelivered = true
   end
-  if how.is_delivery then extra.returns = (extra.returns or 0) + 1 end
-  if how.is_delivery and extra.returns > most_returns then
-    return discards.add(job, { reason = 'exhausted', most = most_returns })
-  end
+  local discard = (how.is_delivery or pause) and deliveries.note_return(job, lease, pause, how.is_delivery)
+  if discard then return discards.add(job, discard) end
   if how.wait then
     job.since = call.now + how.wait
     job.position = job.since
@@ -71,8 +69,7 @@ local function close(owner, token, lease, outcome, pause)
   if not messages.survive(job) then
     if how.goes_back then counters.count(job.demands, 'lost') end
   elseif how.goes_back then
-    if pause then job.extra.most_returns = pause.most_returns end
-    return bring_back(job, how, lease.most_returns or call.input.most_returns)
+    return bring_back(job, how, lease, pause)
   elseif (outcome == 'revoked' or outcome == 'expired') and backlog.insert_standby(job, outcome) then
     return
   end

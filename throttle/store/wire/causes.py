@@ -1,0 +1,39 @@
+"""An error as the store keeps it: one short line, which is safe to show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from throttle.formatting import cause, printable
+from throttle.rules.demands import Demand
+from throttle.rules.kinds import spec_of
+from throttle.rules.retry_after import RetryAfter
+
+LONGEST = 300
+
+
+def error_text(error: BaseException, is_hidden: bool = False) -> str:
+    """An error's message may quote hidden arguments or keys, so with those it is left out."""
+    text = type(error).__name__
+    if not is_hidden:
+        with suppress(Exception):  # Its own __str__ may raise anything.
+            text = cause(error)
+    return cut(text)
+
+
+def cut(text: str) -> str:
+    """Leave out the middle of a long text, since a wrapped error has its root at the end."""
+    half = LONGEST // 2 - 2
+    text = printable(text if len(text) <= LONGEST else text[:LONGEST] + text[-LONGEST:])
+    return text if len(text) <= LONGEST else f"{text[:half]} … {text[-half:]}"
+
+
+def cause_of(request: RetryAfter, is_hidden: bool = False) -> str:
+    """Name the error that a RetryAfter was raised on, or else the RetryAfter itself."""
+    error = request.__cause__ or (None if request.__suppress_context__ else request.__context__)
+    return error_text(request) if error is None else error_text(error, is_hidden)
+
+
+def has_hidden_keys(demands: Iterable[Demand]) -> bool:
+    return any(each.hides or spec_of(each.rule).limit.show_keys is False for each in demands)
