@@ -35,9 +35,20 @@ def is_paused_by_schedule(rule: RuleStatus) -> bool:
     return rule.paused and rule.limit_source == "schedule" and not of_all_keys(rule)
 
 
+def trouble(rule: RuleStatus) -> str | None:
+    """Name in a word or two what someone should see to, if anything."""
+    if rule.missing:
+        return "Incomplete"
+    if by_operator(of_all_keys(rule)):
+        return "Paused"
+    if rule.stopped_by:
+        return "Stopped"
+    return "No end" if is_stalled(rule) else None
+
+
 def rank(rule: RuleStatus) -> tuple[int, str]:
     """Problems come first, then backlogs, then the rest, each by name."""
-    if is_stalled(rule) or rule.missing or rule.stopped_by or by_operator(of_all_keys(rule)):
+    if trouble(rule):
         return 0, rule.name
     has_backlog = (rule.oldest_wait or 0) >= BACKLOG_WAIT
     return 1 if has_backlog or by_operator(rule.pauses) else 2, rule.name
