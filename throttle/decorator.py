@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import wraps
 from inspect import iscoroutinefunction
 from typing import Any, NoReturn, TypeVar, cast
@@ -13,7 +14,7 @@ from celery.signals import worker_init, worker_process_init
 from celery.utils.imports import symbol_by_name
 
 from throttle.errors import InvalidRule
-from throttle.rules.declarations import ATTRIBUTE, Declaration, to_rules
+from throttle.rules.declarations import ATTRIBUTE, Declaration, TaskOptions, to_rules
 from throttle.rules.kinds import Rule
 from throttle.rules.selectors import Selector, compile_selector, compile_single
 from throttle.rules.unique import Unique, to_unique
@@ -33,23 +34,29 @@ def throttled(
     Put it below `@app.task`. A string is a LeakyBucket. Jobs take turns by their `fair_by` value,
     in proportion to their `weight`. Waiting jobs with the same `unique` value merge into one.
     """
-    # Keep `import throttle` light.
-    from throttle.client.direct_calls import call_directly
-    from throttle.jobs.runtime import declarations, own_job, run_body
-
     for option in misplaced:
         raise InvalidRule(
             f"@throttled takes rules, fair_by=, weight= and unique=, not {option}=. Other options "
             'belong to a rule, as in @throttled(TokenBucket("1/s", burst=5, key="user")).'
         )
-    checked = to_rules(rules)
-    groups = None if fair_by is None else compile_selector(fair_by, "fair_by")
     if weight is not None and fair_by is None:
         raise InvalidRule("weight= shares the turns among fair_by= values. Add fair_by=.")
-    weights = None if weight is None else compile_single(weight, "weight")
-    repeats = to_unique(unique)
+    options = TaskOptions(
+        rules=to_rules(rules),
+        fair_by=None if fair_by is None else compile_selector(fair_by, "fair_by"),
+        weight=None if weight is None else compile_single(weight, "weight"),
+        unique=to_unique(unique),
+    )
+    return Decorator(options)
 
-    def decorate(function: F) -> F:
+
+@dataclass(frozen=True)
+class Decorator:
+    """What `throttled` returns."""
+
+    options: TaskOptions
+
+    def __call__(self, function: F) -> F:
         if issubclass(type(function), Proxy | Task):  # `isinstance` would evaluate a proxy.
             raise InvalidRule("@throttled stands above @app.task. Swap the two lines.")
         if isinstance(function, type) or not callable(function):
@@ -61,25 +68,31 @@ def throttled(
             )
         if hasattr(function, ATTRIBUTE):
             raise InvalidRule(f"{function.__name__} is @throttled twice. Put all rules in one.")
-        declaration = Declaration(function, checked, groups, weights, repeats)
-        declarations.add(declaration)
+        return wrap(function, Declaration(function, self.options))
 
-        def with_own_permits(*args: Any, **kwargs: Any) -> Any:
+
+def wrap(function: F, declaration: Declaration) -> F:
+    """Return a function that calls this one under the permits of its job, or of its own."""
+    # Keep `import throttle` light.
+    from throttle.client.direct_calls import call_directly
+    from throttle.jobs.runtime import declarations, own_job, run_body
+
+    declarations.add(declaration)
+
+    def with_own_permits(*args: Any, **kwargs: Any) -> Any:
+        return call_directly(declaration, function, args, kwargs)
+
+    @wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if not (job := own_job(declaration)):
             return call_directly(declaration, function, args, kwargs)
+        # A job's grant is for one call, and a decorator that retries makes more.
+        body = with_own_permits if job.has_begun else function
+        return run_body(job, declaration, body, args, kwargs)
 
-        @wraps(function)
-        def run(*args: Any, **kwargs: Any) -> Any:
-            if not (job := own_job(declaration)):
-                return call_directly(declaration, function, args, kwargs)
-            # A job's grant is for one call, and a decorator that retries makes more.
-            body = with_own_permits if job.has_begun else function
-            return run_body(job, declaration, body, args, kwargs)
-
-        # Celery checks a call's arguments against the signature, and does not follow __wrapped__.
-        vars(run).update({ATTRIBUTE: declaration, "__signature__": declaration.signature})
-        return cast("F", run)
-
-    return decorate
+    # Celery checks a call's arguments against the signature, and does not follow __wrapped__.
+    vars(run).update({ATTRIBUTE: declaration, "__signature__": declaration.signature})
+    return cast("F", run)
 
 
 def _add_step(sender: Any, **_: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from throttle.errors import InvalidRule
@@ -33,7 +34,7 @@ def check_shards(rules: Sequence[Rule]) -> None:
         )
 
 
-def to_rules(rules: Sequence[object]) -> list[Rule]:
+def to_rules(rules: Sequence[object]) -> tuple[Rule, ...]:
     check_count(rules)
     made = []
     for rule in rules:
@@ -43,25 +44,29 @@ def to_rules(rules: Sequence[object]) -> list[Rule]:
             )
         made.append(LeakyBucket(rule) if isinstance(rule, str) else rule)
     check_shards(made)
-    return made
+    return tuple(made)
+
+
+@dataclass(frozen=True)
+class TaskOptions:
+    """The arguments of `throttled`, checked. Each but `rules` is None unless it was given."""
+
+    rules: tuple[Rule, ...] = ()
+    fair_by: Picker | None = None
+    weight: Picker | None = None
+    unique: Unique | None = None
 
 
 class Declaration:
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        rules: list[Rule],
-        fair_by: Picker | None,
-        weight: Picker | None = None,
-        unique: Unique | None = None,
-    ) -> None:
-        self.rules = rules
-        self.fair_by = fair_by
-        self.weight = weight
-        self.unique = unique
+    def __init__(self, function: Callable[..., Any], options: TaskOptions) -> None:
+        self.options = options
+        self.rules = rules = list(options.rules)
+        self.fair_by = options.fair_by
+        self.weight = options.weight
+        self.unique = unique = options.unique
         self.signature = signature_of(function)
         self.owner = f"{function.__module__}.{function.__qualname__}"
-        pickers = [fair_by, weight, unique._picker if unique else None]
+        pickers = [self.fair_by, self.weight, unique._picker if unique else None]
         for spec in map(spec_of, rules):
             pickers += [spec.key, spec.cost, spec.sized_by]
         self.pickers = [picker for picker in pickers if picker]
