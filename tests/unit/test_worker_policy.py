@@ -169,8 +169,8 @@ def test_no_slot_is_kept_while_no_job_can_be_claimed():
     assert (turns.kept, turns.keeps_freed_slot(99, 1, 0)) == (0, False)
 
 
-def granted(now, delay=0.0):
-    claim = Job("task", "id", "queue", b"")
+def granted(now, delay=0.0, key="ann"):
+    claim = Job("task", "id", "queue", b"", keys={"rule": key})
     claim.delay = delay
     return GrantedJob(claim, Staleness(30).timing(now, now, delay, 0.02, 0), None)
 
@@ -180,18 +180,37 @@ def test_jobs_and_ordinary_tasks_take_turns_in_one_slot():
     for _ in range(3):
         slots.add_task("task")
     for now in range(6):
-        offered = slots.offer(is_open=True).slots
-        slots.fill(now, [granted(now) for _ in range(offered)], offered, False, due=now)
+        offer = slots.offer(is_open=True)
+        slots.fill(now, [granted(now) for _ in range(offer.slots)], offer, False, due=now)
         order.append("job" if slots.next_job(now) else slots.next_task())
         slots.vacate(now + 1, 1, is_job=order[-1] == "job")
     assert order == ["task", "job"] * 3
 
 
 def test_a_job_that_was_granted_ahead_keeps_to_its_moment():
-    slots, late, early = Slots(lambda: 2), granted(0, 0.01), granted(0, 0.005)
-    unplaced, _ = slots.fill(0, [late, early, extra := granted(0, 0.015)], 2, False, inf)
+    slots, late, early = Slots(lambda: 2), granted(0, 0.01), granted(0, 0.005, "bob")
+    offer = slots.offer(is_open=True)
+    unplaced, _ = slots.fill(0, [late, early, extra := granted(0, 0.015)], offer, False, inf)
     assert unplaced == [extra]
     assert [slots.next_job(now) for now in (0.004, 0.005, 0.009, 0.01)] == [None, early, None, late]
+
+
+def test_a_slow_answer_lets_no_job_overtake_one_of_its_line():
+    # The store granted them for 10 and 11 ms, and its first answer took 4 ms.
+    slots, first, second = Slots(lambda: 2), granted(0.004, 0.01), granted(0.005, 0.006)
+    for job in first, second:
+        slots.fill(0.005, [job], slots.offer(is_open=True), False, inf)
+    assert [slots.next_job(now) for now in (0.011, 0.014, 0.014)] == [None, first, second]
+
+
+def test_a_late_answer_lets_no_job_overtake_one_that_has_gone_back():
+    slots, job = Slots(lambda: 1), granted(0)
+    late = slots.offer(is_open=True)
+    with slots.taking_jobs(one_goes_back=True):
+        pass
+    slots.offer(is_open=True)  # To another partition.
+    assert slots.fill(0, [job], late, False, inf)[0] == [job]
+    assert slots.fill(0, [job], slots.offer(is_open=True), False, inf)[0] == []
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from throttle.worker.dispatch.watchdog import Watchdog
 from throttle.worker.job import GrantedJob
 from throttle.worker.loop.executor import Executor
 from throttle.worker.loop.intake import Intake
+from throttle.worker.loop.slots import NO_OFFER
 from throttle.worker.news import QUICK_JOB, BrokerLost, News
 from throttle.worker.policy.prefetch import look_ahead
 from throttle.worker.policy.staleness import Staleness
@@ -207,10 +208,11 @@ class Dispatcher:
         report = partition.write_report(now)
         may_discard = MOST_JOBS - len(partition.discarded) if executor.is_open else 0
         ahead = look_ahead(link.round_trip) if offer.may_look_ahead else 0.0
+        asked = offer._replace(slots=0 if partition.has_unreported_returns else slots)
 
         self._refund_unstarted(partition)
         poll = Poll(
-            now, report, batch, slots, may_discard, ahead, self._rate_limits.allowances(now)
+            now, report, batch, asked, may_discard, ahead, self._rate_limits.allowances(now)
         )
         self._news.quiet_until = poll.asked_at + GATHER if executor.is_streaming else 0.0
         if partition.link.send(poll, self._patience(partition)):
@@ -244,7 +246,7 @@ class Dispatcher:
         """A partition has not answered, so no slot may be kept for it."""
         if any(partition.link.is_up for partition in self._partitions):
             now = time.monotonic()
-            self._back_at = self._executor.fill(now, [], 0, False, self._job_at(now, None))
+            self._back_at = self._executor.fill(now, [], NO_OFFER, False, self._job_at(now, None))
         else:
             self._executor.suspend()
 
@@ -293,7 +295,7 @@ class Dispatcher:
         passed |= elsewhere <= now or any(
             each.arrivals for each in self._partitions if each is not partition
         )
-        self._back_at = self._executor.fill(now, jobs, poll.slots, passed, job_at)
+        self._back_at = self._executor.fill(now, jobs, poll.offer, passed, job_at)
 
     def _pass_on(self, partition: Partition, answer: Answer, now: float) -> None:
         for arrival in partition.close_report(answer, now):

@@ -18,6 +18,7 @@ from throttle.errors import StoreUnavailable
 from throttle.store.connection.script import StoreFull
 from throttle.store.poll import Answer, Report, Session
 from throttle.worker.job import Arrival
+from throttle.worker.loop.slots import Offer
 
 logger = logging.getLogger("throttle")
 FULL_PAUSE = 1.0
@@ -34,7 +35,7 @@ class Poll:
     began_at: float
     report: Report
     batch: list[Arrival]
-    slots: int
+    offer: Offer
     may_discard: int
     ahead: float
     allowances: dict[str, int]
@@ -127,9 +128,9 @@ class Link:
     def _ask(self, poll: Poll, batch: list[Arrival]) -> None:
         session, sent_at = self.session, time.monotonic()
         session.allowances = poll.allowances
-        jobs = [each.job for each in batch]
+        jobs, slots = [each.job for each in batch], poll.offer.slots
         try:
-            poll.answer = session.poll(poll.report, jobs, poll.slots, poll.may_discard, poll.ahead)
+            poll.answer = session.poll(poll.report, jobs, slots, poll.may_discard, poll.ahead)
         except StoreFull as error:
             self._on_full(error, sent_at)
             if batch:

@@ -98,6 +98,11 @@ class Partition:
         return bool(self._ends or self._drops or many_starts)
 
     @property
+    def has_unreported_returns(self) -> bool:
+        """Whether jobs that go back are not in the report. A claim would then overtake them."""
+        return any(each.outcome in GOES_BACK for each in self._ends)
+
+    @property
     def has_leases(self) -> bool:
         return bool(self.jobs or self.discarded)
 
@@ -172,7 +177,7 @@ class Partition:
             self.next_at = now + self.link.retry_delay
             return
         self.job_at = now - self.link.round_trip + answer.due  # So that a call arrives on time.
-        self.may_have_jobs = len(answer.claims) >= poll.slots
+        self.may_have_jobs = len(answer.claims) >= poll.offer.slots
         has_work = self.has_leases or answer.claims or answer.discarded or answer.has_leaving_jobs
         self.next_at = now + self._heartbeat
         if self.name and not has_work and answer.wake > self._idle_for:

@@ -101,14 +101,14 @@ class Executor:
         return self._slots.offer(self.is_open)
 
     def fill(
-        self, now: float, jobs: list[GrantedJob], asked_for: int, passed: bool, due: float
+        self, now: float, jobs: list[GrantedJob], offer: Offer, passed: bool, due: float
     ) -> float:
         """Take the jobs that the store has granted. Return when to ask again at the latest."""
         if not self.is_open:
             self._give_back(jobs)
             self.suspend()
             return inf
-        unplaced, back_at = self._slots.fill(now, jobs, asked_for, passed, due)
+        unplaced, back_at = self._slots.fill(now, jobs, offer, passed, due)
         self._give_back(unplaced)
         if jobs or self._slots.tasks_wait:
             self._loop.post(self._start_waiting)

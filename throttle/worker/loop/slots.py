@@ -7,7 +7,6 @@ loop takes them out, the dispatcher puts jobs in, and the pool frees slots, all 
 from __future__ import annotations
 
 import threading
-from bisect import insort
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +21,10 @@ from throttle.worker.policy.turns import Turns
 class Offer(NamedTuple):
     slots: int  # For how many jobs to ask.
     may_look_ahead: bool  # Whether a slot may stand empty for a start that is yet to come.
+    take_backs: int  # How often jobs had gone back by then.
+
+
+NO_OFFER = Offer(0, False, 0)
 
 
 class Slots:
@@ -32,12 +35,12 @@ class Slots:
         self._lock = threading.RLock()  # A cold shutdown runs callbacks inside a signal handler.
         self._busy = 0
         self._tasks: deque[Any] = deque()
-        self._jobs: deque[GrantedJob] = deque()  # By their moments.
+        self._jobs: deque[GrantedJob] = deque()  # In the order in which they are to start.
         self._turns = Turns()
         self._prefetch = Prefetch()
         self._extra = 0  # How many jobs may be claimed beyond the free slots.
         self._offered = 0
-        self._would_overtake = False  # Jobs have gone back since the last offer.
+        self._take_backs = 0
 
     def _free(self) -> int:
         return self._capacity() - self._busy - len(self._jobs)
@@ -99,30 +102,36 @@ class Slots:
     def offer(self, is_open: bool) -> Offer:
         """An ordinary task may yet take a slot before the store has answered."""
         with self._lock:
-            self._would_overtake = False
             only_jobs = is_open and not self._tasks
             self._extra = self._capacity() * self._prefetch.per_slot if only_jobs else 0
             free = self._free() + self._extra if is_open else 0
             self._offered = self._turns.offer(free, bool(self._tasks))
-            return Offer(self._offered, only_jobs)
+            return Offer(self._offered, only_jobs, self._take_backs)
 
     def fill(
-        self, now: float, jobs: list[GrantedJob], asked_for: int, passed: bool, due: float
+        self, now: float, jobs: list[GrantedJob], offer: Offer, passed: bool, due: float
     ) -> tuple[list[GrantedJob], float]:
         """Take the store's answer. Return the jobs that have no room, and when to ask again."""
         with self._lock:
             free = max(0, self._free())
-            room = 0 if self._would_overtake else max(0, self._free() + self._extra)
+            would_overtake = offer.take_backs != self._take_backs
+            room = 0 if would_overtake else max(0, self._free() + self._extra)
             last_delay = max((job.claim.delay for job in jobs), default=0.0)
-            self._prefetch.observe_answer(len(jobs), asked_for, passed, last_delay)
+            self._prefetch.observe_answer(len(jobs), offer.slots, passed, last_delay)
             for job in jobs[free:room]:
                 soon = min(job.timing.hand_over_by, job.timing.start_at + SLOT_PATIENCE)
                 job.timing = job.timing._replace(hand_over_by=soon)
             for job in jobs[:room]:
-                insort(self._jobs, job, key=_moment)
+                self._insert(job)
             self._offered -= min(self._offered, len(jobs))
             back_at = self._turns.observe_answer(now, len(jobs), len(jobs[room:]), due, self._busy)
             return jobs[room:], min(back_at, self.overdue_at())
+
+    def _insert(self, job: GrantedJob) -> None:
+        place = len(self._jobs)
+        while place and _goes_before(job, self._jobs[place - 1]):
+            place -= 1
+        self._jobs.insert(place, job)
 
     def suspend(self) -> None:
         with self._lock:
@@ -141,10 +150,13 @@ class Slots:
         """
         with self._lock:
             jobs, self._jobs, self._extra = list(self._jobs), deque(), 0
-            self._would_overtake |= one_goes_back or bool(jobs)
+            self._take_backs += one_goes_back or bool(jobs)
             self._prefetch.end()
             yield jobs
 
 
-def _moment(job: GrantedJob) -> float:
-    return job.timing.start_at
+def _goes_before(job: GrantedJob, waiting: GrantedJob) -> bool:
+    """An answer that was slow to come makes its jobs' moments late, so a later job of the same
+    line may seem to be due first."""
+    may_share_line = (job.claim.task, job.claim.keys) == (waiting.claim.task, waiting.claim.keys)
+    return job.timing.start_at < waiting.timing.start_at and not may_share_line
