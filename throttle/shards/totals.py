@@ -18,7 +18,10 @@ from throttle.store.partitions import MAIN, describe_partitions, shard_of
 MOST_CONTROLS = 100
 StatusWithHistory = tuple[RuleStatus, History]
 
-_SUMMED = ("held", "running", "rate_in", "rate_out", "total_wait", "units_in", "units_out")
+_SUMMED = (
+    *("held", "running", "total_wait"),
+    *("rate_in", "rate_out", "units_in", "units_out", "growth"),
+)
 _SERIES = ("arrivals", "starts", "units_arrived", "units_started")
 
 
@@ -47,7 +50,8 @@ def rule_total(
         moving=layout.map.is_moving(name),
         missing=describe_partitions(set(places) - set(parts)),
     )
-    return status, _history([past for _, past in parts.values()])
+    home_first = sorted(parts, key=lambda each: each not in homes)  # Only it has the limits.
+    return status, _history([parts[each][1] for each in home_first])
 
 
 def unknown_status(name: str, declared: Limit, tasks: list[str], keyed: bool) -> RuleStatus:
@@ -68,6 +72,7 @@ def unknown_status(name: str, declared: Limit, tasks: list[str], keyed: bool) ->
         pauses=[],
         overrides=[],
         enforced=not declared.unenforced,
+        adaptive=declared.floor is not None,
     )
 
 
@@ -101,7 +106,7 @@ def _controls(parts: Sequence[RuleStatus]) -> dict[str, Any]:
 
 
 def _history(parts: Sequence[History]) -> History:
-    """They were read one after another, so some may begin a second later than the first."""
+    """They were read one after another, so they may begin a second apart."""
     if not parts:
         return History(0, [], [])
     first = parts[0]

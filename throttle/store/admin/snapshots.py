@@ -38,6 +38,38 @@ class QuotaStatus:
 
 
 @dataclass(frozen=True)
+class ScheduleStatus:
+    """What a rule's `during` says, whether or not something stronger takes its place."""
+
+    limit: str | None  # None while it pauses the rule. Outside its hours, the declared limit.
+    changes_in: float | None  # None if not within a week.
+    next_limit: str | None
+
+    @property
+    def paused(self) -> bool:
+        return self.limit is None
+
+
+@dataclass(frozen=True)
+class KeyLimits:
+    """The range of the limits in force, over a rule's busiest keys and a sample of the others."""
+
+    lowest: str
+    highest: str
+    sources: list[str]  # As for `limit_source`.
+
+
+@dataclass(frozen=True)
+class StuckKey:
+    """A key whose backlog has no end, and is left out of the forecast for the other keys."""
+
+    rule: str
+    key: Key
+    held: int
+    reason: str  # As for a forecast.
+
+
+@dataclass(frozen=True)
 class KeyStatus:
     key: Key
     held: int  # Those that are due.
@@ -106,6 +138,14 @@ class RuleStatus:
     per_host: bool = False  # Its key is `Host()`, so each machine has this limit.
     quota: QuotaStatus | None = None  # With a key, each key has its own.
     disagreement: list[Side] = field(default_factory=list)
+    growth: float = 0.0  # Jobs a second by which the backlog grows, while they keep arriving.
+    stuck: int = 0  # The jobs that `time_to_drain` leaves out, and some of their keys.
+    stuck_keys: list[StuckKey] = field(default_factory=list)
+    schedule: ScheduleStatus | None = None
+    adaptive: bool = False
+    key_limits: KeyLimits | None = None  # If keys adapt, warm up or are sized by their jobs.
+    # Its queues that have messages in the broker and no live worker, and how many messages.
+    unattended: dict[str, int] = field(default_factory=dict)  # `Throttler` asks no broker.
 
 
 @dataclass(frozen=True)
@@ -117,7 +157,7 @@ class History:
     starts: list[int]
     units_arrived: list[float] = field(default_factory=list)  # The same, in units of cost.
     units_started: list[float] = field(default_factory=list)
-    # The limit in units a second, or at once. It is None where that is not known.
+    # The limit in units a second, or at once. It is None where there was none, or it is not known.
     limits: list[float | None] = field(default_factory=list)
 
 
@@ -128,6 +168,9 @@ class QueueStatus:
     workers: int
     needs_worker: bool  # A job could start now, and no live worker has a slot for it.
     missing: list[str] = field(default_factory=list, hash=False)  # As for a rule.
+    rules: list[str] = field(default_factory=list, hash=False)  # Of the tasks that go to it.
+    broker_depth: int | None = None  # `Throttler` asks no broker.
+    unattended: bool = False  # Jobs wait, here or in the broker, and it has no live worker.
 
 
 @dataclass(frozen=True)
@@ -171,10 +214,12 @@ class Forecast:
     ends_in: float | None  # Until the last of them starts.
     ends_at: str | None  # ISO 8601, in UTC.
     rule: str | None  # The one that binds. None if slots do, or nothing does.
-    # Why there is no end: "paused", "no worker", "removed task", "too costly", "too far" or
-    # "unknown run time".
+    # Why there is no end: "paused", "no worker", "removed task", "too costly", "too far",
+    # "failing" or "unknown run time".
     reason: str | None
     notes: list[str] = field(default_factory=list)  # What it assumes, in sentences.
+    stuck: int = 0  # Those of the jobs that the end leaves out, and some of their keys.
+    stuck_keys: list[StuckKey] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -186,3 +231,4 @@ class Change:
     all_keys: bool
     key: Key
     detail: str
+    number: int = 0  # Each has one more than the change before it.

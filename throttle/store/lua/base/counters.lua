@@ -2,20 +2,28 @@
 -- when the call ends.
 --
 -- `history:<rule>|<minute>` has fields of a letter and a second: `a` arrivals, `s` starts, `g` callers
--- that arrived and started in one call, and those of base/gauges.lua. Most jobs cost 1, so units are
+-- that arrived and started in one call, `x` jobs that left without a start, `r` jobs that came back after
+-- one, and those of base/gauges.lua. Most jobs cost 1, so units are
 -- counted as the thousandths by which they differ from the number of jobs: `n` for those that
 -- arrived, and `u` and the counter `extra_units` for those that started, after settling.
 -- `settled_units` is the part of that which settling added, and `ran_ms` the time that jobs ran for.
+--
+-- `latest_runs` is text, with ` <mark of the task>:<milliseconds>` for each of the jobs that ended last.
 local call = require('base.call')
 local db = require('base.db')
 local counters = { HISTORY_MINUTES = 15, WAIT_BOUNDS = { 0.01, 0.1, 1, 10, 60, 600, 3600, 21600, 86400 } }
 local run, integer, prefix = redis.call, call.integer, call.prefix
 local LETTERS = { arrived = 'a', started = 's', granted = 'g', extra_units = 'u', extra_units_arrived = 'n' }
+for field in string.gmatch('merged refused invalid exhausted expired revoked requeued', '%S+') do
+  LETTERS[field] = 'x'
+end
+LETTERS.deferred, LETTERS.returned, LETTERS.rejected = 'r', 'r', 'r'
+local RUNS_LENGTH, MARK_LENGTH = 400, 3
 local pending = {}
 
--- Return the key and field of this second's history.
-function counters.history(name, letter)
-  local second = math.floor(call.now / 1e6)
+-- Return the key and field of a second's history, by default this one's.
+function counters.history(name, letter, time)
+  local second = math.floor((time or call.now) / 1e6)
   return string.format('%shistory:%s|%d', prefix, name, second / 60), string.format('%s%d', letter, second % 60)
 end
 
@@ -43,10 +51,16 @@ local function save(name)
       end
     end
   end
-  if #fields <= 1 then return fields[1] and increment(key, fields[1], counts[fields[1]]) end
+  if #fields <= 1 and not counts.latest_runs then return fields[1] and increment(key, fields[1], counts[fields[1]]) end
   local olds, changes = run('HMGET', key, unpack(fields)), {}
   for i = 1, #fields do
-    changes[2 * i - 1], changes[2 * i] = fields[i], integer((olds[i] or 0) + counts[fields[i]])
+    local field = fields[i]
+    changes[2 * i - 1] = field
+    if field == 'latest_runs' then
+      changes[2 * i] = string.sub((olds[i] or '') .. counts[field], -RUNS_LENGTH)
+    else
+      changes[2 * i] = integer((olds[i] or 0) + counts[field])
+    end
   end
   db.hset_all(key, changes, olds)
 end
@@ -55,7 +69,7 @@ end
 local function changes_of(name)
   local counts = pending[name]
   if not counts then
-    counts = { arrived = nil, running = nil, started = nil, succeeded = nil, ran_ms = nil }
+    counts = { arrived = nil, running = nil, started = nil, succeeded = nil, ran_ms = nil, latest_runs = nil }
     pending[name] = counts
     call.at_exit(save, name)
   end
@@ -105,6 +119,16 @@ function counters.started(charges, waited, sign)
   counters.count(charges, 'started', sign, 'extra_units')
   counters.count(charges, 'wait' .. integer(bucket), sign)
   if waited >= 1000 then counters.count(charges, 'waited_ms', sign * math.floor(waited / 1000)) end
+end
+
+-- Count the milliseconds that a job of this task ran for.
+function counters.ran(charges, task, time)
+  if time > 0 then counters.count(charges, 'ran_ms', time) end
+  local entry = ' ' .. string.sub(redis.sha1hex(task), 1, MARK_LENGTH) .. ':' .. integer(math.max(0, time))
+  for i = 1, #charges do
+    local counts = changes_of(charges[i].rule)
+    if not is_repeat(charges, i) then counts.latest_runs = (counts.latest_runs or '') .. entry end
+  end
 end
 
 return counters

@@ -5,6 +5,7 @@ local db = require('base.db')
 local jobs = require('queue.jobs')
 local max_waiting = require('queue.max_waiting')
 local overrides = require('limits.overrides')
+local past_limits = require('limits.past_limits')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
 local signals = require('queue.signals')
@@ -55,6 +56,7 @@ end
 function actions.override(subject)
   local name, key = string.match(subject, '(%S+) (.*)')
   if redis.call('HEXISTS', overrides.key(name), key) == 0 then return end
+  if key == call.ALL then past_limits.override_changes(name) end
   db.hset(overrides.key(name), key, false)
   sweeps.rule_changed(rules.get(name))
 end

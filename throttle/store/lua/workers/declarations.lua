@@ -10,6 +10,7 @@ local db = require('base.db')
 local disagreements = require('workers.disagreements')
 local expiry = require('limits.expiry')
 local overrides = require('limits.overrides')
+local past_limits = require('limits.past_limits')
 local rules = require('limits.rules')
 local sets = require('base.sets')
 local sweeps = require('queue.sweeps')
@@ -27,8 +28,10 @@ local function end_overrides(rule, old, new)
   local key = overrides.key(rule.name)
   if old.kind ~= new.kind then return db.delete(key) end
   local packed = not has_same_figures(old, new) and redis.call('HGET', key, call.ALL)
-  if packed then db.hset(key, call.ALL, false, packed) end
-  return packed and true
+  if not packed then return false end
+  past_limits.override_changes(rule.name)
+  db.hset(key, call.ALL, false, packed)
+  return true
 end
 
 local function record_deploy(rule, before, after)
@@ -54,7 +57,9 @@ local function put_in_force(rule, text)
   if rule.text == text then return end
   db.hset(rule.key, 'limit', text, rule.text)
   sets.add(call.prefix .. 'rules', rule.name)
-  rule.text, rule.declared, rule.phase = text, cjson.decode(text), nil
+  local new = cjson.decode(text)
+  if old then past_limits.declaration_changes(rule, new) end
+  rule.text, rule.declared, rule.phase = text, new, nil
   if not old then return end
   local lanes = redis.call('SCARD', call.prefix .. 'lanes:' .. rule.name)
   declarations.work = declarations.work + 4 + 2 * math.min(lanes, MOST_LANES_WOKEN)

@@ -1,5 +1,8 @@
 -- The hash `queues` has each queue that workers consume or have consumed: the `app` that came to it last,
 -- and once it has neither workers nor jobs, when it was found so (`idle_since`).
+--
+-- Messages may pile up in the broker for a queue that is forgotten here. So that they can be shown, the sorted
+-- set `queues_left` has the last few queues to lose their last worker, by when. It expires.
 local call = require('base.call')
 local codes = require('workers.codes')
 local db = require('base.db')
@@ -8,6 +11,7 @@ local hashes = require('base.hashes')
 local known_queues = { key = call.prefix .. 'queues' }
 local run, prefix = redis.call, call.prefix
 local KEPT_IDLE = 86400 * call.SECOND
+local LEFT_KEY, MOST_LEFT, LEFT_TTL = prefix .. 'queues_left', 50, 7 * 86400000
 local all
 
 function known_queues.all()
@@ -22,6 +26,17 @@ end
 
 function known_queues.add(queue, app)
   set(queue, { app = app })
+end
+
+function known_queues.left()
+  return run('ZRANGE', LEFT_KEY, '0', '-1')
+end
+
+function known_queues.note_left(queue)
+  if call.is_shard then return end
+  db.zset(LEFT_KEY, queue, call.integer(call.now))
+  if run('ZCARD', LEFT_KEY) > MOST_LEFT then db.zset(LEFT_KEY, run('ZRANGE', LEFT_KEY, '0', '0')[1], false) end
+  db.expire(LEFT_KEY, LEFT_TTL)
 end
 
 local function is_live(app)

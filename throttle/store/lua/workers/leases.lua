@@ -36,7 +36,7 @@ function leases.of_job(job, grant, waited)
   }
 end
 
--- Store a lease that is new, or was read whole.
+-- Store a lease that is new, or was read.
 function leases.write(owner, token, lease)
   local packed = cmsgpack.pack(
     lease.grant and grants.to_stored(lease.grant) or false,
@@ -57,25 +57,23 @@ function leases.open(owner, token, lease)
   return token
 end
 
--- Return a lease with its `mark`, or nil. A `brief` one ends with its `id`, which is all that most
--- releases need.
-function leases.read(owner, token, brief)
+-- Return a lease with its `mark`, or nil.
+function leases.read(owner, token)
   local found = redis.call('HMGET', leases.key(owner), token, '!' .. token)
   if not found[1] then return nil end
-  local _, grant, waited, has_messages, id, job, lane, most_returns, discarded =
-    cmsgpack.unpack_limit(found[1], brief and 4 or 8)
-  local lease = {
+  local grant, waited, has_messages, id, job, lane, most_returns, discarded = cmsgpack.unpack(found[1])
+  return {
     grant = grant and grants.from_stored(grant),
     waited = waited,
     has_messages = has_messages,
     id = id,
+    job = job,
+    lane = lane,
+    most_returns = most_returns,
+    discarded = discarded,
     packed = found[1],
     mark = found[2],
   }
-  if not brief then
-    lease.job, lease.lane, lease.most_returns, lease.discarded = job, lane, most_returns, discarded
-  end
-  return lease
 end
 
 -- Return the grant that a call is about, and its lease if it has one: by `owner` and `token`, or as a blob.
@@ -95,7 +93,7 @@ end
 
 -- Note that a job has started. Return false if its lease has been lost.
 function leases.start(owner, token, mark)
-  local lease = leases.read(owner, token, true)
+  local lease = leases.read(owner, token)
   if not lease then return false end
   if not lease.mark then counters.started(lease.grant.charges, lease.waited, 1) end
   db.hset(leases.key(owner), '!' .. token, mark, lease.mark)
@@ -115,13 +113,13 @@ end
 -- End the lease of a job that has run, and will not come back. returns.lua has the other ways.
 -- Return false if it had been lost.
 function leases.finish(owner, token, outcome, strained)
-  local lease = leases.read(owner, token, true)
+  local lease = leases.read(owner, token)
   if not lease then return false end
   if lease.grant and lease.waited then
     local charges, ran = lease.grant.charges, math.floor((call.now - lease.grant.time) / 1000)
     if not lease.mark then counters.started(charges, lease.waited, 1) end
     counters.count(charges, outcome)
-    if ran > 0 then counters.count(charges, 'ran_ms', ran) end
+    counters.ran(charges, string.match(lease.lane, '"task":"([^"]*)"'), ran)
     for i = 1, #charges do
       local declared = rules.get(charges[i].rule).declared
       if declared and declared.floor then

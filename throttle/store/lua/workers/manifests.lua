@@ -87,6 +87,7 @@ function manifests.retire(id)
   local is_last = run('EXISTS', others) == 0
   for _, queue in ipairs(packed and cmsgpack.unpack(packed) or {}) do
     sets.remove(consumers_key(queue), id)
+    if run('EXISTS', consumers_key(queue)) == 0 then known_queues.note_left(queue) end
     if not is_last and codes.drop_queue(code, queue) then left[#left + 1] = queue end
   end
   if is_last then codes.delete(code) end

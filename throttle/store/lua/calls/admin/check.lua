@@ -130,7 +130,7 @@ function parts.leases()
   local tokens, done = leases.tokens(input.subject), tonumber(input.cursor)
   while tokens[done + 1] and call.bytes < 2 ^ 20 do
     done = done + 1
-    local lease = leases.read(input.subject, tokens[done], true)
+    local lease = leases.read(input.subject, tokens[done])
     call.bytes = call.bytes + math.max(#(lease.packed or ''), 2 ^ 20 / PAGE)
     if lease.grant then add_by_rule('running', lease.grant.charges) end
     for _, charge in ipairs(lease.grant and lease.grant.charges or {}) do

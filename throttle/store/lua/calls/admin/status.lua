@@ -96,6 +96,8 @@ for i, packed in ipairs(run('HMGET', key, unpack(keys))) do
   local limit = packed and cmsgpack.unpack(packed)
   if limit and limit.ends > now then
     table.insert(found.overrides, { key = keys[i], limit = limit.text, ends = call.delay(limit.ends) })
+  elseif limit and keys[i] == ALL then -- No call has yet carried out its timer.
+    found.lapsed_override = { limit = limit.text, second = math.floor(limit.ends / call.SECOND) }
   end
 end
 
