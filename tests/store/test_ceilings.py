@@ -40,6 +40,22 @@ CASES = {
         {0: 5, 60: 5}, {"during": {SECOND_MINUTE: "20/min"}}, "5/min"
     ),
     "a job may lift the limit": Case({0: UNLIMITED, 60: UNLIMITED}, size="unlimited"),
+    "a schedule may lift the limit": Case(
+        {0: 10, 60: UNLIMITED, 120: 10}, {"during": {SECOND_MINUTE: "unlimited"}}
+    ),
+    "an override may lift the limit": Case(
+        {0: UNLIMITED, 30: 10}, overrides=[("unlimited", None, 30)]
+    ),
+    "a key's declared limit beats the schedule": Case(
+        {0: 4, 60: 4}, {"during": {SECOND_MINUTE: "20/min"}, "limits": {"ann": "4/min"}}
+    ),
+    "another key's declared limit does nothing": Case({0: 10}, {"limits": {"bob": "4/min"}}),
+    "a job's size beats a key's declared limit": Case(
+        {0: 5}, {"limits": {"ann": "4/min"}}, "5/min"
+    ),
+    "an override beats a key's declared limit": Case(
+        {0: 7, 30: UNLIMITED}, {"limits": {"ann": "unlimited"}}, overrides=[("7/min", None, 30)]
+    ),
     "an override beats the schedule until it ends": Case(
         {0: 7, 89: 7, 90: 20, 120: 10},
         {"during": {SECOND_MINUTE: "20/min"}},

@@ -24,8 +24,7 @@ class Limiter:
     declared: Limit
     overrides: list[tuple[Limit, float]] = field(default_factory=list)  # The strongest first.
     own_overrides: int = 0  # 1 if the first of them is for this key alone.
-    sized: Limit | None = None  # From `sized_by`.
-    is_unlimited: bool = False  # From `sized_by` too.
+    own: Limit | None = None  # The key's own limit, which stands in for the rule's schedule too.
     is_enforced: bool = True
     adapted: float | None = None  # In units a second, or at once.
     warm_since: float | None = None

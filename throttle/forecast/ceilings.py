@@ -31,7 +31,7 @@ class Stretch(NamedTuple):
 
 def possible(limiter: Limiter) -> list[Limit]:
     """Return every ceiling that the limiter may come to have."""
-    base = [limiter.sized] if limiter.sized else limiter.declared.ceilings()
+    base = [limiter.own] if limiter.own else limiter.declared.ceilings()
     return [*(limit for limit, _ in limiter.overrides), *base]
 
 
@@ -48,12 +48,12 @@ def stretch_at(limiter: Limiter, now: float, time: float) -> Stretch:
             return Stretch(until, None, is_paused=True)
         if phase.previous is not None and not during[phase.previous][1]:
             warm_since = max(phase.start / 1e6 - now, -inf if warm_since is None else warm_since)
-    ceiling = None if limiter.is_unlimited else limiter.sized or ceiling
+    ceiling = limiter.own or ceiling
     for limit, ends in limiter.overrides:
         if ends > time:
             ceiling, until = limit, min(until, ends)
             break
-    if not (ceiling and limiter.is_enforced):
+    if not ceiling or ceiling.unlimited or not limiter.is_enforced:
         return Stretch(until, None)
 
     share, length = 1.0, limiter.declared.warm_up

@@ -6,7 +6,7 @@ from asyncio import CancelledError
 from collections.abc import Callable
 from functools import lru_cache, partial
 from traceback import extract_tb
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from throttle.errors import InvalidJob
 from throttle.rules.hiding import hides_arguments, with_hidden_arguments
@@ -27,7 +27,7 @@ class Demand(NamedTuple):
     rule: Rule
     key: Key  # Meaningless if the rule has no key.
     cost: float
-    limit: Limit | Literal["unlimited"] | None = None  # From `sized_by`. None is the declared one.
+    limit: Limit | None = None  # From `sized_by`. None is the declared one.
     hides: bool = False  # Its key comes from arguments that the producer has hidden.
 
 
@@ -58,9 +58,7 @@ def find_demands(
     return demands
 
 
-def select_limit(
-    name: str, rule: Rule, arguments: Values, headers: Values
-) -> Limit | Literal["unlimited"] | None:
+def select_limit(name: str, rule: Rule, arguments: Values, headers: Values) -> Limit | None:
     spec = spec_of(rule)
     if not spec.sized_by:
         return None
@@ -68,16 +66,14 @@ def select_limit(
     return select(spec.sized_by, check, arguments, headers, f"limit for {name}")
 
 
-def _to_limit(declared: Limit, size: object) -> Limit | Literal["unlimited"] | None:
+def _to_limit(declared: Limit, size: object) -> Limit | None:
     if size is None:
         return None
     return _read_limit(declared, size) if isinstance(size, str) else declared.with_size(size)
 
 
 @lru_cache(maxsize=1024)
-def _read_limit(declared: Limit, size: str) -> Limit | Literal["unlimited"]:
-    if size.strip().lower() == "unlimited":
-        return "unlimited"
+def _read_limit(declared: Limit, size: str) -> Limit:
     return declared.with_size(size)
 
 

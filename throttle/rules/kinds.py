@@ -91,7 +91,7 @@ class Rule:
 
     def _check_fit(self, cost: float) -> None:
         reserve = self._spec.limit.reserve or 0
-        for limit in self._spec.limit.ceilings():
+        for limit in self._spec.limit.sizes():
             if cost > limit.largest_cost - reserve:
                 at = "" if limit is self._spec.limit else f" while it is {limit}"
                 kept = f", with {reserve:g} in reserve" if reserve else ""
@@ -243,5 +243,5 @@ class Concurrency(Rule):
     _KIND = "concurrency"
     _KEYWORDS = ConcurrencyOptions.__optional_keys__
 
-    def __init__(self, limit: int, **options: Unpack[ConcurrencyOptions]) -> None:
+    def __init__(self, limit: int | str, **options: Unpack[ConcurrencyOptions]) -> None:
         self._declare(limit, options)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from math import inf
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from throttle.errors import InvalidRule
+from throttle.rules.keys import Key
 from throttle.rules.quantities import (
     DAY,
+    LARGEST_COUNT,
     LONGEST_TEXT,
     MONTH,
     WEEK,
@@ -38,6 +41,7 @@ class Limit:
     chosen_margin: float | None = None
     max_waiting: int | None = None
     # The rest is None unless asked for, which keeps it out of a plain rule's stored text.
+    unlimited: bool | None = None  # It stops nothing, and its figures only say how to count.
     floor: float | None = None  # Set if adaptive: units a second, a count, or 0 for the default.
     warm_up: float | None = None  # Seconds.
     reserve: float | None = None
@@ -46,6 +50,7 @@ class Limit:
     unenforced: bool | None = None
     during: tuple[tuple[str, Limit | None], ...] | None = None  # By cron text. None is a pause.
     during_tz: str | None = None
+    limits: Mapping[Key, Limit] | None = field(default=None, hash=False)
     shard: Shard | None = None
     show_keys: bool | None = None
 
@@ -58,15 +63,17 @@ class Limit:
     @property
     def per_second(self) -> float | None:
         """The long-run pace in units a second, after the margin."""
-        if not self.period:
+        if self.unlimited or not self.period:
             return None
         return self.count / (self.period + (0 if self.tz else self.margin))
 
     @property
     def largest_cost(self) -> float:
-        return inf if self.kind == "leaky_bucket" else self.burst or self.count
+        return inf if self.unlimited or self.kind == "leaky_bucket" else self.burst or self.count
 
     def __str__(self) -> str:
+        if self.unlimited:
+            return "unlimited"
         if not self.period:
             return f"{format_number(self.count)} at once"
         burst = f", burst {format_number(self.burst)}" if self.burst else ""
@@ -75,11 +82,19 @@ class Limit:
     def plain(self) -> Limit:
         """Return the size alone, without the options that move it or keep part of it back."""
         size = self.kind, self.count, self.period, self.burst, self.tz
-        return Limit(*size, self.chosen_margin, self.max_waiting)
+        return Limit(*size, self.chosen_margin, self.max_waiting, self.unlimited)
 
     def ceilings(self) -> list[Limit]:
         """Return this limit, and those that its schedule puts in its place."""
         return [self, *(limit for _, limit in self.during or () if limit)]
+
+    def sizes(self) -> list[Limit]:
+        """Return every limit that is declared for any key at any time."""
+        return [*self.ceilings(), *(self.limits or {}).values()]
+
+    def of_key(self, key: Key) -> Limit | None:
+        """Return what `limits=` declares for a key."""
+        return self.limits.get(key) if self.limits else None
 
     def with_size(self, size: object) -> Limit:
         """Return a plain limit of this kind, given a rate, a count or a (rate, burst) pair."""
@@ -90,7 +105,7 @@ class Limit:
     def resized(self, size: object, burst: object = None) -> Limit:
         """Return this limit with another rate or count, checked for its kind.
 
-        It also reads what `str` writes: "2 at once", or "3/s, burst 9".
+        It also reads what `str` writes: "2 at once", "3/s, burst 9" or "unlimited".
         """
         if isinstance(size, str) and len(size) <= LONGEST_TEXT:
             if self.kind == "concurrency":
@@ -99,8 +114,14 @@ class Limit:
                 size, burst = written[1], written[2] if burst is None else burst
         if burst is not None and self.kind != "token_bucket":
             raise InvalidRule(f"burst={show(burst)} is only for a TokenBucket. Leave it out.")
+        depth = self.burst if burst is None else parse_count(burst, "burst")
+        if isinstance(size, str) and size.strip().lower() == "unlimited":
+            period = self.period or float(self.kind != "concurrency")
+            count = self.count or float(LARGEST_COUNT)
+            return replace(self, count=count, period=period, burst=depth, unlimited=True)
         if self.kind == "concurrency":
-            return replace(self, count=parse_count(size, "Concurrency's limit", whole=True))
+            count = parse_count(size, "Concurrency's limit", whole=True)
+            return replace(self, count=count, unlimited=None)
         rate = parse_rate(size)
         if not self.kind.endswith("bucket") and not rate.count.is_integer():
             raise InvalidRule(
@@ -109,8 +130,7 @@ class Limit:
             )
         if self.tz:
             self._check_calendar(size, rate)
-        depth = self.burst if burst is None else parse_count(burst, "burst")
-        return replace(self, count=rate.count, period=rate.period, burst=depth)
+        return replace(self, count=rate.count, period=rate.period, burst=depth, unlimited=None)
 
     def _check_calendar(self, size: object, rate: Rate) -> None:
         is_dated = rate.period == WEEK or (rate.by_calendar and rate.period in (MONTH, YEAR))

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypedDict
 
 from throttle.errors import InvalidRule
 from throttle.rules.adapt import Adapt
+from throttle.rules.keys import Key, to_key
 from throttle.rules.limits import Limit, parse_zone
 from throttle.rules.quantities import (
     Duration,
@@ -25,6 +26,7 @@ from throttle.rules.selectors import Host, Selector
 from throttle.rules.shards import Shard, to_shard
 
 MOST_SCHEDULED = 32
+MOST_KEY_LIMITS = 200  # Each call to the store reads them all.
 Size = str | int | tuple[str, float]
 
 
@@ -35,6 +37,7 @@ class Options(TypedDict, total=False):
     max_waiting: int | None
     overflow: Literal["refuse", "drop-oldest"]
     sized_by: Selector | None
+    limits: Mapping[Any, Size | None] | None
     during: Mapping[str, Size] | None
     tz: str | tzinfo | None
     enforce: bool
@@ -109,6 +112,7 @@ def make_limit(
         overflow=_overflow(plain, options.get("overflow", "refuse")),
         sized=_is_sized(options) or None,
         unenforced=_is_unenforced(options.get("enforce", True)) or None,
+        limits=_key_limits(plain, options),
         during=during,
         during_tz=zone if during else None,
         shard=to_shard(options.get("shard"), not isinstance(options.get("key"), Host | None)),
@@ -146,6 +150,31 @@ def _schedule(plain: Limit, during: object) -> tuple[tuple[str, Limit | None], .
     return tuple(entries) or None
 
 
+def _key_limits(plain: Limit, options: Mapping[str, Any]) -> dict[Key, Limit] | None:
+    """No error here quotes a key, which may be a secret."""
+    sizes = options.get("limits")
+    if sizes is None:
+        return None
+    if options.get("key") is None:
+        raise InvalidRule("limits= gives single keys their limits, so it needs key=. Add that.")
+    if not isinstance(sizes, Mapping) or len(sizes) > MOST_KEY_LIMITS:
+        raise InvalidRule(
+            f'limits= must map up to {MOST_KEY_LIMITS} keys to limits, as in {{"eu": "100/min"}}. '
+            "For more keys, use Throttler.set_limit."
+        )
+    limits: dict[Key, Limit | None] = {}
+    for place, (value, size) in enumerate(sizes.items(), 1):
+        with _naming(f"entry {place} of limits="):
+            try:
+                key = to_key(value)
+            except ValueError as error:
+                raise InvalidRule(f"{error}.") from None
+            if key in limits:
+                raise InvalidRule('Its key is there twice, as 7 and "7" are one. Leave one out.')
+            limits[key] = None if size is None else plain.with_size(size)
+    return {key: limit for key, limit in limits.items() if limit} or None
+
+
 def _overflow(limit: Limit, overflow: object) -> str | None:
     if parse_choice(overflow, "overflow", ("refuse", "drop-oldest")) == "refuse":
         return None
@@ -162,7 +191,7 @@ def _is_sized(options: Mapping[str, Any]) -> bool:
     if isinstance(options["key"], Host):
         raise InvalidRule(
             "sized_by= cannot go with key=Host(), since a job has no machine until it starts. "
-            "Override the limit for a machine's key instead."
+            "Give machines their own limits with limits=."
         )
     return True
 
@@ -189,8 +218,8 @@ def _floor(limit: Limit, floor: object) -> float:
             least = rate.count / rate.period
         else:
             least = limit.resized(floor).count
-    highest = max(each.count / (each.period or 1) for each in limit.ceilings())
-    if least > highest and not limit.sized:
+    is_reached = (x.unlimited or x.count / (x.period or 1) >= least for x in limit.sizes())
+    if not (limit.sized or any(is_reached)):
         raise InvalidRule(f"floor={show(floor)} is above the limit of {limit}. Lower it.")
     return least
 
@@ -199,7 +228,7 @@ def _reserve(limit: Limit, reserve: object) -> float | None:
     if reserve is None:
         return None
     units = parse_count(reserve, "reserve", whole=not limit.period, zero=True)
-    for each in limit.ceilings():
+    for each in limit.sizes():
         if units >= each.largest_cost:
             raise InvalidRule(f"reserve={show(reserve)} leaves jobs nothing of {each}. Lower it.")
     return units or None

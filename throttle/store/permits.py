@@ -45,9 +45,9 @@ def encode_demands(demands: list[Demand]) -> str:
     """Return JSON. This is most of what a quick `acquire` does, so the fixed parts are cached."""
     parts = []
     for each in demands:
-        rule, spec = each.rule, spec_of(each.rule)
+        spec = spec_of(each.rule)
         fixed = _rule_fields(each.name, spec.limit, spec.per_host)
-        size = f',"size":{encode(encode_size(each.limit, rule))}' if spec.sized_by else ""
+        size = f',"size":{encode(encode_size(each.limit))}' if spec.sized_by else ""
         hides = ',"hides":true' if each.hides else ""
         parts.append(f'{{{fixed},"key":"{key_token(each)}","cost":{each.cost!r}{size}{hides}}}')
     return f"[{','.join(parts)}]"

@@ -16,6 +16,7 @@ from throttle.rules.declarations import throttled_task
 from throttle.rules.demands import Demand
 from throttle.rules.keys import Key
 from throttle.rules.kinds import spec_of
+from throttle.rules.limits import Limit
 from throttle.settings import read_host
 from throttle.store.wire.jobs import Discard
 from throttle.store.wire.tokens import to_token
@@ -27,7 +28,7 @@ class Charge:
     rule: str  # Its name.
     key: Key  # None if the rule has no key.
     cost: float
-    limit: str  # What `sized_by` gave, or else the declared one.
+    limit: str  # The key's own, from `sized_by` or `limits`, or else the declared one.
 
 
 def charges(signature: Any) -> list[Charge]:
@@ -54,18 +55,23 @@ def charges(signature: Any) -> list[Charge]:
             each.name,
             read_host(app) if spec_of(each.rule).per_host else each.key,
             each.cost,
-            str(each.limit or each.rule.limit),
+            str(_own_limit(each) or each.rule.limit),
         )
         for each in demands
     ]
 
 
+def _own_limit(demand: Demand) -> Limit | None:
+    return demand.limit or spec_of(demand.rule).limit.of_key(demand.key)
+
+
 def misfit(demand: Demand) -> Exception | None:
     """Return the store's InvalidJob for a cost that can never pass."""
     declared = spec_of(demand.rule).limit
-    if declared.unenforced or demand.limit == "unlimited":
+    if declared.unenforced:
         return None
-    ceilings = [demand.limit] if demand.limit else declared.ceilings()
+    own = _own_limit(demand)
+    ceilings = [own] if own else declared.ceilings()
     most = max(limit.largest_cost for limit in ceilings) - (declared.reserve or 0)
     if demand.cost <= most:
         return None

@@ -56,7 +56,15 @@ def difference(old: Limit, new: Limit) -> str:
         return f"from {_kind(old)} {old} to {_kind(new)} {new}"
     parts = [f"from {old} to {new}"] if str(old) != str(new) else []
     for name, before in vars(old).items():
-        if name not in ("count", "period", "burst") and before != (after := vars(new)[name]):
+        if name in ("count", "period", "burst", "unlimited") or before == (
+            after := vars(new)[name]
+        ):
+            continue
+        if name == "limits":  # The keys may be hidden ones.
+            keys = {*(before or ()), *(after or ())}
+            changed = sum(old.of_key(key) != new.of_key(key) for key in keys)
+            parts.append(f"the limits of {counted(changed, 'key')}")
+        else:
             option = OPTIONS.get(name, name)
             parts.append(f"{option} from {_option(name, before)} to {_option(name, after)}")
     return ", ".join(parts)

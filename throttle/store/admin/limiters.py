@@ -42,14 +42,12 @@ def time_of(micros: float | bool) -> float:
     return inf if micros is False else micros / 1e6
 
 
-def resized(declared: Limit, size: dict[str, Any] | None) -> Limit | None:
-    """Return a rule's limit at another size, or None if that is unlimited."""
+def resized(declared: Limit, size: dict[str, Any] | None) -> Limit:
+    """Return a rule's limit at another size."""
     if size is None:
         return declared.plain()
-    if size.get("unlimited"):
-        return None
-    period = size["period"] / 1e6
-    return replace(declared.plain(), count=size["count"], period=period, burst=size.get("burst"))
+    figures = {"count": size["count"], "period": size["period"] / 1e6, "burst": size.get("burst")}
+    return replace(declared.plain(), **figures, unlimited=size.get("unlimited"))
 
 
 def to_limiter(rule: str, key: str, declared: Limit, found: dict[str, Any]) -> Limiter:
@@ -60,11 +58,10 @@ def to_limiter(rule: str, key: str, declared: Limit, found: dict[str, Any]) -> L
         limit = replace(decode_limit(each["limit"]).plain(), chosen_margin=declared.chosen_margin)
         limiter.overrides.append((limit, time_of(each["ends"])))
         limiter.own_overrides += each["key"] != ALL
-    if "sized" in found:
-        limiter.sized = resized(declared, found["sized"])
-        limiter.is_unlimited = not limiter.sized
+    if "own" in found:
+        limiter.own = resized(declared, found["own"])
     ceiling = resized(declared, found.get("ceiling"))
-    if ceiling and declared.floor is not None:
+    if declared.floor is not None and not ceiling.unlimited:
         limiter.adapted = found.get("adapted", 0.1) * ceiling.count / (ceiling.period or 1)
     if declared.warm_up:
         limiter.warm_since = found.get("warm_since", 0) / 1e6

@@ -93,7 +93,7 @@ def rule_status(
         keyed=keyed,
         limit=_limit_text(limit, source),
         declared_limit=str(declared),
-        limit_per_second=limit.per_second if limit else None,
+        limit_per_second=limit.per_second,
         max_waiting=declared.max_waiting,
         held=sum(page["held"] for page in lanes) if only else int(counters.get("held", 0)),
         running=int(counters.get("running", 0)),
@@ -121,8 +121,7 @@ def rule_status(
     )
     past = _history(series, second, history)
     usual = None if keyed else _level(declared)
-    present = _level(limit) if limit else None
-    return status, replace(past, limits=_limits(past, series["l"], usual, present))
+    return status, replace(past, limits=_limits(past, series["l"], usual, _level(limit)))
 
 
 def _sides(found: list[dict[str, Any]]) -> list[Side]:
@@ -195,11 +194,11 @@ def _is_set(ends: float | bool) -> bool:
     return ends is False or ends > 0
 
 
-def _limit_text(limit: Limit | None, source: str) -> str:
-    if limit and source in ("warm-up", "adapted"):
+def _limit_text(limit: Limit, source: str) -> str:
+    if source in ("warm-up", "adapted"):
         count, burst = (each and _rounded(each) for each in (limit.count, limit.burst))
         limit = replace(limit, count=count or 0, burst=burst)
-    return str(limit or "unlimited")
+    return str(limit)
 
 
 def _rounded(amount: float) -> float:
@@ -250,8 +249,8 @@ def _history(series: Series, second: int, length: int) -> History:
     return History(times.start, arrivals, starts, units("n", arrivals), units("u", starts))
 
 
-def _level(limit: Limit) -> float:
-    return limit.per_second or limit.count
+def _level(limit: Limit) -> float | None:
+    return None if limit.unlimited else limit.per_second or limit.count
 
 
 def _limits(

@@ -7,7 +7,7 @@ import json
 from base64 import urlsafe_b64encode
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from throttle.rules.declarations import ThrottledTask
 from throttle.rules.demands import Demand
@@ -17,7 +17,7 @@ from throttle.rules.limits import Limit
 from throttle.rules.unique import Unique
 from throttle.store.connection.script import compact, micros
 from throttle.store.partitions import MAIN, home_of, shard_of, shared_partition
-from throttle.store.wire.tokens import ALL, to_text, to_token
+from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 NO_LARGEST_COST = 1e300  # JSON has no infinity.
 
@@ -35,7 +35,12 @@ def _size(limit: Limit) -> dict[str, Any]:
     period = micros(limit.period)
     calendar = limit.tz and f"{period}@{limit.tz}"
     return compact(
-        kind=limit.kind, count=limit.count, period=period, burst=limit.burst, calendar=calendar
+        kind=limit.kind,
+        count=limit.count,
+        period=period,
+        burst=limit.burst,
+        calendar=calendar,
+        unlimited=limit.unlimited,
     )
 
 
@@ -54,12 +59,14 @@ def encode_limit(limit: Limit) -> str:
         overflow=limit.overflow,
         sized=limit.sized,
         unenforced=limit.unenforced,
+        limits=limit.limits and {to_token(key): _size(own) for key, own in limit.limits.items()},
         show_keys=limit.show_keys,
         shard=home_of(limit.shard) or None,
     )
     if limit.during:
         fields["schedule"] = canonical([limit.during_tz, *(cron for cron, _ in limit.during)])
         fields["during"] = [compact(limit=each and _size(each)) for _, each in limit.during]
+    if limit.during or limit.unlimited:
         fields["largest"] = min(max(c.largest_cost for c in limit.ceilings()), NO_LARGEST_COST)
     return canonical(fields)
 
@@ -68,15 +75,19 @@ def decode_limit(text: str) -> Limit:
     fields = json.loads(text)
 
     def sized(size: dict[str, Any], **options: Any) -> Limit:
-        shared = map(fields.get, ("tz", "chosen_margin", "max_waiting"))
+        options |= {name: fields.get(name) for name in ("tz", "chosen_margin", "max_waiting")}
         count, period, burst = size["count"], size["period"] / 1e6, size.get("burst")
-        return Limit(fields["kind"], count, period, burst, *shared, **options)
+        return Limit(
+            fields["kind"], count, period, burst, unlimited=size.get("unlimited"), **options
+        )
 
     names = ("floor", "reserve", "overflow", "sized", "unenforced", "show_keys")
     options = {name: fields.get(name) for name in names}
     options["shard"] = shard_of(fields.get("shard", MAIN))
     if "warm_up" in fields:
         options["warm_up"] = fields["warm_up"] / 1e6
+    if "limits" in fields:
+        options["limits"] = {from_token(key): sized(own) for key, own in fields["limits"].items()}
     if "schedule" in fields:
         options["during_tz"], *crons = json.loads(fields["schedule"])
         limits = [sized(each["limit"]) if each else None for each in fields["during"]]
@@ -89,11 +100,9 @@ def offer(limits: Mapping[str, Limit]) -> dict[str, Any]:
     return {"limits": {to_token(name): encode_limit(limit) for name, limit in limits.items()}}
 
 
-def encode_size(limit: Limit | Literal["unlimited"] | None, rule: Rule) -> dict[str, Any] | bool:
+def encode_size(limit: Limit | None) -> dict[str, Any] | bool:
     """Return what `sized_by` gave. False stands for the declared limit."""
-    if limit == "unlimited":
-        return _size(spec_of(rule).limit) | {"unlimited": True}
-    return _size(limit) if isinstance(limit, Limit) else False
+    return _size(limit) if limit else False
 
 
 def key_token(demand: Demand) -> str:
@@ -201,7 +210,7 @@ class TaskSpec:
             if spec_of(demand.rule).key:
                 line += f"{to_token(demand.key)}|"
             if spec_of(demand.rule).sized_by and sizes is None:
-                sizes = [encode_size(each.limit, each.rule) for each in demands]
+                sizes = [encode_size(each.limit) for each in demands]
         costs = [demand.cost for demand in demands]
         hidden = [to_token(demand.name) for demand in demands if demand.hides] or None
         lane, text = self._lanes[identity]

@@ -47,19 +47,17 @@ function admission.size(limiter, limit, job)
 end
 
 -- Return the largest cost that a need could have under any limit that may come back into force: the one
--- that the job itself gave its key, an entry of the schedule, or that of a live worker which disagrees.
+-- that the job itself gave its key, a declared one, or that of a live worker which disagrees.
 local function largest_ever(job, need)
   local limiter, declared = need.limiter, need.limiter.rule.declared
   local reserve = not job.is_urgent and declared.reserve or 0
   local most = math.max(admission.size(limiter, limiter.standing, job), (declared.largest_disputed or 0) - reserve)
-  local is_sized = limiter.standing.source == 'job'
-  if declared.sized and job.extra and job.extra.sizes then
-    local own = job.extra.sizes[need.demand]
-    is_sized = own and own.kind == declared.kind
-    if is_sized and own.unlimited then return math.huge end
-    most = math.max(most, limiter.algorithm.size(is_sized and own or declared) - reserve)
-  end
-  return declared.during and not is_sized and math.max(most, declared.largest - reserve) or most
+  local sizes = declared.sized and job.extra and job.extra.sizes
+  if limiter.standing.source == 'job' and not sizes then return most end -- A caller has just given its own.
+  local own = sizes and sizes[need.demand]
+  if not (own and own.kind == declared.kind) then own = declared.limits and declared.limits[limiter.key] end
+  if own and own.unlimited then return math.huge end
+  return math.max(most, (not own and declared.largest or limiter.algorithm.size(own or declared)) - reserve)
 end
 
 -- Return the first need that does not fit its ceiling, and whether that is only for now, as under
@@ -196,6 +194,7 @@ function admission.charge_need(job, need, time)
   if rule.declared.floor and not limiter.limit.is_unlimited then adapt.note_start(limiter, cost) end
   if
     limiter.key == ALL
+    and not limiter.limit.is_unlimited
     and (limiter.limit.source or rule.declared.floor or rule.declared.warm_up or rule.declared.during)
   then
     gauges.limit(rule.name, limiter.limit)

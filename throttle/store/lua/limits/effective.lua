@@ -1,7 +1,7 @@
 -- The one place that knows where a limit comes from.
 --
 -- The ceiling is, from the strongest down: an override, the size that the key's newest job gave,
--- the schedule, and the declared limit. `warm_up` and `adapt` can only lower that.
+-- the key's entry in `limits`, the schedule, and the declared limit. `warm_up` and `adapt` can only lower that.
 local adapt = require('limits.adapt')
 local call = require('base.call')
 local constants = require('base.constants')
@@ -51,22 +51,39 @@ local function lowered(limiter, share, source)
   return limit
 end
 
--- Return the limit in force. Its `source` is nil if it is the declared one. Note on the limiter:
+-- Return the limit that a key has of its own, if any.
+local function own_limit(limiter)
+  local declared, size = limiter.rule.declared, limiter.state.size
+  local given = declared.sized and size and size.limit and for_kind(size.limit, declared)
+  if given then return resized(declared, given, 'job') end
+  local entry = declared.limits and declared.limits[limiter.key]
+  return entry and resized(declared, entry)
+end
+
+-- Whether all of a rule's limiters have its declaration as their limit, so that there is nothing to work out.
+function effective.is_as_declared(rule)
+  local declared = rule.declared
+  local varies_by_key = declared.sized or declared.limits
+  local varies_in_time = declared.during or declared.warm_up or declared.floor
+  return not (rule.overridden or declared.unlimited or varies_by_key or varies_in_time)
+end
+
+-- Return the limit in force. Its `source` is nil if it is a declared one. Note on the limiter:
 --   ceiling        the limit before it is lowered
 --   standing       the ceiling, were there no override
+--   own            that too, if it is the key's own
 --   changes_at     when it may change by itself
 --   paused_until   the end of a scheduled pause
 function effective.limit(limiter)
-  local rule, size = limiter.rule, limiter.state.size
-  local declared = rule.declared
-  local standing, changes_at = declared, call.FOREVER
+  local rule, declared = limiter.rule, limiter.rule.declared
+  local standing, changes_at = declared.unlimited and resized(declared, declared) or declared, call.FOREVER
   if declared.during then
     local phase = phases.current(rule)
-    standing, changes_at = phase.limit and resized(declared, phase.limit, 'schedule') or declared, phase.ends
+    standing, changes_at = phase.limit and resized(declared, phase.limit, 'schedule') or standing, phase.ends
     limiter.paused_until = phase.is_paused and phase.ends
   end
-  local given = declared.sized and size and size.limit and for_kind(size.limit, declared)
-  if given then standing = resized(declared, given, 'job') end
+  limiter.own = own_limit(limiter)
+  standing = limiter.own or standing
   local override = rule.overridden and overrides.find(rule, limiter.key)
   local ceiling = override and resized(declared, override, 'override') or standing
   limiter.ceiling, limiter.standing, limiter.changes_at =

@@ -55,10 +55,7 @@ end
 
 -- Work out the limit in force again, after something that it depends on has changed.
 function limiters.update(limiter)
-  local declared = limiter.rule.declared
-  if limiter.rule.overridden or declared.during or declared.sized or declared.warm_up or declared.floor then
-    limiter.limit = effective.limit(limiter)
-  end
+  if not effective.is_as_declared(limiter.rule) then limiter.limit = effective.limit(limiter) end
   if limiter.algorithm.resize and limiter.algorithm.resize(limiter) then limiters.touch(limiter) end
 end
 

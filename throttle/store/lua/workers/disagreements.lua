@@ -8,6 +8,7 @@ local disagreements = {}
 local LARGEST = 1e300 -- JSON has no infinity.
 
 local function size_text(size)
+  if size and size.unlimited then return 'unlimited' end
   return size and string.format('%s %s %s', size.count, size.period, size.burst or '') or 'paused'
 end
 
@@ -17,7 +18,12 @@ function disagreements.figures(limit)
   for _, entry in ipairs(limit.during or {}) do
     parts[#parts + 1] = size_text(entry.limit)
   end
-  return table.concat(parts, '|')
+  local own = {}
+  for key, size in pairs(limit.limits or {}) do
+    own[#own + 1] = key .. ' ' .. size_text(size)
+  end
+  table.sort(own)
+  return table.concat(parts, '|') .. '|' .. table.concat(own, '|')
 end
 
 local function is_window(size)
@@ -31,6 +37,10 @@ end
 
 -- Lower one size to another, which may be of another kind.
 local function lower(own, other)
+  if other.unlimited then return end
+  if own.unlimited and (own.period == 0) == (other.period == 0) then
+    own.count, own.unlimited = LARGEST, nil
+  end
   if own.period == 0 or other.period == 0 then
     own.count = own.period == other.period and math.min(own.count, other.count) or own.count
     return
@@ -61,6 +71,26 @@ local function lower_schedule(own, other)
   end
 end
 
+local function copy_size(size)
+  local copy = {}
+  for _, field in ipairs({ 'kind', 'count', 'period', 'burst', 'calendar', 'unlimited' }) do
+    copy[field] = size[field]
+  end
+  return copy
+end
+
+-- A key that has an entry in `limits` on only one side has the rule's limit on the other.
+local function lower_key_limits(own, other)
+  local entries, others = own.limits or {}, other.limits or {}
+  for key in pairs(others) do
+    entries[key] = entries[key] or copy_size(own)
+  end
+  for key, size in pairs(entries) do
+    lower(size, others[key] or other)
+  end
+  own.limits = next(entries) and entries
+end
+
 -- Return the text of the limit that holds, given the one that was `agreed` and all the live `versions`.
 function disagreements.lowest(agreed, versions)
   local limit = cjson.decode(agreed)
@@ -73,8 +103,12 @@ function disagreements.lowest(agreed, versions)
     local other = cjson.decode(version.limit)
     limit.largest_disputed = math.max(limit.largest_disputed, other.largest or burst_of(other))
     if limit.unenforced and not other.unenforced then limit.unenforced = nil end
+    for _, size in pairs(other.limits or {}) do
+      limit.largest_disputed = math.max(limit.largest_disputed, size.unlimited and LARGEST or burst_of(size))
+    end
     if other.show_keys == false then limit.show_keys = false end
     if not (other.unenforced and is_any_enforced) then
+      lower_key_limits(limit, other)
       lower(limit, other)
       lower_schedule(limit, other)
     end

@@ -24,7 +24,7 @@ local function size_of(limit)
     count = limit.count,
     period = limit.period,
     burst = limit.burst,
-    unlimited = limit.is_unlimited or limit.unlimited,
+    unlimited = limit.is_unlimited,
   }
 end
 
@@ -61,7 +61,7 @@ local function describe_state(limiter, found)
     end
   end
   local declared = limiter.rule.declared
-  found.sized = declared.sized and state.size and state.size.limit and size_of(state.size.limit) or nil
+  found.own = limiter.own and size_of(limiter.own)
   found.adapted = declared.floor and not limit.is_unlimited and adapt.share(limiter) or nil
   found.warm_since = declared.warm_up and state.warm_from and state.warm_from - now
   found.is_followed, found.quotas = state.followed and true, {}

@@ -21,7 +21,8 @@ gates.require_unsealed(rule)
 
 local function ceiling()
   local limit = overrides.find(rule, key) or limiter.standing
-  return { count = limit.count, period = limit.period, burst = limit.burst, unlimited = limit.is_unlimited }
+  local unlimited = limit.unlimited or limit.is_unlimited
+  return { count = limit.count, period = limit.period, burst = limit.burst, unlimited = unlimited }
 end
 
 local before, keys = ceiling(), 0
