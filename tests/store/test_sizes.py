@@ -1,5 +1,7 @@
 """`sized_by` through retries, changing plans and deploys."""
 
+from math import inf
+
 import pytest
 
 from throttle import LeakyBucket, SlidingLog, TokenBucket, Unique
@@ -13,15 +15,44 @@ def limit(world):
     return world.throttler.keys("sync")[0].limit
 
 
-def test_an_old_jobs_retry_does_not_bring_its_size_back(world):
+@pytest.mark.parametrize("order", ["retry, upgrade", "upgrade, retry", "upgrade while it is known"])
+def test_an_old_jobs_retry_does_not_bring_its_size_back(world, order):
     world.task("sync", by_plan())
-    world.send("sync", plan="1/min")
-    world.run(100)
+    old = world.send("sync", plan="1/min", duration=inf)
+    if order != "upgrade, retry":
+        world.finish(old, "retried" if order == "retry, upgrade" else "succeeded")
+    world.run(10 if order == "upgrade while it is known" else 1000)
     world.send("sync", plan="10/s")
     world.run(3600)
+    if order == "upgrade, retry":
+        world.finish(old, "retried")
     world.send("sync", 11, plan="1/min", sent=0, is_retry=True)
-    world.run(1)
+    world.run(1.05)
     assert len(world.started) == 13
+
+
+def has_limiter(world):
+    world.poll(world.worker)
+    return any(key.startswith("limiter:") for key in world.stored_keys())
+
+
+@pytest.mark.parametrize("duration", [0, 1000])
+def test_an_idle_key_whose_size_never_changed_leaves_nothing(world, duration):
+    world.task("sync", by_plan())
+    world.send("sync", 20, plan="1/s", duration=duration)
+    world.run(duration + 18)
+    assert has_limiter(world)
+    world.run(8)
+    assert not has_limiter(world)
+
+
+def test_a_changed_size_goes_after_a_day(world):
+    world.task("sync", by_plan())
+    world.send_each("sync", [{"plan": "1/s"}, {"plan": "2/s"}])
+    world.run(86_000)
+    assert has_limiter(world)
+    world.run(500)
+    assert not has_limiter(world)
 
 
 @pytest.mark.parametrize("small", [("1/min", 5), ("10/min", 1), ("60/min", 1)], ids=str)

@@ -12,6 +12,7 @@ local expiry = { key = call.prefix .. 'expiries' }
 local run, now, prefix = redis.call, call.now, call.prefix
 local LOOK_AGAIN = 60 * call.SECOND
 local WITHOUT_PERMITS = 86400 * call.SECOND
+local LONGEST_RUN = 86400 * call.SECOND
 local MOST = 64
 local created = 0
 
@@ -34,9 +35,10 @@ end
 local function kept_until(id, state)
   local name, key = string.match(id, '([^|]*)|(.*)')
   local declared = rules.get(name).declared
-  if (state.size or state.is_reached) and has_waiting_jobs(name, key) then
-    return math.max(state.expires_at, now + LOOK_AGAIN)
-  end
+  -- The count of running jobs stays too high if a deploy has renamed their rule, so it is trusted for a day.
+  local has_running_jobs = state.size and state.size.running and now < state.expires_at + LONGEST_RUN
+  local is_for_jobs = state.expires_at <= now and (state.size or state.is_reached)
+  if is_for_jobs and (has_running_jobs or has_waiting_jobs(name, key)) then return now + LOOK_AGAIN end
   -- What it spent still counts if a deploy has given it a longer period meanwhile.
   local is_reshaped = declared and declared.shape ~= state.shape and state.charged_at
   return math.max(state.expires_at, is_reshaped and state.charged_at + declared.period + constants.LINGER or 0)

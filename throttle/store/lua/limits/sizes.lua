@@ -1,10 +1,13 @@
 -- `sized_by`: the limit that a key's newest job gave it.
 --
 -- The limiter's `state.size` has that `limit` (none for the declared one), when that job was `sent`, and its
--- id as `job`. It lasts while jobs wait, and is `kept_until` long after the last was due, so that an old
--- job's retry does not bring an old size back. Each job also keeps the sizes that it came with.
+-- id as `job`. Each job also keeps the sizes that it came with.
+--
+-- An old job must not bring an old size back, so the key's is kept while such a job may come: while any waits
+-- or is `running` (a count), and until `kept_until`, which is a day after a retry or a change of size.
 local call = require('base.call')
 local limiters = require('limits.limiters')
+local rules = require('limits.rules')
 local timers = require('base.timers')
 
 local sizes = {}
@@ -24,16 +27,30 @@ local function largest_cost(limiter)
   return limiter.standing.is_unlimited and math.huge or limiter.algorithm.size(limiter.standing)
 end
 
-local function resize(limiter, limit)
-  local size, largest = limiter.state.size, largest_cost(limiter)
-  limiters.touch(limiter)
-  if is_same(size.limit, limit) then return end
-  size.limit, limiter.state.reservation = limit, nil
+-- A key has a new limit of its own. Put that in force, also for the jobs that wait.
+function sizes.changed(limiter)
+  local largest = largest_cost(limiter)
+  if limiter.state.reservation then
+    limiter.state.reservation = nil
+    limiters.touch(limiter)
+  end
   limiters.update(limiter)
   limiters.wake(limiter)
   if largest_cost(limiter) > largest and redis.call('EXISTS', call.prefix .. 'oversized') == 1 then
     timers.set('oversized', call.integer(now), now) -- Oversized jobs may fit now.
   end
+end
+
+local function resize(limiter, limit)
+  local size = limiter.state.size
+  limiters.touch(limiter)
+  if is_same(size.limit, limit) then return end
+  size.limit = limit
+  sizes.changed(limiter)
+end
+
+local function keep_until(size, time)
+  size.kept_until = math.max(size.kept_until, time)
 end
 
 -- Return the limiter of a job's i-th demand and the size that the job gives it, if it gives one.
@@ -52,13 +69,29 @@ function sizes.apply(job)
     if limiter then
       local size = limiter.state.size or { sent = -1, kept_until = 0 }
       limiter.state.size = size
-      size.kept_until = math.max(size.kept_until, math.max(job.since or now, now) + KEPT_FOR)
+      local has_changed = size.sent >= 0 and not is_same(size.limit, limit)
+      keep_until(size, math.max(job.since or now, now) + (has_changed and KEPT_FOR or 0))
       if size.sent < sent or size.sent == sent and size.job <= job.id then
         size.sent, size.job = sent, job.id
       else
         limit = size.limit
       end
       resize(limiter, limit)
+    end
+  end
+end
+
+-- Count a job that has begun (1) or ended (-1) with this grant. Celery sends one that `is_retried` again.
+function sizes.count_running(grant, change, is_retried)
+  for _, charge in ipairs(grant.charges) do
+    local declared = rules.get(charge.rule).declared
+    local limiter = declared and declared.sized and limiters.get(charge.rule, charge.key)
+    local size = limiter and limiter.state.size
+    if size then
+      local running = (size.running or 0) + change
+      size.running = running > 0 and running or nil
+      if is_retried then keep_until(size, now + KEPT_FOR) end
+      limiters.touch(limiter)
     end
   end
 end

@@ -16,6 +16,7 @@ local grants = require('limits.grants')
 local jobs = require('queue.jobs')
 local messages = require('queue.messages')
 local rules = require('limits.rules')
+local sizes = require('limits.sizes')
 local leases = { CALLERS_TOKEN = '0' } -- A caller with a Concurrency permit is an owner with one lease.
 
 function leases.key(owner)
@@ -53,6 +54,7 @@ end
 
 function leases.open(owner, token, lease)
   if lease.grant then counters.count(lease.grant.charges, 'running') end
+  if lease.grant and lease.id then sizes.count_running(lease.grant, 1) end
   leases.write(owner, token, lease)
   return token
 end
@@ -101,12 +103,13 @@ function leases.start(owner, token, mark)
 end
 
 -- Delete a lease, and give back its Concurrency permits.
-function leases.close(owner, token, lease)
+function leases.close(owner, token, lease, is_retried)
   db.hset(leases.key(owner), token, false, lease.packed)
   if lease.mark then db.hset(leases.key(owner), '!' .. token, false, lease.mark) end
   if lease.grant then
     counters.count(lease.grant.charges, 'running', -1)
     grants.finish(lease.grant)
+    if lease.id then sizes.count_running(lease.grant, -1, is_retried) end
   end
 end
 
@@ -128,7 +131,7 @@ function leases.finish(owner, token, outcome, strained)
       end
     end
   end
-  leases.close(owner, token, lease)
+  leases.close(owner, token, lease, outcome == 'retried')
   if lease.has_messages then messages.delete(lease.id) end
   return true
 end
