@@ -35,6 +35,10 @@ class Limiter:
     other_spends: dict[float, list[Spend]] = field(default_factory=dict)  # Under other periods.
     settled: float = 1  # The share of its stated cost that a job turns out to cost.
 
+    @property
+    def is_unlimited(self) -> bool:
+        return bool(self.own and self.own.unlimited)
+
 
 class Load(NamedTuple):
     limiter: Limiter

@@ -50,7 +50,7 @@ def spaced(line: Line, now: float) -> Line:
     gaps: dict[Limiter, list[float]] = {}
     for limiter, costs, _ in line.demands:
         until, limit, share, _ = stretch_at(limiter, now, 0)
-        if limiter.declared.kind == "leaky_bucket" and limit:
+        if limiter.declared.kind == "leaky_bucket" and limit and not limiter.is_unlimited:
             # Of a limit that will change, only its fastest is sure to hold throughout.
             limits, share = ([limit], share) if until == inf else (possible(limiter), 1)
             pace = share * max(each.per_second or inf for each in limits)
