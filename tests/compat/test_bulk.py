@@ -102,13 +102,14 @@ def test_other_messages_go_kombus_way(connect):
     assert broker.read_all(11) == [[0, 1], [2], [3, 4], [5], [6, 7], [8, 9, 10]]
 
 
-def test_unacked_messages_are_recorded_as_kombu_does_and_restored(connect, client):
+@pytest.mark.parametrize(("task", "reads"), [("job", [[0, 1, 2]]), ("plain", [[0], [1], [2]])])
+def test_unacked_messages_are_recorded_as_kombu_does_and_restored(connect, client, task, reads):
     broker = connect(global_keyprefix="p:")
     for n in range(3):
-        broker.send(n, priority=9, large=2**63 - 1, empty=[], text="é/\n")
+        broker.send(n, task, priority=9, large=2**63 - 1, empty=[], text="é/\n")
     (key,) = client.keys("p:a*")
     sent = [json.loads(each) for each in client.lrange(key, 0, -1)]
-    assert broker.read() == [0, 1, 2]
+    assert broker.read_all(3) == reads
     records = {tag.decode(): json.loads(x) for tag, x in client.hgetall("p:unacked").items()}
     assert records == {each["properties"]["delivery_tag"]: [each, "", "a"] for each in sent}
     now = client.time()[0]

@@ -1,9 +1,9 @@
 """Takes jobs from a Redis broker in bulk.
 
-For each message, kombu makes a `BRPOP`, and then a transaction that marks it unacked. For a job, a
-script stands in for that transaction. It also pops and marks the jobs that the next `BRPOP`s would
-have brought, as far as the prefetch window has room. It stops at any other message, so ordinary
-tasks come just as they would without it.
+For each message, kombu makes a `BRPOP`, and then a transaction that marks it unacked. A script
+stands in for that transaction, and costs the worker less. After a job, it also pops and marks the
+jobs that the next `BRPOP`s would have brought, as far as the prefetch window has room. It stops at
+any other message, so ordinary tasks come one by one, as they would without it.
 """
 
 from __future__ import annotations
@@ -24,18 +24,20 @@ MOST = 64  # Celery's loop does nothing else while it reads them.
 LARGEST = 64 * 2**10  # A larger message goes kombu's way.
 TAKES_TURNS = {round_robin_cycle: True, priority_cycle: False, sorted_cycle: False}
 
-SCRIPT = """
--- KEYS: the unacked hash, its index, and then each queue's list for each priority, as for BRPOP.
--- Returns a queue's number and a message, for each that it has taken.
-local unacked, index, first_tag, first_record, now = KEYS[1], KEYS[2], ARGV[1], ARGV[2], ARGV[3]
-local wanted = cjson.decode(ARGV[4])
-local turns, is_empty, taken = {}, {}, {}
-for queue = 1, wanted.queues do turns[queue] = queue end
-
+MARK = """
+local unacked, index, now = KEYS[1], KEYS[2], ARGV[3]
 local function mark(tag, record)
   redis.call('ZADD', index, now, tag)
   redis.call('HSET', unacked, tag, record)
 end
+mark(ARGV[1], ARGV[2])
+"""
+TAKE_MORE = """
+-- The further KEYS are each queue's list for each priority, as for BRPOP.
+-- Returns a queue's number and a message, for each that it has taken.
+local wanted = cjson.decode(ARGV[4])
+local turns, is_empty, taken = {}, {}, {}
+for queue = 1, wanted.queues do turns[queue] = queue end
 
 local function peek()
   for before = 2, #KEYS - 1, #turns do
@@ -58,7 +60,6 @@ local function next_job()
   return text, list, turn, tag, '[' .. text .. ',' .. ending
 end
 
-mark(first_tag, first_record)
 for _ = 1, wanted.most do
   -- What it cannot read is left to kombu. An error would strand the messages before it.
   local ok, text, list, turn, tag, record = pcall(next_job)
@@ -110,38 +111,44 @@ class _Bulk:
 
     def _append(self, message: Any, tag: str) -> None:
         """kombu calls this to mark a message unacked, before it hands that to Celery."""
-        if self._is_marked or self._take_with(message, tag):
+        if self._is_marked or self._mark(message, tag):
             virtual.QoS.append(self._channel.qos, message, tag)
         else:
             self._their_append(message, tag)
 
-    def _take_with(self, message: Any, tag: str) -> bool:
+    def _mark(self, message: Any, tag: str) -> bool:
         """Return whether the script has run."""
-        channel, task = self._channel, message.headers.get("task")
         may_take, self._may_take = self._may_take, False
-        if not (may_take and isinstance(task, str) and self._is_throttled(task)):
+        if not may_take or len(message.body or "") > LARGEST:
             return False
-        if task not in self._tasks:
-            self._tasks.append(task)
-        room = channel.qos.can_consume_max_estimate()
-        most = MOST if room is None else min(MOST, room - 1)
-        queues = channel._queue_cycle.consume(len(channel.active_queues))
-        if most < 1 or not queues or len(message.body or "") > LARGEST:
-            return False
-        lists = [channel._q_for_pri(each, n) for n in channel.priority_steps for each in queues]
-        names = (channel.unacked_key, channel.unacked_index_key, *lists)
-        keys = [channel.global_keyprefix + name for name in names]  # kombu leaves EVAL's alone.
-        route = message.delivery_info
+        channel, route = self._channel, message.delivery_info
         record = dumps([message._raw, route["exchange"], route["routing_key"]])
-        wanted = {"tasks": dict.fromkeys(self._tasks, True), "most": most, "largest": LARGEST}
-        wanted |= {"queues": len(queues), "takes_turns": self._takes_turns}
+        script, names = MARK, [channel.unacked_key, channel.unacked_index_key]
+        arguments = [tag, record, time.time()]
+        most = self._room_after(message.headers.get("task"))
+        queues = channel._queue_cycle.consume(len(channel.active_queues)) if most > 0 else []
+        if queues:
+            script += TAKE_MORE
+            names += [channel._q_for_pri(x, n) for n in channel.priority_steps for x in queues]
+            wanted = {"tasks": dict.fromkeys(self._tasks, True), "most": most, "largest": LARGEST}
+            wanted |= {"queues": len(queues), "takes_turns": self._takes_turns}
+            arguments.append(dumps(wanted))
+        keys = [channel.global_keyprefix + name for name in names]  # kombu leaves EVAL's alone.
         try:
             with channel.conn_or_acquire() as client:
-                arguments = tag, record, time.time(), dumps(wanted)
-                taken = client.eval(SCRIPT, len(keys), *keys, *arguments)
+                taken = client.eval(script, len(keys), *keys, *arguments) or ()
         except channel.ResponseError as error:
             logger.info("Jobs come from the broker one by one, as it refuses a script: %s", error)
             self._is_possible = False
             return False
         self._taken.extend((queues[number - 1], text) for number, text in taken)
         return True
+
+    def _room_after(self, task: object) -> int:
+        """Return how many jobs to take with a message of this task."""
+        if not (isinstance(task, str) and self._is_throttled(task)):
+            return 0
+        if task not in self._tasks:
+            self._tasks.append(task)
+        room = self._channel.qos.can_consume_max_estimate()
+        return MOST if room is None else min(MOST, room - 1)
