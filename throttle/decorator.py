@@ -14,9 +14,11 @@ from celery.signals import worker_init, worker_process_init
 from celery.utils.imports import symbol_by_name
 
 from throttle.errors import InvalidRule
-from throttle.rules.declarations import ATTRIBUTE, Declaration, TaskOptions, to_rules
+from throttle.rules.declarations import ATTRIBUTE, Declaration
 from throttle.rules.kinds import Rule
+from throttle.rules.names import adopt
 from throttle.rules.selectors import Selector, compile_selector, compile_single
+from throttle.rules.task_options import MOST_RULES, TaskOptions, to_rules
 from throttle.rules.unique import Unique, to_unique
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,8 +33,9 @@ def throttled(
 ) -> Callable[[F], F]:
     """Start this task's jobs only when all the rules allow it, over all workers.
 
-    Put it below `@app.task`. A string is a LeakyBucket. Jobs take turns by their `fair_by` value,
-    in proportion to their `weight`. Waiting jobs with the same `unique` value merge into one.
+    Put it below `@app.task`, or into the setting `throttle_rules`. A string is a LeakyBucket. Jobs
+    take turns by their `fair_by` value, in proportion to their `weight`. Waiting jobs with the same
+    `unique` value merge into one. These options need no rule.
     """
     for option in misplaced:
         raise InvalidRule(
@@ -42,11 +45,15 @@ def throttled(
     if weight is not None and fair_by is None:
         raise InvalidRule("weight= shares the turns among fair_by= values. Add fair_by=.")
     options = TaskOptions(
-        rules=to_rules(rules),
+        rules=to_rules(rules) if rules else (),
         fair_by=None if fair_by is None else compile_selector(fair_by, "fair_by"),
         weight=None if weight is None else compile_single(weight, "weight"),
         unique=to_unique(unique),
     )
+    if options == TaskOptions():
+        raise InvalidRule(
+            f'Give from 1 to {MOST_RULES} rules, such as "100/s", or an option such as fair_by=.'
+        )
     return Decorator(options)
 
 
@@ -68,7 +75,10 @@ class Decorator:
             )
         if hasattr(function, ATTRIBUTE):
             raise InvalidRule(f"{function.__name__} is @throttled twice. Put all rules in one.")
-        return wrap(function, Declaration(function, self.options))
+        declaration = Declaration(function, self.options, self.options)
+        for rule in self.options.rules:
+            adopt(rule, declaration.owner)
+        return wrap(function, declaration)
 
 
 def wrap(function: F, declaration: Declaration) -> F:

@@ -6,12 +6,10 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import cache
 from typing import Any
 
-from celery.utils.serialization import strtobool
-
 from throttle.errors import InvalidRule
+from throttle.rules.conf import get_flag, get_setting
 from throttle.rules.quantities import parse_count, parse_duration, show
 from throttle.store.connection.address import Address, broker_address, parse_address
 from throttle.store.connection.replicas import Replication
@@ -21,7 +19,7 @@ from throttle.store.stores import Stores
 
 NAMES = (
     *("url", "options", "prefix", "enabled", "lease", "max_deliveries"),
-    *("host", "replicas", "shards"),
+    *("host", "replicas", "shards", "rules", "rate_limits"),
 )
 SHORTEST_LEASE = 1.0
 
@@ -44,22 +42,16 @@ class Settings:
 
 
 def is_enabled(app: Any) -> bool:
-    if app.configured and not _may_have(app.conf, "throttle_enabled"):  # Each `acquire` asks.
-        return True
-    value = _get(app, "enabled", True)
-    try:
-        return bool(strtobool(str(value).strip()))
-    except TypeError:
-        raise InvalidRule(f"throttle_enabled={show(value)} must be True or False.") from None
+    return get_flag(app, "enabled", True)
 
 
 def read_settings(app: Any, address: Address | None = None) -> Settings:
-    lease = parse_duration(_get(app, "lease", 30), "throttle_lease")
+    lease = parse_duration(get_setting(app, "lease", 30), "throttle_lease")
     if lease < SHORTEST_LEASE:
         raise InvalidRule(
             f"throttle_lease={lease:g} would take a busy worker for dead. Give 1 second or more."
         )
-    deliveries = _get(app, "max_deliveries", 25)
+    deliveries = get_setting(app, "max_deliveries", 25)
     address = address or _address(app)
     return Settings(
         address,
@@ -84,38 +76,20 @@ def misspelt_settings(app: Any) -> list[str]:
     ]
 
 
-def _may_have(conf: Any, name: str) -> bool:
-    """Celery takes ten times as long to find that a setting is absent."""
-    spellings = _spellings(conf.prefix or "", name)
-    return any(each in source for source in conf.maps for each in spellings)
-
-
-@cache
-def _spellings(namespace: str, name: str) -> frozenset[str]:
-    names = name, namespace + name
-    return frozenset(spell(each) for each in names for spell in (str, str.lower, str.upper))
-
-
-def _get(app: Any, name: str, default: object = None) -> Any:
-    # Celery knows the upper-case spelling only of its own settings, or under a namespace.
-    value = app.conf.first(f"throttle_{name}", f"THROTTLE_{name.upper()}")
-    return default if value is None else value
-
-
 def _address(app: Any) -> Address:
-    options = _get(app, "options", {})
+    options = get_setting(app, "options", {})
     if not isinstance(options, Mapping):
         raise InvalidRule(
             f"throttle_options is a {type(options).__name__}. Give a dict of redis-py's options."
         )
-    if url := _get(app, "url"):
+    if url := get_setting(app, "url"):
         return parse_address(url, options)
     with app.connection_for_read() as broker:
         return broker_address(broker, options)
 
 
 def _shards(app: Any) -> dict[str, Address]:
-    urls = _get(app, "shards", {})
+    urls = get_setting(app, "shards", {})
     if not isinstance(urls, Mapping) or not all(isinstance(name, str) for name in urls):
         raise InvalidRule(
             'throttle_shards must map names of shards to URLs, as in {"mail": "redis://..."}.'
@@ -133,14 +107,14 @@ def _shards(app: Any) -> dict[str, Address]:
 
 
 def _replicas(app: Any) -> int | None:
-    value = _get(app, "replicas")
+    value = get_setting(app, "replicas")
     if value is None:
         return None
     return int(parse_count(value, "throttle_replicas", whole=True, zero=True))
 
 
 def _prefix(app: Any, address: Address) -> str:
-    prefix = _get(app, "prefix", "throttle")
+    prefix = get_setting(app, "prefix", "throttle")
     if not isinstance(prefix, str) or not 1 <= len(prefix) <= 100 or set(prefix) & set("{}"):
         raise InvalidRule(
             f"throttle_prefix={show(prefix)} must be text of 1 to 100 characters, without braces."
@@ -152,7 +126,7 @@ def _prefix(app: Any, address: Address) -> str:
 
 
 def read_host(app: Any) -> str:
-    host = _get(app, "host", socket.gethostname())
+    host = get_setting(app, "host", socket.gethostname())
     if not isinstance(host, str) or not 1 <= len(host.strip()) <= 255:
         raise InvalidRule(
             f"throttle_host={show(host)} must be text of 1 to 255 characters. "

@@ -32,7 +32,7 @@ def task(app):
             pytest.fail("A body ran.")
 
         job.__qualname__ = name
-        body = throttled(*rules, **options)(job) if rules else job
+        body = throttled(*rules, **options)(job) if rules or options else job
         return app.task(name=name, shared=False)(body)
 
     return make

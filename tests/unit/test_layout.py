@@ -18,6 +18,7 @@ FOR_SHOWING = BELOW_STORE | {
     "store.admin.snapshots",
 }
 FOR_SHOWING |= {"client.operator", "client.control", "formatting"}
+FOR_WORKERS = {"client.direct_calls", "client.maps", "client.connection", "client.control"}
 MAY_IMPORT = {
     "errors": set(),
     "rules": {"errors"},
@@ -30,12 +31,13 @@ MAY_IMPORT = {
     "jobs": BELOW_STORE | {"store", "settings"},
     "formatting": BELOW_STORE,
     "client": BELOW_WORKER | {"forecast", "formatting"},
-    "worker": BELOW_WORKER | {"client.direct_calls", "client.maps"},
+    "worker": BELOW_WORKER | {"decorator", *FOR_WORKERS},
     "testing": BELOW_WORKER | {"client"},
     "flower": FOR_SHOWING,
     "cli": FOR_SHOWING | {"flower", "store", "shards"},  # `check` looks at the server.
 }
 TOP_LEVEL = BELOW_WORKER | {"client", "decorator", "masking"}
+CELERY_IN_RULES = {("schedules", "celery.schedules"), ("conf", "celery.utils.serialization")}
 NAMES = """
     throttled Rule Concurrency FixedWindow LeakyBucket SlidingLog SlidingWindow TokenBucket
     Adapt Header Host Shard Unique RetryAfter Throttler CurrentJob current_job
@@ -75,7 +77,7 @@ def test_rooms(path):
         )
         assert room in ("store", "cli") or not is_within(name, ["redis"]), name
         if room == "rules" and is_within(name, ["celery", "kombu"]):
-            assert (path.stem, name.rpartition(".")[0]) == ("schedules", "celery.schedules")
+            assert (path.stem, name.rpartition(".")[0]) in CELERY_IN_RULES
 
 
 def test_the_public_names():

@@ -19,6 +19,7 @@ from throttle.client.operator import Operator
 from throttle.client.targets import Directory
 from throttle.errors import StoreUnavailable, ThrottleError
 from throttle.formatting import cause, counted, short_span
+from throttle.rules.configured import check_settings
 from throttle.rules.declarations import ThrottledTask, throttled_tasks
 from throttle.settings import is_enabled, misspelt_settings
 from throttle.store.admin.reports import Workers
@@ -29,6 +30,7 @@ from throttle.store.connection.script import Store
 def examine(app: Any, deep: bool = False, repair: bool = False) -> Iterator[Finding]:
     try:
         import_tasks(app)
+        idle = check_settings(app)
         throttled = throttled_tasks(app.tasks)
     except Exception as error:  # Importing runs the project's own code.
         fix = "Correct that: no worker starts until then."
@@ -37,6 +39,8 @@ def examine(app: Any, deep: bool = False, repair: bool = False) -> Iterator[Find
     yield from _declarations(throttled)
     for message in misspelt_settings(app):
         yield Finding("settings", "warning", message, "Rename it: as it is, it has no effect.")
+    for warning in idle:
+        yield _finding("settings", "warning", warning)
     operator, needs_store = Operator(app), True
     try:
         if not is_enabled(app):
@@ -46,9 +50,12 @@ def examine(app: Any, deep: bool = False, repair: bool = False) -> Iterator[Find
         yield from _store(app, operator, deep, repair)
     except ThrottleError as error:
         name = "store" if isinstance(error, StoreUnavailable) else "settings"
-        message, _, fix = str(error).rpartition(". ")  # Our errors end in their fix.
-        level: Level = "fault" if needs_store else "warning"
-        yield Finding(name, level, f"{message}.", fix) if message else Finding(name, level, fix)
+        yield _finding(name, "fault" if needs_store else "warning", str(error))
+
+
+def _finding(name: str, level: Level, text: str) -> Finding:
+    message, _, fix = text.rpartition(". ")  # Our errors and warnings end in their fix.
+    return Finding(name, level, f"{message}.", fix) if message else Finding(name, level, fix)
 
 
 def _declarations(tasks: Mapping[str, ThrottledTask]) -> Iterator[Finding]:

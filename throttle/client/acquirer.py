@@ -11,13 +11,13 @@ from throttle.client.acquire import Acquisition, Callers
 from throttle.client.connection import Connection
 from throttle.client.direct_calls import current_site
 from throttle.errors import InvalidRule
-from throttle.rules.declarations import check_count, check_shards
 from throttle.rules.demands import Demand, find_demands
 from throttle.rules.hiding import hides_arguments, with_hidden_arguments
 from throttle.rules.kinds import Rule, to_cost
 from throttle.rules.names import check_named
 from throttle.rules.quantities import Duration, parse_timeout, show
 from throttle.rules.selectors import Values
+from throttle.rules.task_options import check_count, check_shards
 from throttle.rules.texts import printable
 
 Costs = float | Mapping[Any, float]  # By rule, or by its name.

@@ -25,7 +25,7 @@ from throttle.errors import RateLimited, StoreUnavailable, ThrottleError, TooMan
 from throttle.formatting import short_span
 from throttle.jobs.chords import WaitingChords, can_keep, chords_of
 from throttle.jobs.messages import Call
-from throttle.rules.declarations import ThrottledTask, throttled_task
+from throttle.rules.declarations import ATTRIBUTE, ThrottledTask, throttled_task
 from throttle.rules.retry_after import RetryAfter
 from throttle.settings import read_settings
 from throttle.store.permits import Caller, Position
@@ -89,7 +89,7 @@ class _Delivery:
             progress.waiting_since = progress.waiting_since or time.time()
             has_begun = False
             try:
-                with _ItemPermits(self, args), paid_for(self.task.declaration):
+                with _ItemPermits(self, args), paid_for(getattr(mapped.run, ATTRIBUTE)):
                     has_begun, progress.position = True, None
                     result = mapped(*args)
             except _MustWait as wait:

@@ -12,6 +12,7 @@ from celery.utils.time import rate
 
 from throttle.client.hiding import Hiding
 from throttle.errors import InvalidRule, UnknownRule
+from throttle.rules.configured import shares_rate_limit
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.keys import shorten, to_key
 from throttle.rules.kinds import Rule, spec_of, to_cost
@@ -173,7 +174,8 @@ class Directory:
         """Return the starts a second that the app's `rate_limit` allows each worker, or 0."""
         if task not in self._own or self._app.conf.worker_disable_rate_limits:
             return 0
-        return float(rate(self._app.tasks[task].rate_limit))
+        own = self._app.tasks[task]
+        return 0 if shares_rate_limit(own) else float(rate(own.rate_limit))
 
     def route_of(self, task: str) -> str | None:
         """Return the queue that the app sends a task to, unless a call says otherwise."""
@@ -265,8 +267,12 @@ class Directory:
         raise UnknownRule(f"No rule or throttled task is called {show(given)}. {advice}")
 
     def _name_of(self, rule: Rule) -> str:
-        for task in self._own.values():
-            for name, own in task.rules:
-                if own is rule:
-                    return name
+        names = [name for task in self._own.values() for name, own in task.rules if own is rule]
+        if len(names) > 1:
+            raise UnknownRule(
+                f"{rule!r} gives each of its tasks a limit of its own. Name one, such as "
+                f"{names[0]!r}."
+            )
+        if names:
+            return names[0]
         raise UnknownRule(f"{rule!r} has no name and is on none of this app's tasks. Give a name.")

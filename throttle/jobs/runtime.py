@@ -21,7 +21,13 @@ from throttle.jobs.outcomes import Feedback, Outcome, outcome_of_error
 from throttle.jobs.overload import strained_rules
 from throttle.jobs.refusals import refused_inside, same_limiter
 from throttle.jobs.reports import Reports
-from throttle.rules.declarations import ATTRIBUTE, Declaration, ThrottledTask, throttled_task
+from throttle.rules.declarations import (
+    ATTRIBUTE,
+    Declaration,
+    ThrottledTask,
+    declaration_of,
+    throttled_task,
+)
 from throttle.rules.demands import Demand
 from throttle.rules.hiding import hides_arguments
 from throttle.rules.kinds import Rule, spec_of
@@ -233,7 +239,7 @@ def run_body(
         job.is_in_body = False
         if job.reports:
             job.reports.flush()
-        if any(spec_of(rule).adapt for rule in declaration.rules):
+        if any(spec_of(rule).adapt for rule in (declaration_of(job.task) or declaration).rules):
             job.observe(raised, time.monotonic() - began_at)
         progress.note_ended(job.grant.cell, job.back or _outcome_of_body(job.task, raised))
         del raised  # Its traceback has this frame.

@@ -20,6 +20,8 @@ from celery._state import _get_active_apps, get_current_app, get_current_task
 from celery.signals import before_task_publish
 from celery.utils.saferepr import saferepr
 
+from throttle.errors import InvalidRule
+from throttle.rules.configured import configured
 from throttle.rules.declarations import ATTRIBUTE
 
 HEADER = "throttle_sent"
@@ -71,7 +73,7 @@ def install() -> None:
 def _stamp(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
     # The signal does not say which app sends. `app.tasks` would finalize one.
     known = [app._tasks[sender] for app in list(_get_active_apps()) if sender in app._tasks]
-    throttled = [task for task in known if hasattr(task.run, ATTRIBUTE)]
+    throttled = [task for task in known if _may_be_throttled(task)]
     app = (throttled or known)[0].app if known else get_current_app()
     fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
     is_hidden = fields is headers and _has_own_repr(app, body, headers)
@@ -86,6 +88,13 @@ def _stamp(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
     if is_hidden:
         stamp = stamp._replace(hides_arguments=True)
     headers[HEADER] = str(stamp)
+
+
+def _may_be_throttled(task: Any) -> bool:
+    try:
+        return bool(hasattr(task.run, ATTRIBUTE) or configured(task))
+    except InvalidRule:  # The worker and `check` report it.
+        return True
 
 
 def _of_running_job(task_id: str | None) -> Stamp | None:

@@ -1,79 +1,47 @@
-"""A declaration: all that one `@throttled(...)` line says about its task."""
+"""A declaration: all that its `@throttled(...)` line and the settings say about a task."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from throttle.errors import InvalidRule
+from throttle.rules.configured import blaming, configured
 from throttle.rules.demands import Demand, find_demands, select, select_key, to_weight
 from throttle.rules.keys import Key, shorten
 from throttle.rules.kinds import LeakyBucket, Rule, name_on, spec_of
-from throttle.rules.names import adopt, shared_without_name
+from throttle.rules.names import shared_without_name
 from throttle.rules.quantities import show
-from throttle.rules.selectors import Picker, Values, signature_of
-from throttle.rules.shards import check_together, check_total
-from throttle.rules.unique import Unique
+from throttle.rules.selectors import Values, signature_of
+from throttle.rules.shards import check_total
+from throttle.rules.task_options import TaskOptions
 
-MOST_RULES = 16
 ATTRIBUTE = "_throttle_declaration"  # On the function. `functools.wraps` carries it outwards.
-
-
-def check_count(rules: Sequence[object]) -> None:
-    if not 1 <= len(rules) <= MOST_RULES:
-        raise InvalidRule(f'Give from 1 to {MOST_RULES} rules, such as "100/s", not {len(rules)}.')
-
-
-def check_shards(rules: Sequence[Rule]) -> None:
-    if len(rules) > 1 and any(spec_of(rule).limit.shard for rule in rules):
-        specs = [(repr(rule), spec_of(rule)) for rule in rules]
-        check_together(
-            [(text, x.limit.shard, x.key.version if x.key else None) for text, x in specs]
-        )
-
-
-def to_rules(rules: Sequence[object]) -> tuple[Rule, ...]:
-    check_count(rules)
-    made = []
-    for rule in rules:
-        if not isinstance(rule, str | Rule):
-            raise InvalidRule(
-                f'{show(rule)} is not a rule. Write @throttled("100/s"), or pass rule objects.'
-            )
-        made.append(LeakyBucket(rule) if isinstance(rule, str) else rule)
-    check_shards(made)
-    return tuple(made)
-
-
-@dataclass(frozen=True)
-class TaskOptions:
-    """The arguments of `throttled`, checked. Each but `rules` is None unless it was given."""
-
-    rules: tuple[Rule, ...] = ()
-    fair_by: Picker | None = None
-    weight: Picker | None = None
-    unique: Unique | None = None
+# On the task: the declaration that its settings last gave, and the one that a worker has fixed.
+_LATEST, _FIXED = "_throttle_latest", "_throttle_fixed"
 
 
 class Declaration:
-    def __init__(self, function: Callable[..., Any], options: TaskOptions) -> None:
-        self.options = options
-        self.rules = rules = list(options.rules)
+    """`decorated` is that part of the `options` which comes from the function's decorator."""
+
+    def __init__(
+        self, function: Callable[..., Any], options: TaskOptions, decorated: TaskOptions
+    ) -> None:
+        self.decorated = decorated
+        # Jobs are counted and steered by rule, so a task that has none gets one with no limit.
+        self.rules = list(options.rules or [LeakyBucket("unlimited")])
         self.fair_by = options.fair_by
         self.weight = options.weight
         self.unique = unique = options.unique
         self.signature = signature_of(function)
         self.owner = f"{function.__module__}.{function.__qualname__}"
         pickers = [self.fair_by, self.weight, unique._picker if unique else None]
-        for spec in map(spec_of, rules):
+        for spec in map(spec_of, self.rules):
             pickers += [spec.key, spec.cost, spec.sized_by]
         self.pickers = [picker for picker in pickers if picker]
         self._check_arguments()
         self._check_names()
-        for rule in rules:
-            adopt(rule, self.owner)
 
     def _check_arguments(self) -> None:
         parameters = self.signature.parameters
@@ -157,12 +125,39 @@ class ThrottledTask:
         return arguments
 
 
+def body_name(task: Any) -> str:
+    """Return which attribute has a task's own function. `autoretry_for` puts another in front."""
+    return "_orig_run" if hasattr(task, "_orig_run") else "run"
+
+
+def declaration_of(task: Any) -> Declaration | None:
+    """Return what a task's decorator and its app's settings say together, if they say anything."""
+    if hasattr(task, _FIXED):
+        return cast("Declaration | None", getattr(task, _FIXED))
+    own: Declaration | None = getattr(task.run, ATTRIBUTE, None)
+    if not (settings := configured(task)):
+        return own
+    made_from, declaration = getattr(task, _LATEST, (None, None))
+    if made_from != (own, settings):
+        body, decorated = getattr(task, body_name(task)), own.decorated if own else TaskOptions()
+        with blaming(f"{task.name}, under {settings}"):
+            options = settings.added_to(decorated, task.name)
+            declaration = Declaration(getattr(body, "__func__", body), options, decorated)
+        setattr(task, _LATEST, ((own, settings), declaration))
+    return cast("Declaration", declaration)
+
+
+def fix_declaration(task: Any) -> Declaration | None:
+    """From now on, no change of the settings or of `rate_limit` changes the task's declaration."""
+    setattr(task, _FIXED, declaration_of(task))
+    return declaration_of(task)
+
+
 def throttled_task(task: Any) -> ThrottledTask | None:
-    declaration = getattr(task.run, ATTRIBUTE, None)
-    if declaration is None:
+    if (declaration := declaration_of(task)) is None:
         return None
-    run = getattr(task, "_orig_run", task.run)  # `autoretry_for` puts a plain function in front.
-    return ThrottledTask(task.name, declaration, bound=inspect.ismethod(run))
+    is_bound = inspect.ismethod(getattr(task, body_name(task)))
+    return ThrottledTask(task.name, declaration, bound=is_bound)
 
 
 def throttled_tasks(tasks: Mapping[str, Any]) -> dict[str, ThrottledTask]:
@@ -170,7 +165,7 @@ def throttled_tasks(tasks: Mapping[str, Any]) -> dict[str, ThrottledTask]:
     found = {name: each for name, task in list(tasks.items()) if (each := throttled_task(task))}
     owners: dict[int, str] = {}
     for name, task in found.items():  # Inheritance and factories get past the check at import.
-        for rule in task.declaration.rules:
+        for rule in task.declaration.decorated.rules:
             if not rule.name and owners.setdefault(id(rule), name) != name:
                 raise shared_without_name(rule, owners[id(rule)], name)
     check_total(spec_of(task.declaration.rules[0]).limit.shard for task in found.values())

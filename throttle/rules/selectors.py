@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from throttle.errors import InvalidRule
@@ -36,7 +37,10 @@ Values = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Picker:
-    """A checked selector, ready to run on a job's arguments and headers."""
+    """A checked selector, ready to run on a job's arguments and headers.
+
+    It has no closure, since a pool that spawns its processes pickles the app's settings.
+    """
 
     pick: Callable[[Values, Values], Any]
     label: str  # Readable, and stable from one deploy to the next.
@@ -69,17 +73,10 @@ def compile_selector(selector: object, what: str, depth: int = 0) -> Picker:
             f"Take it out of {'the tuple' if depth else what + '='}, and give it a rule of its own."
         )
     if isinstance(selector, str) and selector:
-        return Picker(
-            lambda arguments, _: _argument(arguments, selector),
-            selector,
-            selector,
-            frozenset([selector]),
-        )
+        return Picker(partial(_pick_argument, selector), selector, selector, frozenset([selector]))
     if isinstance(selector, Header):
         label = f"header({selector.name})"
-        return Picker(
-            lambda _, headers: headers.get(selector.name), label, label, reads_arguments=False
-        )
+        return Picker(partial(_pick_header, selector.name), label, label, reads_arguments=False)
     if isinstance(selector, tuple) and selector:
         return _compile_tuple(selector, what, depth)
     if callable(selector):
@@ -88,6 +85,30 @@ def compile_selector(selector: object, what: str, depth: int = 0) -> Picker:
         f"{what}={show(selector)} is not a selector. "
         "Give an argument's name, a Header, a function or, for a key, a tuple of these."
     )
+
+
+def _pick_argument(name: str, arguments: Values, _: Values) -> Any:
+    return _argument(arguments, name)
+
+
+def _pick_header(name: str, _: Values, headers: Values) -> Any:
+    return headers.get(name)
+
+
+def _pick_each(parts: list[Picker], arguments: Values, headers: Values) -> tuple[Any, ...]:
+    return tuple(part.pick(arguments, headers) for part in parts)
+
+
+def _pick_by_call(
+    function: Callable[..., Any],
+    needs: frozenset[str],
+    names: list[str] | None,
+    arguments: Values,
+    _: Values,
+) -> Any:
+    """The function must have what it `needs`, and takes those `names`, or with None any."""
+    wanted = arguments if names is None else [name for name in names if name in arguments]
+    return function(**{name: _argument(arguments, name) for name in (*needs, *wanted)})
 
 
 def _argument(arguments: Values, name: str) -> Any:
@@ -104,7 +125,7 @@ def _compile_tuple(selectors: tuple[object, ...], what: str, depth: int) -> Pick
         )
     parts = [compile_selector(selector, what, depth + 1) for selector in selectors]
     return Picker(
-        lambda arguments, headers: tuple(part.pick(arguments, headers) for part in parts),
+        partial(_pick_each, parts),
         "+".join(part.label for part in parts),
         repr([part.version for part in parts]),
         frozenset().union(*(part.needs for part in parts)),
@@ -128,11 +149,7 @@ def _compile_function(function: Callable[..., Any], what: str) -> Picker:
     names = [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
     wants_all = len(names) < len(parameters)
     needs = frozenset(each.name for each in parameters if each.default is each.empty) & set(names)
-
-    def pick(arguments: Values, _: Values) -> Any:
-        wanted = arguments if wants_all else [name for name in names if name in arguments]
-        return function(**{name: _argument(arguments, name) for name in (*needs, *wanted)})
-
+    pick = partial(_pick_by_call, function, needs, None if wants_all else names)
     name = getattr(function, "__name__", "<lambda>")
     label = f"{'f' if name == '<lambda>' else name}({','.join(names)})"
     return Picker(pick, label, f"{label}{fingerprint(function)}", needs)

@@ -15,6 +15,7 @@ from throttle.client.enqueue.signatures import task_of
 from throttle.errors import InvalidJob
 from throttle.jobs.messages import Call, read_call, unpack
 from throttle.jobs.new_jobs import new_job
+from throttle.rules.configured import shares_rate_limit
 from throttle.rules.declarations import throttled_task, throttled_tasks
 from throttle.settings import Settings
 from throttle.store.admin.reports import queue_statuses
@@ -57,7 +58,8 @@ class AppFleet(Fleet):
         self._held = self._running = 0
         self._worker = Worker(slots=slots, host=settings.host)
         if not app.conf.worker_disable_rate_limits:
-            rates = {name: rate(task.rate_limit) for name, task in app.tasks.items()}
+            own = [task for task in app.tasks.values() if not shares_rate_limit(task)]
+            rates = {task.name: rate(task.rate_limit) for task in own}
             self._worker.rate_limits.rates = {name: each for name, each in rates.items() if each}
         self.join(self._worker, self._manifest())
 

@@ -19,6 +19,7 @@ from throttle.jobs.chords import can_keep
 from throttle.rules.declarations import throttled_tasks
 from throttle.settings import is_enabled
 from throttle.store.connection.address import TIMEOUT
+from throttle.worker.adoption import adopt_tasks
 from throttle.worker.celery_compat.builtins import wrap_body
 from throttle.worker.celery_compat.task_stack import is_on_celerys_thread, running_requests
 from throttle.worker.chord_keeper import ChordKeeper
@@ -69,6 +70,7 @@ def enter_pool_process(hostname: str | None) -> None:
     if hostname and not current_site():
         _wrap_builtins(app, hostname)
         if _is_enabled(app):
+            adopt_tasks(app, hostname)
             locate_calls(lambda: _site(app, True, running_requests()))
 
 

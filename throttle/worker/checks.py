@@ -9,24 +9,26 @@ from typing import Any
 
 from throttle.errors import InvalidRule
 from throttle.jobs.runtime import declarations
-from throttle.rules.declarations import ATTRIBUTE, throttled_tasks
+from throttle.rules.configured import check_settings
+from throttle.rules.declarations import ATTRIBUTE, body_name, throttled_tasks
 from throttle.settings import misspelt_settings, read_settings
-from throttle.worker.celery_compat.strategies import has_own_strategy, undecorated_run
+from throttle.worker.celery_compat.strategies import has_own_strategy
 
 
 def check(app: Any) -> list[str]:
     """Return warnings about the app's tasks and settings, or raise InvalidRule."""
     _refuse_hidden_rules(app.tasks)
+    warnings = misspelt_settings(app) + check_settings(app)
     if throttled := throttled_tasks(app.tasks):
         read_settings(app)
     for name in throttled:
         if has_own_strategy(app.tasks[name]):
             raise InvalidRule(
                 f"{name} has a Strategy of its own, as with base=Batches, so @throttled cannot "
-                "tell when it starts. Remove @throttled, and call Throttler.acquire inside the "
-                "task or the batch."
+                "tell when it starts. Remove @throttled or its entry in throttle_rules, and call "
+                "Throttler.acquire inside the task or the batch."
             )
-    return misspelt_settings(app) + _unused_rules(app.tasks)
+    return warnings + _unused_rules(app.tasks)
 
 
 def _unused_rules(tasks: Mapping[str, Any]) -> list[str]:
@@ -46,7 +48,7 @@ def _refuse_hidden_rules(tasks: Mapping[str, Any]) -> None:
     for name, task in tasks.items():
         if declared[name]:
             continue
-        for function in _enclosed(undecorated_run(task)):
+        for function in _enclosed(getattr(task, body_name(task))):
             hidden = getattr(function, ATTRIBUTE, None)
             if hidden and hidden not in declared.values():  # One task may call another's function.
                 raise InvalidRule(

@@ -15,7 +15,8 @@ from throttle.settings import is_enabled, read_settings
 from throttle.store.admin.reports import throttles_any
 from throttle.store.connection import linker
 from throttle.store.wire.placement import TaskSpec
-from throttle.worker.celery_compat.pool import is_spawned
+from throttle.worker.adoption import adopt_in_worker, adopt_tasks
+from throttle.worker.celery_compat.pool import import_in_spawned, is_spawned
 from throttle.worker.celery_compat.strategies import around_updates
 from throttle.worker.checks import check
 from throttle.worker.engine import Engine
@@ -34,6 +35,8 @@ class Throttle(bootsteps.StartStopStep):  # type: ignore[misc]
         try:
             self.enabled = is_enabled(consumer.app)
             warnings = check(consumer.app) if self.enabled else []
+            if self.enabled:
+                adopt_in_worker(consumer)
         except InvalidRule as error:  # Stop before connecting, with the cause and no traceback.
             logger.critical("InvalidRule: %s", error)
             raise SystemExit(1) from error
@@ -41,12 +44,15 @@ class Throttle(bootsteps.StartStopStep):  # type: ignore[misc]
             logger.warning(warning)
         if self.enabled:
             progress.share(is_spawned(consumer))  # The pool has not started yet.
+            if is_spawned(consumer):
+                import_in_spawned(consumer.app, "throttle.jobs.runtime")
             linker.assemble(False)  # Or each pool process would, while its job's turn passes.
             around_updates(consumer, self._update)
 
     def _update(self, theirs: Callable[[], None]) -> None:
         """Celery builds its strategies on every connect, and when tasks are reloaded."""
         consumer, app = self._consumer, self._consumer.app
+        adopt_tasks(app, consumer.hostname)
         throttled = throttled_tasks(app.tasks)
         is_new = not self.engine and bool(throttled or self._was_throttled())
         if is_new:

@@ -1,4 +1,4 @@
-"""Replaces the bodies of some of the tasks that Celery gives every app."""
+"""Replaces the bodies of tasks, such as some of those that Celery gives every app."""
 
 from __future__ import annotations
 
@@ -14,5 +14,10 @@ def wrap_body(app: Any, name: str, wrapper: Callable[..., Any], hostname: str) -
     task = app.tasks[name]
     if not isinstance(task.run, partial):
         task.run = partial(wrapper, task, task.run)
-        if task.__trace__:  # A spawned process has built it already, around the old body.
-            task.__trace__ = build_tracer(name, task, app.loader, hostname, app=app)
+        trace_again(task, hostname)
+
+
+def trace_again(task: Any, hostname: str) -> None:
+    """A spawned process has built the task's tracer already, around the old body."""
+    if task.__trace__:
+        task.__trace__ = build_tracer(task.name, task, task.app.loader, hostname, app=task.app)

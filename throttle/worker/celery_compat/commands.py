@@ -8,8 +8,9 @@ from typing import Any
 
 from celery.utils.functional import maybe_list
 from celery.worker import state as worker_state
-from celery.worker.control import Panel
+from celery.worker.control import Panel, nok, ok
 
+from throttle.errors import ThrottleError
 from throttle.jobs.messages import stamp_tags
 
 Subjects = tuple[list[str], list[str]]  # Task ids and tags.
@@ -27,25 +28,40 @@ def is_revoked(app: Any, task_id: str, tags: list[str] | None) -> bool:
 def watch_commands(consumer: Any, on_revoke: Callable[[list[str], list[str]], None]) -> None:
     """Pass revokes on to the store. A worker itself forgets them in three hours."""
     consumer.throttle_on_revoke = on_revoke
-    _wrap("revoke", partial(_revoke, _ids))
-    _wrap("terminate", partial(_revoke, _ids))
-    _wrap("revoke_by_stamped_headers", partial(_revoke, _stamps))
+    _wrap("revoke", "throttle_on_revoke", partial(_revoke, _ids))
+    _wrap("terminate", "throttle_on_revoke", partial(_revoke, _ids))
+    _wrap("revoke_by_stamped_headers", "throttle_on_revoke", partial(_revoke, _stamps))
 
 
-def _wrap(name: str, ours: Command) -> None:
-    """The commands belong to the process, which may have workers that do not throttle too."""
+def take_rate_limit_command(consumer: Any, on_command: Callable[[str, Any], str | None]) -> None:
+    """`on_command` gets a task's name and a rate limit. It replies, or leaves that to Celery."""
+    consumer.throttle_on_rate_limit = on_command
+    _wrap("rate_limit", "throttle_on_rate_limit", _rate_limit)
+
+
+def _wrap(name: str, mark: str, ours: Command) -> None:
+    """The commands belong to the process, which may have workers that lack this `mark` too."""
     theirs = Panel.data[name]
     if hasattr(theirs, "knows_throttle"):
         return
 
     @wraps(theirs)
     def command(state: Any, **arguments: Any) -> Any:
-        if hasattr(state.consumer, "throttle_on_revoke"):
+        if hasattr(state.consumer, mark):
             return ours(theirs, state, arguments)
         return theirs(state, **arguments)
 
     vars(command)["knows_throttle"] = True
     Panel.data[name] = command
+
+
+def _rate_limit(theirs: Command, state: Any, arguments: dict[str, Any]) -> Any:
+    on_command = state.consumer.throttle_on_rate_limit
+    try:
+        reply = on_command(arguments["task_name"], arguments["rate_limit"])
+    except ThrottleError as error:
+        return nok(str(error))
+    return ok(reply) if reply else theirs(state, **arguments)
 
 
 def _revoke(

@@ -6,6 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 
+def lift_rate_limit(task: Any) -> None:
+    """As Celery's own command does. It takes effect with the consumer's `reset_rate_limits`."""
+    task.rate_limit = None
+
+
 def watch_rate_limits(consumer: Any, on_change: Callable[[dict[str, float]], None]) -> None:
     """Pass on each limited task's starts a second: now, and after each remote command."""
     if consumer.disable_rate_limits:

@@ -15,11 +15,6 @@ def has_own_strategy(task: Any) -> bool:
     return symbol_by_name(task.Strategy) is not strategy.default
 
 
-def undecorated_run(task: Any) -> Any:
-    """`autoretry_for` puts a function of its own in front."""
-    return getattr(task, "_orig_run", task.run)
-
-
 def around_updates(consumer: Any, update: Callable[[Callable[[], None]], None]) -> None:
     """Celery builds its strategies on every connect and reload. Have `update` call that."""
     theirs = consumer.update_strategies
