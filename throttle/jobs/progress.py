@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import mmap
 import os
+import struct
 import tempfile
 from itertools import count
 from typing import Any
@@ -16,12 +17,13 @@ from celery.signals import worker_process_init
 
 from throttle.jobs.outcomes import Outcome
 
-CELLS = 2**17  # One byte for each job in the pool.
+CELLS = 2**17  # One for each job or batch in the pool.
+SIZE = 3 * CELLS  # A byte for each cell, and after those, two for each one's count.
 PATH_VARIABLE = "THROTTLE_PROGRESS_FILE"
 _UNTAKEN, _TAKEN, _ENDED = range(3)
 _OUTCOMES = list(Outcome)
 
-_memory: mmap.mmap | bytearray = bytearray(CELLS)
+_memory: mmap.mmap | bytearray = bytearray(SIZE)
 _numbers = count()
 _in_use: set[int] = set()
 
@@ -32,11 +34,11 @@ def share(is_spawned: bool) -> None:
     if is_spawned:
         file = tempfile.NamedTemporaryFile(prefix="throttle-")  # noqa: SIM115
         atexit.register(file.close)
-        file.truncate(CELLS)
+        file.truncate(SIZE)
         _memory = mmap.mmap(file.fileno(), 0)
         os.environ[PATH_VARIABLE] = file.name
     elif isinstance(_memory, bytearray):
-        _memory = mmap.mmap(-1, CELLS)
+        _memory = mmap.mmap(-1, SIZE)
 
 
 def _attach(**_: Any) -> None:
@@ -56,6 +58,7 @@ def open_cell() -> int:
         cell = next(_numbers) % CELLS
     _in_use.add(cell)
     _memory[cell] = _UNTAKEN
+    note_recorded(cell, 0)
     return cell
 
 
@@ -69,6 +72,15 @@ def note_taken(cell: int) -> None:
 
 def note_ended(cell: int, outcome: Outcome) -> None:
     _memory[cell] = _ENDED + _OUTCOMES.index(outcome)
+
+
+def note_recorded(cell: int, jobs: int) -> None:
+    """Celery has recorded the ends of so many of a batch's jobs."""
+    struct.pack_into("H", _memory, CELLS + 2 * cell, jobs)
+
+
+def recorded(cell: int) -> int:
+    return int(struct.unpack_from("H", _memory, CELLS + 2 * cell)[0])
 
 
 def read(cell: int) -> tuple[bool, Outcome | None]:

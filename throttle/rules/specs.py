@@ -23,6 +23,7 @@ class RuleSpec:
     key: Picker | None = field(compare=False)  # None for Host(), which no job can tell.
     cost: Picker | None = field(compare=False)  # None if every job costs the same.
     sized_by: Picker | None = field(compare=False)
+    has_cost: bool = field(default=False, compare=False)  # If not, a whole batch costs 1.
 
     @property
     def key_label(self) -> str | None:

@@ -24,7 +24,7 @@ class Watchdog:
         self._runs = runs
         self._news = news
         self._patience = patience
-        self._ended_since: dict[GrantedJob, float] = {}
+        self._ended_since: dict[tuple[GrantedJob, int], float] = {}
 
     def check(self, now: float) -> None:
         earlier, self._ended_since = self._ended_since, {}
@@ -35,8 +35,9 @@ class Watchdog:
             if job.state is State.RELEASED:
                 continue
             if outcome:
-                self._ended_since[job] = earlier.get(job, now)
-                if now - self._ended_since[job] >= self._patience:
+                stage = job, progress.recorded(run.cell)  # A batch is not stuck while that grows.
+                self._ended_since[stage] = earlier.get(stage, now)
+                if now - self._ended_since[stage] >= self._patience:
                     self._free(job, outcome, "has ended, but the pool has not reported that")
             # A pool process notes that it has the job and only then reads the clock, so either it
             # is seen here or it finds that it is too late.

@@ -13,7 +13,7 @@ local wakes = require('queue.wakes')
 local audit = {}
 local run, prefix = redis.call, call.prefix
 local EVERY = 2 * call.SECOND
-local SAMPLE, MOST_OWNERS = 4, 100
+local SAMPLE, MOST_OWNERS, LARGEST_BATCH = 4, 100, 1000
 
 -- Another try would take another sample, so this gives its own verdict, see blame.lua.
 local function require_that(fault, lane_id)
@@ -40,7 +40,7 @@ local function check_backlog()
   return ids[1]
 end
 
--- A rule cannot have more jobs running than there are leases, nor more permits out than that.
+-- A rule cannot have more jobs running than the leases can have, nor more permits out than that.
 local function check_rules(has_lanes)
   local fields = math.huge
   if run('ZCARD', owners.key) <= MOST_OWNERS then
@@ -52,8 +52,9 @@ local function check_rules(has_lanes)
   for _, name in ipairs(run('SRANDMEMBER', prefix .. 'rules', SAMPLE)) do
     local running, held = counters.read(name, 'running'), counters.read(name, 'held')
     local state = run('GET', prefix .. 'limiter:' .. name .. '|' .. call.ALL)
+    local most = counters.read(name, 'batches') > 0 and fields * LARGEST_BATCH or fields
     require_that(
-      (running < 0 or running > fields or state and (cmsgpack.unpack(state).leases or 0) > running)
+      (running < 0 or running > most or state and (cmsgpack.unpack(state).leases or 0) > running)
         and 'a permit has no owner'
     )
     require_that((held < 0 or held > 0 and not has_lanes) and 'held jobs are missing')

@@ -1,7 +1,7 @@
 -- Takes in new jobs.
 --
--- A placement is {lane, line, costs}, and perhaps `sizes`, `weight`, `unique` and `hidden`. The lanes'
--- descriptions are in `input.lanes`. An arrival is a placement with `task_id` and `message` (a blob),
+-- A placement is {lane, line, costs}, and perhaps `sizes`, `weight`, `unique`, `hidden` and `batch_size`.
+-- The lanes' descriptions are in `input.lanes`. An arrival is a placement with `task_id` and `message` (a blob),
 -- and perhaps `sent` (its stamp), `is_retry`, `eta`, `expires`, `tags`, `place` (the one that its
 -- producer holds) and `refusable`.
 local admission = require('limits.admission')
@@ -22,6 +22,7 @@ local now = call.now
 
 function intake.place(job, placement)
   job.extra.sizes, job.extra.weight = placement.sizes, placement.weight
+  job.extra.batch_size = placement.batch_size
   local lane = lanes.get(placement.lane, call.input.lanes[placement.lane])
   if placement.hidden then hiding.note_job(lane.task, placement.hidden) end
   return jobs.place(job, lane, placement.line, placement.costs)

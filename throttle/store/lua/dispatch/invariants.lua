@@ -2,6 +2,7 @@
 local blocked_lanes = require('queue.blocked_lanes')
 local blocked_lines = require('queue.blocked_lines')
 local call = require('base.call')
+local filling = require('queue.filling')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local lines = require('queue.lines')
@@ -78,6 +79,7 @@ function invariants.of_line(lane, line)
   if
     tonumber(first[2]) <= now
     and not (is_ready(lane, line) or is_blocked(lane, line) or run('ZSCORE', timers.key, 'delay ' .. first[1]))
+    and not (lane.batch and filling.ends(lane, line))
   then
     return 'a due line is neither ready nor blocked'
   end

@@ -5,6 +5,7 @@
 -- takes a job and its grant.
 local admission = require('limits.admission')
 local backlog = require('queue.backlog')
+local batches = require('dispatch.batches')
 local blocked_lanes = require('queue.blocked_lanes')
 local blocked_lines = require('queue.blocked_lines')
 local call = require('base.call')
@@ -56,7 +57,10 @@ local function rest(lane, contested, ticket, time)
   if not (due or contested) and lane.held > 0 then -- No line is ready or blocked, so none may be due.
     local head = tonumber(redis.call('ZRANGE', lane.heads, '0', '0', 'WITHSCORES')[2])
     if not head then call.damaged('a lane has lost its lines') end
-    if head <= now and call.meta.timers_at > now then call.damaged('a due line is neither ready nor blocked') end
+    local may_be_filling = lane.batch and lane.batch.within
+    if head <= now and call.meta.timers_at > now and not may_be_filling then
+      call.damaged('a due line is neither ready nor blocked')
+    end
   end
   schedule.set(lane.queue, lane.id, due and math.max(due, 1) or false)
 end
@@ -201,7 +205,7 @@ local function start(round, job, time)
   round.start(job, admission.charge(job, time))
 end
 
--- Start a lane's first job, or block it. Return false if it could start but for a slot, or for the
+-- Start a lane's first job or batch, or block it. Return false if it could start but for a slot, or for the
 -- bytes that this call has already handled.
 local function examine(round, lane, ticket, entry)
   local line, line_ticket = round_robin.first(lane.turns)
@@ -224,13 +228,27 @@ local function examine(round, lane, ticket, entry)
     end
     return true
   end
+  local has_room = round.slots > 0 and not (was_full and (round.has_started or round.has_gathered))
+  if lane.batch then
+    job = batches.gather(job, has_room and (task_specs.batch_size(round.manifest, lane) or 1) or 0, round.horizon)
+    round.has_gathered = true
+    if job.room then
+      backlog.begin_filling(job, job.room, job.ends)
+      if not round_robin.first_ticket(lane.turns) then rest(lane) end
+      return true
+    end
+  end
   local blocker = admission.blocker(job)
   if blocker and not (blocker.due <= round.horizon and round.slots > 0 and admission.can_grant_ahead(job, blocker)) then
     block(round, entry, job, line_ticket, blocker)
     return true
   end
-  if round.slots == 0 or was_full and round.has_started then return false end
-  backlog.pop(job)
+  if not has_room then return false end
+  if lane.batch then
+    job = batches.pop(job)
+  else
+    backlog.pop(job)
+  end
   start(round, job, blocker and blocker.due or now)
   round.has_started = true
   if not round_robin.first_ticket(lane.turns) then rest(lane) end
@@ -271,6 +289,7 @@ function scheduler.pass_through(round, job)
     round.slots == 0
     or not round.is_finished
     or job.lane.held > 0
+    or job.lane.batch -- Others may come in this poll.
     or is_rate_limited and not rate_limits.allows(job.lane.task)
     or job.since > now
     or (job.extra.expires or call.FOREVER) <= now

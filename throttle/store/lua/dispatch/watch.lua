@@ -73,7 +73,7 @@ local function timer(member)
   return {
     name = 'timer ' .. member,
     what = 'a timer of the kind ' .. kind,
-    lane = packed and select(2, cmsgpack.unpack_one(packed)),
+    lane = packed and select(2, cmsgpack.unpack_one(packed)) or kind == 'batch' and string.match(subject, '%S+'),
     take = function()
       return { kind = 'timer', member = member }
     end,

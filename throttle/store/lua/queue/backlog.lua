@@ -1,12 +1,13 @@
 -- Puts held jobs in and takes them out, keeping every index and count of them in step.
 --
--- While a line's first job is due, the line is ready (in its lane's round robin) or blocked.
+-- While a line's first job is due, the line is ready (in its lane's round robin), blocked or filling.
 local blocked_lines = require('queue.blocked_lines')
 local call = require('base.call')
 local counters = require('base.counters')
 local db = require('base.db')
 local depth = require('queue.depth')
 local discards = require('queue.discards')
+local filling = require('queue.filling')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local lines = require('queue.lines')
@@ -51,6 +52,7 @@ end
 
 -- Have a line that has a due job looked at. If it is blocked, wake its set only if it `has_new_front`.
 local function make_ready(lane, line, ticket, has_new_front, group_ticket)
+  if lane.batch then filling.stop(lane, line) end
   local blocked_on = lane.keyed and blocked_lines.blocked_on(lane, line)
   if not blocked_on then
     round_robin.add(lane.turns, line, ticket, group_ticket)
@@ -75,7 +77,7 @@ function backlog.insert(job, early)
   index(job, 1)
   jobs.save(job, job.is_stored and job.packed or false)
   lines.add(job, due, head)
-  if due <= now and (goes_ahead or not is_due) then
+  if due <= now and (goes_ahead or not is_due or lane.batch and filling.add(job)) then
     make_ready(lane, job.line, early and tonumber(job.id, 16) or call.new_ticket(), goes_ahead or early)
   elseif is_new_lane then
     wakes.lane(lane) -- Its task spec may be out of date.
@@ -83,13 +85,18 @@ function backlog.insert(job, early)
   if extra.delayed or extra.expires then notifier.notify(lane.queue, math.min(due, extra.expires or due)) end
 end
 
--- Take a job out. Return whether its line still has one that is due.
-local function take(job)
+-- Take a job out of all but its line.
+local function forget(job)
   jobs.delete(job)
   index(job, -1)
   if job.extra.oversized or job.turn then
     job.extra.oversized, job.turn, job.is_changed = nil, nil, true
   end
+end
+
+-- Take a job out. Return whether its line still has one that is due.
+local function take(job)
+  forget(job)
   local head = lines.remove(job)
   if head and head <= now then return true end
   signals.after_last(jobs.weigh(job))
@@ -107,12 +114,36 @@ function backlog.pop(job)
   if lane.keyed then blocked_lines.unblock(lane, job.line) end
 end
 
+-- Take out the jobs that start in a batch with their line's first, before `pop` takes that.
+function backlog.take_behind(others)
+  for i = 1, #others do
+    forget(others[i])
+    lines.remove_behind(others[i])
+  end
+end
+
+-- The line of this first job leaves the turns, to wait for more jobs until `ends`.
+function backlog.begin_filling(job, room, ends)
+  local lane = job.lane
+  round_robin.remove(lane.turns, job.line)
+  if lane.keyed then blocked_lines.unblock(lane, job.line) end
+  reservations.cancel(job)
+  filling.begin(lane, job.line, room, ends)
+end
+
+-- A line has waited for more jobs as long as it may. The timer may have outlasted its lane.
+function backlog.end_filling(lane_id, line)
+  local lane = lanes.get(lane_id)
+  if lane and filling.stop(lane, line) then make_ready(lane, line, call.new_ticket()) end
+end
+
 -- Take out a job that will not start now, wherever it stands. Its line keeps its turn.
 function backlog.remove(job)
   local lane = job.lane
   if take(job) then
     make_ready(lane, job.line, call.new_ticket(), true)
   else
+    if lane.batch then filling.stop(lane, job.line) end
     round_robin.remove(lane.turns, job.line)
     if lane.keyed then blocked_lines.unblock(lane, job.line) end
     wakes.lane(lane, true)

@@ -156,6 +156,12 @@ function lines.remove(job)
   index_keys(job, false)
 end
 
+-- Take out a job that is not its line's first, and whose `score` is known.
+function lines.remove_behind(job)
+  db.zset(key_of(job.lane, job.line), job.id, false, job.score)
+  job.lane.front = nil
+end
+
 -- Return up to `count` of a line's jobs, from place `from`. Once the call has read enough bytes,
 -- it returns no more.
 function lines.read(lane, line, count, from)

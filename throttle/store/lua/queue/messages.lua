@@ -37,6 +37,10 @@ function messages.read(job)
   return job.message == APART and read(key_of(job.id)) or job.message
 end
 
+function messages.size(job)
+  return job.message == APART and redis.call('STRLEN', key_of(job.id)) or #job.message
+end
+
 -- Store a job's large messages apart, unless they are already.
 function messages.store(job)
   store(job, job.id)

@@ -87,6 +87,12 @@ function task_specs.own(manifest, task)
   return spec and spec.id
 end
 
+-- Return the most jobs of a lane that a manifest's own version takes as one call, or nil if it has no Batch.
+function task_specs.batch_size(manifest, lane)
+  local size = codes.task_spec(codes.of_manifest(manifest), lane.task).batch
+  return size and math.min(size, lane.batch.size)
+end
+
 -- No gate holds a job that costs nothing, yet its task's pauses may still be on their way here.
 local function is_in_mid_move(lane, spec)
   for _, name in ipairs(lane.rules[1] and {} or spec.rules) do

@@ -1,0 +1,108 @@
+-- Gathers a line's first jobs into a batch, which is admitted and charged as if it were one job.
+--
+-- A lane's `batch` has its `size`, perhaps `within`, and for each rule whether its costs are `summed`.
+-- Any other rule is charged 1 for a batch, and a job's own cost there is its share of a full one.
+--
+-- A batch is a copy of its `first` job with the costs of all, and has the `others`. One that is to wait for
+-- more has its `room`, see queue/filling.lua, and when that wait `ends`.
+local admission = require('limits.admission')
+local backlog = require('queue.backlog')
+local call = require('base.call')
+local filling = require('queue.filling')
+local jobs = require('queue.jobs')
+local lines = require('queue.lines')
+local batches = {}
+local now = call.now
+local MOST_BYTES, PAGE = 2 ^ 21, 100
+local WORK_OF_A_JOB = 2 ^ 12 -- As bytes, so that some hundreds fill a call however small they are.
+
+local function new_batch(first, others)
+  local batch, costs = { first = first, others = others }, {}
+  for field, value in pairs(first) do
+    batch[field] = value
+  end
+  for i, is_summed in ipairs(first.lane.batch.summed) do
+    costs[i] = is_summed and first.costs[i] or 1
+    for j = 1, is_summed and #others or 0 do
+      costs[i] = costs[i] + others[j].costs[i]
+    end
+  end
+  return jobs.weigh(jobs.place(batch, first.lane, first.line, costs))
+end
+
+-- Return the bound that a need's limiter sets on the summed costs, or nil.
+local function bound_of(batch, need)
+  local limiter, own = need.limiter, batch.demands[need.demand]
+  local left = math.min(admission.size(limiter, limiter.limit, batch), admission.size(limiter, limiter.ceiling, batch))
+  if not limiter.is_enforced or left == math.huge then return nil end
+  local demands = {}
+  for i, demand in ipairs(batch.demands) do -- A rule may stand twice, and both may have one key.
+    if demand.rule == own.rule and demand.key == own.key then
+      if batch.lane.batch.summed[i] then
+        demands[#demands + 1] = i
+      else
+        left = left - 1
+      end
+    end
+  end
+  return demands[1] and { left = left, demands = demands }
+end
+
+local function empty_room(batch, size)
+  local room = { jobs = size, taken = 0, bytes = MOST_BYTES, bounds = {} }
+  for _, need in ipairs(batch.needs) do
+    room.bounds[#room.bounds + 1] = bound_of(batch, need)
+  end
+  return room
+end
+
+-- Return the due jobs behind the first that fit into the room. Any that have expired are left to their timers.
+local function read_others(first, room, size)
+  local others = {}
+  for from = 1, size - 1, PAGE do
+    local entries = lines.entries(first.lane, first.line, from, math.min(PAGE, size - from))
+    for i = 1, #entries, 2 do
+      if tonumber(entries[i + 1]) > now or room.jobs <= 0 then return others end
+      local job = jobs.need(entries[i])
+      if job.extra.delayed then return others end
+      if (job.extra.expires or call.FOREVER) > now then
+        if not filling.take(room, job) then return others end
+        job.score, others[#others + 1] = entries[i + 1], job
+      end
+    end
+    if #entries < 2 * PAGE then break end
+  end
+  return others
+end
+
+-- Return the batch of up to `size` jobs that begins with a line's first. Nothing is changed.
+-- If even that job cannot start by `horizon`, or `size` is 0, no other is read.
+function batches.gather(first, size, horizon)
+  local alone = new_batch(first, {})
+  local blocker = admission.blocker(alone)
+  if size == 0 or blocker and blocker.due > horizon then return alone end
+  local room, within = empty_room(alone, size), first.lane.batch.within
+  local batch = filling.take(room, first) and new_batch(first, read_others(first, room, size)) or alone
+  call.bytes = call.bytes + #batch.others * WORK_OF_A_JOB
+  if within and not filling.is_full(room) then
+    local since = first.since
+    for _, job in ipairs(batch.others) do
+      since = math.min(since, job.since)
+    end
+    if since + within > now then
+      batch.room, batch.ends = room, since + within
+    end
+  end
+  return batch
+end
+
+-- Take a batch's jobs out of their line to start them. Return the first, with the needs of all and the `others`.
+function batches.pop(batch)
+  local first = batch.first
+  backlog.take_behind(batch.others)
+  backlog.pop(first)
+  first.needs, first.others = batch.needs, batch.others
+  return first
+end
+
+return batches
