@@ -125,7 +125,9 @@ def explain(task_id: str, as_json: bool) -> None:
         queue = [each for each in operator.queues() if each.name == found.queue]
         screen.draw(console, [*views.explanation(console, found), *views.unattended(queue)])
     if not found:
-        raise click.ClickException(f"{task_id} {NOT_HELD}")
+        fate = operator.fate(task_id)
+        said = f"is not held. Its state is {fate.state}." if fate else NOT_HELD
+        raise click.ClickException(f"{task_id} {said}")
 
 
 @click.command()
@@ -180,19 +182,24 @@ def forecast(target: str, key: object, add: str, limit: str | None, as_json: boo
 
 @click.command()
 @click.argument("target", required=False)
+@key_options
+@click.option("--after", metavar="NUMBER", help="The number of the last change of the page before.")
 @limit_option
 @json_option
-def changes(target: str | None, limit: int, as_json: bool) -> None:
+def changes(target: str | None, key: object, after: str | None, limit: int, as_json: bool) -> None:
     """List the latest controls and deployed limits, the newest first."""
     from throttle.cli import screen, views
 
-    found = open_operator().changes(or_all(target), limit=limit)
+    last = None if after is None else int(parse_count(after, "--after", whole=True))
+    found = open_operator().changes(or_all(target), key=key, after=last, limit=limit)
     if as_json:
         return say_json(found)
     if not found:
         return say("No changes are recorded.")
     console = screen.open_console()
     screen.draw(console, views.changes(console.width, found))
+    if len(found) == limit:
+        say(f"For the next page, add --after {found[-1].number}", err=True)
 
 
 @click.command()

@@ -96,8 +96,9 @@ def resume(target: str, key: object, keep_keys: bool | None) -> None:
 @click.option("--burst", metavar="COUNT", help="A TokenBucket's new burst.")
 @key_options
 @for_option
+@click.option("--keep-end", is_flag=True, help="End when the override now in force would have.")
 def override(
-    target: str, limit: str, burst: str | None, key: object, duration: float | None
+    target: str, limit: str, burst: str | None, key: object, duration: float | None, keep_end: bool
 ) -> None:
     """Change one rule's limit, without a deploy.
 
@@ -105,6 +106,8 @@ def override(
     """
     operator = open_operator()
     depth = None if burst is None else parse_count(burst, "--burst")
+    if keep_end:
+        duration = operator.kept_duration(target, key, duration)
     warnings = operator.warnings("override", target, key=key, duration=duration)
     operator.override(target, limit, burst=depth, key=key, duration=duration)
     scope, declared = operator.directory().select_rule(target, key)

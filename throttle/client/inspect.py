@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from heapq import nsmallest
 from itertools import islice
+from math import inf
 
 from throttle.client.connection import Connection
 from throttle.client.explain import explain
@@ -92,11 +93,21 @@ class Inspector:
             other = known.select_rule(target, key)[1].with_size(limit)
         return Forecaster(known).of_target(known.select(target, key), more, other)
 
-    def changes(self, target: Target = ALL, *, limit: int = 100) -> list[Change]:
+    def changes(
+        self, target: Target = ALL, *, key: object = ALL, after: object = None, limit: int = 100
+    ) -> list[Change]:
         count = _page_size(limit, "No more are kept.")
+        if target is ALL and key is not ALL:
+            raise InvalidRule("A key belongs to a rule or a task. Name that too.")
+        last = after.number if isinstance(after, Change) else after
+        past = inf if last is None else parse_count(last, "after", whole=True)
         known = cache(self._connection.directory)  # It asks every shard, which may not be needed.
         names = None if target is ALL else known().names_around(target)
-        latest = list(islice(changes.latest(self._connection.store, names), count))
+        found = (x for x in changes.latest(self._connection.store, names) if x.number < past)
+        if key is not ALL:
+            token = known().select(target, key).scope.key
+            found = (each for each in found if not each.all_keys and to_token(each.key) == token)
+        latest = islice(found, count)
         return [each if each.all_keys else known().hiding.of_change(each) for each in latest]
 
     def key_status(self, target: Target, key: object) -> KeyStatus:
@@ -181,7 +192,7 @@ def _page_of_keys(
         page(store, name, tasks, lanes, match, after, limit)
         for store, lanes in known.lanes_by_store(name)
     ]
-    return _key_statuses(known, name, declared, first_of(pages, limit))
+    return _key_statuses(known, name, declared, first_of(pages, match, limit))
 
 
 def _by_digest(known: Directory, name: str, match: str, after: str | None, limit: int) -> list[str]:

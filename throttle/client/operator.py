@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
-from throttle.client import warnings
+from throttle.client import one_job, warnings
 from throttle.client.connection import Connection
 from throttle.client.control import Control
 from throttle.client.inspect import Inspector
 from throttle.client.targets import ALL, Target
 from throttle.errors import InvalidRule, StoreUnavailable
+from throttle.formatting import span
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.keys import shorten, to_key
 from throttle.rules.quantities import Duration, parse_duration
 from throttle.settings import is_enabled, read_settings
 from throttle.store.admin.reports import throttles_any
-from throttle.store.admin.snapshots import PauseStatus
+from throttle.store.admin.snapshots import OverrideStatus, PauseStatus
 from throttle.store.connection.script import Store
 from throttle.store.wire.tokens import from_token
 
@@ -46,6 +48,8 @@ class Operator:
         self.hides_keys = inspector.hides_keys
         self.count = inspector.count
         self.explain = inspector.explain
+        self.job = partial(one_job.held_job, connection)
+        self.fate = partial(one_job.fate, connection)
         self.forecast = inspector.forecast
         self.changes = inspector.changes
 
@@ -80,9 +84,29 @@ class Operator:
         burst: float | None = None,
         key: object = ALL,
         duration: Duration | None = None,
+        keep_end: bool = False,
     ) -> None:
         self._refuse_slips(target, key, duration)
+        if keep_end:
+            duration = self.kept_duration(target, key, duration)
         self._control.override(target, limit, burst=burst, key=key, duration=duration)
+
+    def override_in_force(self, target: Target, key: object) -> OverrideStatus | None:
+        """Return a key's own override, or else that of all keys."""
+        name = self.directory().select_rule(target, key)[0].name
+        if key is not ALL and (own := self.key_status(name, key).override):
+            return own
+        return next((each for each in self.status(name)[0].overrides if each.all_keys), None)
+
+    def kept_duration(self, target: Target, key: object, given: Duration | None) -> float | None:
+        """Return the duration with which a new override ends when the one in force would have."""
+        if given is not None:
+            raise InvalidRule("Give a duration or keep the end, not both.")
+        if not (present := self.override_in_force(target, key)):
+            raise InvalidRule(
+                "No override is in force now, so there is no end to keep. Give a duration."
+            )
+        return present.remaining
 
     def _refuse_slips(self, target: Target, key: object, duration: Duration | None) -> None:
         if duration is not None and not parse_duration(duration, "duration"):
@@ -122,6 +146,11 @@ class Operator:
             task = scope.name if scope.kind == "task" else None
             replaced = {pause for pause in pauses if pause.task == task}
             found += warnings.shortened_pauses(replaced, parse_duration(duration, "duration"))
+        if action == "override" and duration is None:
+            present = self.override_in_force(target, key)
+            if present and present.remaining and present.all_keys == (key is ALL):
+                left = span(present.remaining)
+                found.append(f"This replaces an override that had {left} left, and has no end.")
         return list(dict.fromkeys(found))
 
     def remaining_pauses(self, target: Target, *, key: object = ALL) -> list[str]:

@@ -100,9 +100,19 @@ class Throttler:
         """Say when the backlog will be gone, with `add` more jobs or under another `limit`."""
         return self._inspector.forecast(target, key=key, add=add, limit=limit)
 
-    def changes(self, target: Target = ALL, *, limit: int = 100) -> list[Change]:
-        """Return the latest controls and deployed limits, the newest first."""
-        return self._inspector.changes(target, limit=limit)
+    def changes(
+        self,
+        target: Target = ALL,
+        *,
+        key: object = ALL,
+        after: Change | int | None = None,
+        limit: int = 100,
+    ) -> list[Change]:
+        """Return a page of the latest controls and deployed limits, the newest first.
+
+        `after` is the last change of the page before, or its number.
+        """
+        return self._inspector.changes(target, key=key, after=after, limit=limit)
 
     def pause(self, target: Target, *, key: object = ALL, duration: Duration | None = None) -> None:
         """Start none of these jobs until `resume`, or until `duration` has passed."""

@@ -27,7 +27,7 @@ class Fields(NamedTuple):
 CONTROLS = {
     "pause": Fields(["target"], ["key", "duration"]),
     "resume": Fields(["target"], ["key", "keys"], "keys"),
-    "override": Fields(["target", "limit"], ["burst", "key", "duration"]),
+    "override": Fields(["target", "limit"], ["burst", "key", "duration", "keep_end"]),
     "clear-override": Fields(["target"], ["key", "keys"], "keys"),
     "purge": Fields(["target"], ["key"], "purged"),
     "cancel": Fields(["task_id"], [], "cancelled"),
@@ -35,7 +35,7 @@ CONTROLS = {
     "reset": Fields(["target"], ["key"]),
     "enforce": Fields(["target"], ["on"]),
 }
-SWITCHES = ("keys", "on")
+SWITCHES = ("keys", "on", "keep_end")
 
 
 class ReadApi(Api):
@@ -94,8 +94,8 @@ class Keys(ReadApi):
 class Changes(ReadApi):
     @authenticated
     async def get(self) -> None:
-        options = self.given("target", "limit")
-        changes = await self.source.read(lambda operator: operator.changes(**options))
+        key, options = self.query_key(), self.given("target", "after", "limit")
+        changes = await self.source.read(lambda operator: operator.changes(key=key, **options))
         self.write({"changes": [asdict(change) for change in changes]})
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from decimal import Decimal
 from enum import Enum
 from uuid import UUID
@@ -43,6 +44,14 @@ def to_key(value: object) -> Key:
         return tuple(convert(item, depth + 1) for item in part)
 
     return convert(value, 0)
+
+
+def parse_key(text: str) -> Key:
+    """Read a key as it is shown, bare or as JSON, or raise ValueError."""
+    try:
+        return to_key(json.loads(text) if text == "null" or text.startswith(('"', "[")) else text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def _scalar(value: object) -> str | None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from heapq import nsmallest
 
+from throttle.rules.keys import parse_key
 from throttle.store.connection.script import Store, compact
 from throttle.store.wire.tokens import to_token
 
@@ -40,12 +41,16 @@ def page(
     limit: int,
 ) -> list[str]:
     """Return the first keys past `after` that have jobs or controls, and begin as `match` does."""
-    starts, past = _starts(match), "" if after is None else _rank(after)
+    starts, order = _starts(match), _order(match)
+    past = "" if after is None else order(after)
     found = {key for key in controlled(store, rule, tasks) if key.startswith(starts)}
     for lane in lanes:
-        for start in starts:
-            found.update(_held(store, rule, lane, start, after if past >= start else None, limit))
-    return nsmallest(limit, (key for key in found if _rank(key) > past), key=_rank)
+        if exact := _exact(match):
+            found.update(_held(store, rule, lane, _rank(exact), None, 1))
+        for start in starts:  # One more, since the exact key may be among them.
+            since = after if past >= start else None
+            found.update(_held(store, rule, lane, start, since, limit + 1))
+    return nsmallest(limit, (key for key in found if order(key) > past), key=order)
 
 
 def every(store: Store, rule: str, tasks: Iterable[str], lanes: Iterable[str]) -> Iterator[str]:
@@ -55,9 +60,9 @@ def every(store: Store, rule: str, tasks: Iterable[str], lanes: Iterable[str]) -
         yield from _held(store, rule, lane, "", None, sys.maxsize)
 
 
-def first_of(pages: Iterable[list[str]], limit: int) -> list[str]:
+def first_of(pages: Iterable[list[str]], match: str, limit: int) -> list[str]:
     """Join the pages of several partitions into one."""
-    return nsmallest(limit, {key for page in pages for key in page}, key=_rank)
+    return nsmallest(limit, {key for page in pages for key in page}, key=_order(match))
 
 
 def _held(
@@ -74,6 +79,19 @@ def _held(
 def _rank(key: str) -> str:
     """The order in which the store's index has keys."""
     return f"{key}|"
+
+
+def _order(match: str) -> Callable[[str], str]:
+    """The key that `match` spells in full comes first. In the index it follows all longer ones."""
+    exact = _exact(match)
+    return lambda key: " " if key == exact else _rank(key)  # A token has nothing below a space.
+
+
+def _exact(match: str) -> str | None:
+    try:
+        return to_token(parse_key(match)) if match else None
+    except ValueError:
+        return to_token(match)
 
 
 def _starts(match: str) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from throttle.store.admin.snapshots import (
 )
 from throttle.store.connection.script import FAULTS, Store
 from throttle.store.stores import Stores
-from throttle.store.wire.jobs import Job
+from throttle.store.wire.jobs import Job, id_token
 from throttle.store.wire.placement import decode_limit
 from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
@@ -178,6 +178,18 @@ def next_jobs(
                     found[partition, job_id] = _held_job(job, *describe(job), place, each)
             ids = ids[len(page["jobs"]) :]
     return [found[place] for place in wanted if place in found]
+
+
+def job_by_task_id(
+    store: Store, task_id: str, describe: Callable[[Job], tuple[str, str]]
+) -> HeldJob | None:
+    if not (where := store.call("explain", {"task_id": id_token(task_id)})[0]):
+        return None
+    page, blobs = store.call("read_jobs", {"ids": [where["id"]]})
+    if not (found := page["jobs"][0]):
+        return None
+    job = Job.read(found, blobs)
+    return _held_job(job, *describe(job), where["place"], found)
 
 
 def _held_job(job: Job, args: str, kwargs: str, place: int, found: dict[str, Any]) -> HeldJob:

@@ -29,6 +29,7 @@ local blocker, costly = admission.blocker(job), admission.too_costly(job)
 if costly then blocker = { limiter = costly.limiter, why = 'too costly' } end
 local limiter = blocker and blocker.limiter
 return {
+  id = id,
   task = lane.task,
   queue = lane.queue,
   lane = lane.id,
