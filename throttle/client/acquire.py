@@ -19,13 +19,14 @@ from throttle.jobs.reports import Reports
 from throttle.jobs.runtime import RunningJob
 from throttle.rules.demands import Demand
 from throttle.rules.kinds import Concurrency, Rule, spec_of
-from throttle.rules.permits import current_permits
+from throttle.rules.permits import Permit, current_permits
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
 from throttle.shards.routing import Router
 from throttle.store.connection.script import Relocated, Store
 from throttle.store.permits import Caller, Position
 from throttle.store.poll import Pause
+from throttle.store.spends import share_of
 from throttle.store.wire.causes import cause_of, has_hidden_keys
 
 logger = logging.getLogger("throttle")
@@ -74,6 +75,7 @@ class Acquisition:
         timeout: float,
         urgent: bool,
         task: str | None = None,
+        demands_at: Callable[[float], list[Demand]] = lambda _: [],
     ) -> None:
         self._callers = callers
         self._rules = rules
@@ -81,6 +83,9 @@ class Acquisition:
         self._timeout = timeout
         self._urgent = urgent
         self._task = task  # Whose pauses hold it too.
+        self.demands_at = demands_at  # What they would be if each rule had that cost.
+        self.spent: dict[str, Permit] = {}  # By rule: its latest `spend`.
+        self.holder: object = self  # With which it ends.
         self._grace = GRACE
         self._position: Position | None = None
         self._caller: Caller | None = None
@@ -90,6 +95,16 @@ class Acquisition:
 
     def holds(self, demand: Demand) -> bool:
         return bool(self._caller) and any(same_limiter(demand, own) for own in self._demands)
+
+    def own_name(self, rule: Rule) -> str | None:
+        """Return a rule's name, if it is one of this block's and the block is open."""
+        return self._name_of(rule) if self._caller else None
+
+    def share(self, names: set[str]) -> tuple[Store, bytes | None]:
+        """Return where its permits of these rules are, and their part of its grant."""
+        assert self._caller
+        store, grant = self._caller.store, self._caller.grant
+        return store, grant and share_of(store, grant, names)
 
     def _name_of(self, rule: Rule) -> str | None:
         """Return a rule's name, if it is one of this block's."""
@@ -162,14 +177,14 @@ class Acquisition:
     def _sleep(self, caller: Caller, seconds: float) -> None:
         self._callers.sleep(seconds)
 
-    def _enter(self, caller: Caller) -> None:
+    def _keep(self, caller: Caller) -> None:
         self._caller, self._began = caller, self._callers.now()
         self._entered_at = time.monotonic()
         if caller.leased:
             self._callers.keep_alive(caller)
-        current_permits.set((*current_permits.get(), self))
 
-    def __enter__(self) -> None:
+    def take(self) -> None:
+        """Wait for the permits."""
         caller = self._new_caller()
         visits = self._visits(caller)
         try:
@@ -181,9 +196,9 @@ class Acquisition:
         except BaseException:
             _quietly(caller.give_up)
             raise
-        self._enter(caller)
+        self._keep(caller)
 
-    async def __aenter__(self) -> None:
+    async def take_async(self) -> None:
         caller = self._new_caller()
         visits = self._visits(caller)
         while True:
@@ -193,17 +208,29 @@ class Acquisition:
                 if wait is not None:
                     await asyncio.sleep(wait)
                 elif not self._is_late():
-                    return self._enter(caller)
+                    return self._keep(caller)
             except asyncio.CancelledError:
                 await asyncio.shield(_give_up_after(visit, caller))
                 raise
 
+    def __enter__(self) -> None:
+        self.take()
+        current_permits.set((*current_permits.get(), self))
+
+    async def __aenter__(self) -> None:
+        await self.take_async()
+        current_permits.set((*current_permits.get(), self))
+
     def _leave(self, error: BaseException | None) -> Callable[[], None] | None:
-        """Leave the block. Return what the store must be told, if anything."""
-        caller, self._caller = self._caller, None
-        reports, self._reports = self._reports, None
+        caller, self._caller, self.spent = self._caller, None, {}
         assert caller
-        current_permits.set(tuple(each for each in current_permits.get() if each is not self))
+        kept = (x for x in current_permits.get() if getattr(x, "holder", None) is not self)
+        current_permits.set(tuple(kept))
+        return self._ending(caller, error)
+
+    def _ending(self, caller: Caller, error: BaseException | None) -> Callable[[], None] | None:
+        """Return what the store must be told of how its call ended, if anything."""
+        reports = self._reports
         pause = self._pause(error) if error or self._callers.refusals else None
         if not (pause or caller.leased or caller.is_adaptive):
             return reports.flush if reports else None
@@ -254,9 +281,13 @@ class Acquisition:
             await asyncio.shield(asyncio.to_thread(tell))
 
     def settle(self, rule: Rule, cost: float) -> bool:
+        if (spent := self.spent.get(self._name_of(rule) or "")) and spent.settle(rule, cost):
+            return True
         return self._report(rule, lambda caller, name: caller.settle(name, cost))
 
     def follow(self, rule: Rule, quotas: Sequence[Quota]) -> bool:
+        if (spent := self.spent.get(self._name_of(rule) or "")) and spent.follow(rule, quotas):
+            return True
         return self._report(rule, lambda caller, name: caller.follow(name, quotas))
 
     def _report(self, rule: Rule, tell: Callable[[Caller, str], None]) -> bool:

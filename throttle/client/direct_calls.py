@@ -57,7 +57,7 @@ class CallPermits(Acquisition):
         demands = [each for each in demands if each not in held]
         self._named = [x for x in task.rules if not any(x[1] is each.rule for each in held)]
         rules = [rule for _, rule in self._named]
-        super().__init__(_callers(site.app), rules, demands, timeout, False, task.name)
+        super().__init__(callers_of(site.app), rules, demands, timeout, False, task.name)
 
     def _name_of(self, rule: Rule) -> str | None:
         if rule.name:
@@ -92,7 +92,7 @@ def paid_for(declaration: Declaration) -> Iterator[None]:
 
 
 @cache
-def _callers(app: Any) -> Callers:
+def callers_of(app: Any) -> Callers:
     settings = read_settings(app)
     return Callers(Router(settings.stores(), settings.lease), settings.lease, settings.host)
 

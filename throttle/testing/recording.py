@@ -1,4 +1,4 @@
-"""`recorded`: the `settle` and `follow` calls that a task's code makes."""
+"""`recorded`: the calls of `settle`, `follow`, `spend` and `acquire` that some code makes."""
 
 from __future__ import annotations
 
@@ -17,9 +17,12 @@ from throttle.rules.quotas import Quota
 
 @dataclass(frozen=True)
 class Feedback:
-    """One call. A `settle` has a `cost`, and a `follow` gives one for each quota that it read."""
+    """One call. A `follow` gives one for each quota that it read, and an `acquire` for each rule.
 
-    call: Literal["settle", "follow"]
+    The `cost` of a `spend` is None unless it was given one.
+    """
+
+    call: Literal["settle", "follow", "spend", "acquire"]
     rule: str  # Its name.
     cost: float | None = None
     remaining: float | None = None
@@ -31,6 +34,9 @@ class _Recorder:
 
     def __init__(self) -> None:
         self.calls: list[Feedback] = []
+
+    def hear(self, call: Literal["spend", "acquire"], rule: Rule, cost: float | None) -> None:
+        self.calls.append(Feedback(call, _name_of(rule), cost))
 
     def settle(self, rule: Rule, cost: float) -> bool:
         self.calls.append(Feedback("settle", _name_of(rule), cost))

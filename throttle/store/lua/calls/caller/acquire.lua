@@ -6,12 +6,14 @@
 --      grace     how long a reservation outlasts the caller's next visit
 --      rank      {priority, ticket}, from its last visit
 --      task      whose pauses hold it too, if this is a call of that task's function
---      grant     a blob: what its last visit was granted, if that reached it too late
+--      grant     a blob: permits that it has and cannot use, as when they reached it too late
+--      keeps_sizes   if its sizes are those that its job or block gave, which newer ones may have replaced
 -- Out: `G`, or `L` if it has a lease to renew, and then its grant; or as JSON `invalid`, a rule that is `closed`,
 --      or the `rule`, `key` and `retry_after` that block it, with `wait` and `rank` if it should return,
 --      and `is_next` if the limiter that blocks it saves for it
 local admission = require('limits.admission')
 local call = require('base.call')
+local callers = require('limits.callers')
 local counters = require('base.counters')
 local declarations = require('workers.declarations')
 local discards = require('queue.discards')
@@ -45,8 +47,8 @@ if is_leased then owners.reap(true) end
 
 -- A grant reached its caller late. As with a job's stale permit, it now ranks above all that waits.
 if input.grant then
+  counters.count(leases.find_grant().charges, 'started', -1, 'extra_units')
   if returns.take_back(input.caller) then owners.dismiss(input.caller) end
-  counters.count(demands, 'started', -1, 'extra_units')
   input.rank = { input.urgent and URGENT or ASKING_AGAIN, 0 }
 end
 
@@ -70,7 +72,7 @@ end
 caller.priority = caller.priority or 0
 
 local sizes_before
-if is_sized and not input.rank then
+if is_sized and not (input.rank or input.keeps_sizes) then
   local given = {}
   for i, demand in ipairs(demands) do
     given[i] = demand.size or false
@@ -81,6 +83,7 @@ end
 local costly, is_for_now = admission.too_costly(caller)
 local blocker = not costly and admission.blocker(caller)
 if not (costly or blocker) then
+  if input.rank then callers.note(caller, false) end
   local grant = admission.charge(caller, now)
   counters.count(demands, input.rank and 'started' or 'granted', 1, 'extra_units')
   if not input.rank then counters.count(demands, 'arrived', 0, 'extra_units_arrived') end
@@ -121,12 +124,14 @@ local answer = {
   retry_after = not is_unknown and call.delay(blocker.due) or nil,
 }
 if is_hopeless() then
+  if input.rank then callers.note(caller, false) end
   reservations.cancel(caller)
   counters.count(demands, 'refused')
   return answer
 end
 local back = math.min(blocker.wake, now + POLL)
 if not input.rank then call.new_ticket() end
+callers.note(caller, back + input.grace)
 if blocker.due < call.FOREVER then
   reservations.make(caller, blocker.due, back + input.grace)
 else

@@ -1,0 +1,102 @@
+"""`checkpoint`: where a job has got to, which comes back with it.
+
+It is JSON text, which reaches a job as a header of its message. The store puts it there when the
+job goes back (see lua/workers/checkpoints.lua), and `_carry` does so for a Celery retry.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from celery._state import get_current_task
+from celery.signals import before_task_publish
+
+from throttle.errors import InvalidJob
+
+HEADER = "throttle_checkpoint"
+LARGEST = 16 * 1024
+
+
+class JobCheckpoint:
+    """A job's checkpoint in one delivery. `send` passes each new one on to the store."""
+
+    def __init__(self, request: Any, send: Callable[[str], None]) -> None:
+        self.request = request
+        self.text: str | None = (request.headers or {}).get(HEADER)
+        self.is_new = False  # Whether it has changed in this delivery.
+        self._send = send
+
+    def save(self, text: str) -> None:
+        if text != self.text:
+            self._send(text)
+            self.text, self.is_new = text, True
+
+
+class Resumable(Protocol):
+    @property
+    def checkpoint(self) -> JobCheckpoint | None:
+        """None before the job's task is called, and once it has ended."""
+
+
+resumable: ContextVar[Resumable | None] = ContextVar("throttle_resumable", default=None)
+
+
+class Checkpoint:
+    """Where the running job has got to: any JSON value of up to 16 KiB.
+
+    It comes back after a deferral, a Celery retry, a replay and a crash.
+    """
+
+    def get(self, default: Any = None) -> Any:
+        """Return what was last saved, or `default` if nothing was or there is no job."""
+        own = _own()
+        return default if not own or own.text is None else json.loads(own.text)
+
+    def save(self, value: Any) -> None:
+        """Say that the job may be stopped from here on, and go on from `value`."""
+        text = _encode(value)
+        if own := _own():
+            own.save(text)
+
+
+checkpoint = Checkpoint()
+
+
+def _own() -> JobCheckpoint | None:
+    """A task that the job calls directly is no job, and must not take its caller's checkpoint."""
+    job = resumable.get()
+    own, task = job.checkpoint if job else None, get_current_task()
+    return own if own and not (task and task.request.id != own.request.id) else None
+
+
+def _encode(value: Any) -> str:
+    try:
+        text = json.dumps(value, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidJob(
+            f"A checkpoint must be a JSON value ({error}). Save text, numbers, lists and dicts."
+        ) from None
+    if (size := len(text.encode(errors="surrogatepass"))) > LARGEST:
+        raise InvalidJob(
+            f"This checkpoint has {size:,} bytes, and may have {LARGEST:,}. Save a cursor or a "
+            "reference, and keep the data elsewhere."
+        )
+    return text if text.isascii() else json.dumps(value, separators=(",", ":"))
+
+
+def install() -> None:
+    before_task_publish.connect(_carry, weak=False, dispatch_uid="throttle.checkpoint")
+
+
+def _carry(body: Any, headers: dict[str, Any], **_: Any) -> None:
+    """A job's retry gets its checkpoint. No other task does, though it be given its headers."""
+    if not ((job := resumable.get()) and (own := job.checkpoint) and own.text):
+        return
+    fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
+    if fields.get("retries") and fields.get("id") == own.request.id:
+        headers[HEADER] = own.text
+    else:
+        headers.pop(HEADER, None)
