@@ -16,6 +16,7 @@ from throttle.store.admin import hiding, integrity, tags
 from throttle.store.connection import linker
 from throttle.store.connection.clients import ServerClient
 from throttle.store.permits import follow_job, regrant_job
+from throttle.store.spends import Lease, save_checkpoint, share_of
 from throttle.store.wire.manifests import successions
 
 # The last argument says which of the call's commands is to fail.
@@ -100,6 +101,8 @@ def call_from_a_running_job(world):
     regrant_job(*lease, job.task)
     follow_job(*lease, "rate", [Quota(1, 2)])
     world.settle(job, "rate", 2)
+    share_of(world.store, Lease(*lease[1:]), ["rate"])
+    save_checkpoint(world.store, Lease(*lease[1:]), "2")
     assert world.faults() == []
 
 
