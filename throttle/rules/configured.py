@@ -129,6 +129,8 @@ def _read_entry(pattern: str, entry: object) -> TaskOptions:
                 "a list of those, or one throttled(...)."
             )
         options = TaskOptions(to_rules(rules))
+    if options.batch:
+        raise InvalidRule("batch= changes what a function takes, so put it on the decorator.")
     for rule in options.rules:
         if rule.name:
             adopt(rule, _label(pattern))

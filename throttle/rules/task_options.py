@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from throttle.errors import InvalidRule
+from throttle.rules.batch import Batch
 from throttle.rules.kinds import LeakyBucket, Rule, spec_of
 from throttle.rules.quantities import show
 from throttle.rules.selectors import Picker
@@ -23,6 +24,7 @@ class TaskOptions:
     fair_by: Picker | None = None
     weight: Picker | None = None
     unique: Unique | None = None
+    batch: Batch | None = None
 
     def joined(self, other: TaskOptions) -> TaskOptions:
         """Return the rules and options of both."""

@@ -21,9 +21,12 @@ class Encoder:
         fields = {"lane": placement.lane, "line": placement.line, "costs": placement.costs}
         if placement.hidden:
             fields["hidden"] = placement.hidden
-        if placement.sizes or placement.weight or placement.unique:
+        if placement.sizes or placement.weight or placement.unique or placement.batch_size:
             fields |= compact(
-                sizes=placement.sizes, weight=placement.weight, unique=placement.unique
+                sizes=placement.sizes,
+                weight=placement.weight,
+                unique=placement.unique,
+                batch_size=placement.batch_size,
             )
         return fields
 

@@ -36,11 +36,12 @@ class Manifest:
         )
         self.app = to_token(app)
         self.rules = {to_token(name): encode_limit(limit) for name, limit in self.limits.items()}
-        self.tasks = {
+        self.tasks: dict[str, dict[str, Any]] = {
             to_token(task): {
                 "id": spec.id,
                 "rules": [to_token(name) for name, _ in spec.rules],
                 "keys": [_key_version(rule) for _, rule in spec.rules],
+                **({"batch": spec.batch.size} if spec.batch else {}),
             }
             for task, spec in self.specs.items()
         }

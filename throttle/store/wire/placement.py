@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from throttle.rules.batch import Batch, size_of_retry
 from throttle.rules.declarations import ThrottledTask
 from throttle.rules.demands import Demand
 from throttle.rules.keys import Key
@@ -119,6 +120,7 @@ class Placement(NamedTuple):
     unique: dict[str, Any] | None = None  # The job's `value`, with the task's options.
     partition: str = MAIN
     hidden: list[str] | None = None  # The rules whose keys come from hidden arguments.
+    batch_size: int | None = None  # For a retry: the most jobs that its batch may have.
 
     @property
     def task(self) -> str:
@@ -171,11 +173,13 @@ class TaskSpec:
         self._fair_by = declaration.fair_by if declaration else None
         self._weight = declaration.weight if declaration else None
         self.unique = declaration and declaration.unique and _describe_unique(declaration.unique)
+        self.batch = declaration.decorated.batch if declaration else None
         self.home = home_of(spec_of(self.rules[0][1]).limit.shard) if self.rules else MAIN
         version = [
             [_describe_rule(name, rule) for name, rule in self.rules],
             self._fair_by and self._fair_by.version,
             *([self._weight.version] if self._weight else []),
+            *([_describe_batch(self.batch, [x for _, x in self.rules])] if self.batch else []),
         ]
         self.id = digest(canonical(version)) if throttled else ""
         self._lanes: dict[tuple[object, ...], tuple[str, str]] = {}
@@ -197,6 +201,8 @@ class TaskSpec:
             placement = placement._replace(weight=task.weight(*call))
         if self.unique and (value := task.unique_value(*call)):
             placement = placement._replace(unique={"value": value, **self.unique})
+        if self.batch:
+            placement = placement._replace(batch_size=size_of_retry(headers))
         return placement
 
     def file(self, queue: str, priority: int, demands: list[Demand], group: Key) -> Placement:
@@ -212,6 +218,8 @@ class TaskSpec:
             if spec_of(demand.rule).sized_by and sizes is None:
                 sizes = [encode_size(each.limit) for each in demands]
         costs = [demand.cost for demand in demands]
+        if self.batch:  # Under a rule with no cost, a job has its share of a full batch's permit.
+            costs = [x.cost if spec_of(x.rule).has_cost else 1 / self.batch.size for x in demands]
         hidden = [to_token(demand.name) for demand in demands if demand.hides] or None
         lane, text = self._lanes[identity]
         return Placement(lane, text, line, costs, sizes, partition=partition, hidden=hidden)
@@ -230,6 +238,7 @@ class TaskSpec:
             bounded=any(spec_of(demand.rule).limit.max_waiting is not None for demand in demands),
             fair=bool(self._fair_by),
             weighted=True if self._weight else None,
+            batch=self.batch and _describe_batch(self.batch, [each.rule for each in demands]),
             per_host=per_host if any(per_host) else None,
             partition=partition or None,  # So that no two partitions have a lane of one id.
         )
@@ -244,6 +253,11 @@ def _describe_unique(unique: Unique) -> dict[str, Any]:
         quiet=micros(unique.quiet),
         within=None if unique.within is None else micros(unique.within),
     )
+
+
+def _describe_batch(batch: Batch, rules: list[Rule]) -> dict[str, Any]:
+    summed = [spec_of(rule).has_cost for rule in rules]
+    return compact(size=batch.size, within=micros(batch.within) or None, summed=summed)
 
 
 def _describe_rule(name: str, rule: Rule) -> list[object]:

@@ -95,7 +95,7 @@ end
 
 function readers.lane(value, field)
   if field == 'text' then return is_description(value) end
-  if string.find(field, '^weight|') then return is_table(value) end
+  if string.find(field, '^weight|') or string.find(field, '^room|') then return is_table(value) end
   return has_sound_numbers(value, field)
 end
 

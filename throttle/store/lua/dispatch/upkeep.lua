@@ -40,6 +40,10 @@ function actions.expiry(id)
   if job and (job.extra.expires or call.FOREVER) <= now then backlog.discard(job, { reason = 'expired' }) end
 end
 
+function actions.batch(subject)
+  backlog.end_filling(string.match(subject, '(%S+) (.*)'))
+end
+
 function actions.hosts(subject)
   signals.clear_hosts(string.match(subject, '(%S+) (.*)'))
   return true
