@@ -40,33 +40,48 @@ class Unique:
 
     A repeat takes the waiting job's place, and `keep` says whose message runs. `quiet` holds the
     job until no repeat has come for that long, and `within` caps that wait, from the first.
+
+    With `until="finished"` it is a singleton: a repeat is skipped too while such a job runs, is
+    deferred or is between retries. `keep` is then "first" by default, and otherwise "last".
     """
 
     key: Selector | Literal[True]
     keep: Literal["last", "first"]
     quiet: float  # Seconds, as is `within`.
     within: float | None
+    until: Literal["started", "finished"]
     _picker: Picker = field(compare=False, repr=False)
+    _parts: list[str] = field(compare=False, repr=False)  # The versions of a tuple's selectors.
 
     def __init__(
         self,
         key: Selector | Literal[True] = True,
         *,
-        keep: Literal["last", "first"] = "last",
+        keep: Literal["last", "first"] | None = None,
         quiet: Duration = 0,
         within: Duration | None = None,
+        until: Literal["started", "finished"] = "started",
     ) -> None:
+        end = parse_choice(until, "until", ("started", "finished"))
+        usual = "first" if end == "finished" else "last"
+        parts = key if isinstance(key, tuple) else ()
         vars(self).update(
             key=key,
-            keep=parse_choice(keep, "keep", ("last", "first")),
+            keep=parse_choice(usual if keep is None else keep, "keep", ("last", "first")),
             quiet=parse_duration(quiet, "quiet"),
             within=None if within is None else parse_duration(within, "within"),
+            until=end,
             _picker=_WHOLE_CALL if key is True else compile_selector(key, "unique"),
+            _parts=[compile_selector(x, "unique").version for x in parts],
         )
         if within is not None and not self.quiet:
             raise InvalidRule(
                 "within= caps the wait that quiet= causes. Add quiet=, or leave within= out."
             )
+
+    def _decides(self, picker: Picker) -> bool:
+        """Whether all jobs with one value get the same from this other selector."""
+        return self.key is True or picker.version in (self._picker.version, *self._parts)
 
     def _value(self, picked: object) -> str | None:
         """Return what repeats share, or None for a job that merges with nothing."""

@@ -1,6 +1,6 @@
 -- Takes in new jobs.
 --
--- A placement is {lane, line, costs}, and perhaps `sizes`, `weight`, `unique`, `hidden` and `batch_size`.
+-- A placement is {lane, line, costs}, and perhaps `sizes`, `weight`, `unique`, `singleton`, `hidden` and `batch_size`.
 -- The lanes' descriptions are in `input.lanes`. An arrival is a placement with `task_id` and `message` (a blob),
 -- and perhaps `sent` (its stamp), `is_retry`, `eta`, `expires`, `tags`, `place` (the one that its
 -- producer holds) and `refusable`.
@@ -14,6 +14,7 @@ local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
 local max_waiting = require('queue.max_waiting')
 local scheduler = require('dispatch.scheduler')
+local singletons = require('queue.singletons')
 local sizes = require('limits.sizes')
 local task_specs = require('workers.task_specs')
 local unique = require('queue.unique')
@@ -22,7 +23,7 @@ local now = call.now
 
 function intake.place(job, placement)
   job.extra.sizes, job.extra.weight = placement.sizes, placement.weight
-  job.extra.batch_size = placement.batch_size
+  job.extra.batch_size, job.extra.singleton = placement.batch_size, placement.singleton
   local lane = lanes.get(placement.lane, call.input.lanes[placement.lane])
   if placement.hidden then hiding.note_job(lane.task, placement.hidden) end
   return jobs.place(job, lane, placement.line, placement.costs)
@@ -35,6 +36,7 @@ function intake.new_job(arrival)
   local position = arrival.eta and math.max(arrival.eta, sent) or arrival.is_retry and now or sent
   local job = jobs.new(jobs.new_id(), arrival.task_id, since, extra, message, sent, position)
   if arrival.unique then unique.mark(job, arrival.unique) end
+  if arrival.singleton then unique.mark_singleton(job, arrival) end
   return intake.place(job, arrival)
 end
 
@@ -48,9 +50,16 @@ function intake.never_fits(job)
   return discards.too_costly(need)
 end
 
--- Return the held job that a new one would merge with, or nil.
+-- Whether a new job would merge or be skipped.
 function intake.repeats(job, arrival)
-  return arrival.unique and unique.find(job, arrival.unique) or nil
+  if not arrival.unique then return false end
+  return unique.find(job, arrival.unique) or arrival.singleton and singletons.taken_by(arrival.singleton)
+end
+
+-- Return the discard of a new singleton that is skipped. A repeat of one that waits merges with that instead.
+local function skipped(job, arrival)
+  if not arrival.singleton or arrival.unique and unique.find(job, arrival.unique) then return nil end
+  return unique.skip(job)
 end
 
 local function hold(job, arrival, round)
@@ -67,9 +76,9 @@ end
 
 -- Start a new job in this `round`, if there is one, or hold it. Return its discard if it ends at once.
 function intake.take(job, arrival, round)
-  local lane, discard, has_started = job.lane, nil, false
+  local lane, discard, has_started = job.lane, skipped(job, arrival), false
   if lane.plan == task_specs.in_force(lane) or not round then
-    discard = intake.never_fits(job)
+    discard = intake.never_fits(job) or discard
     if not job.has_all_rules and round then call.damaged('a rule is missing') end
     has_started = not discard and round and not round.is_behind and scheduler.pass_through(round, job)
   else
@@ -85,6 +94,13 @@ function intake.take(job, arrival, round)
   return discard
 end
 
+-- Hold a job that has a new placement, unless it is a singleton whose value another has there.
+function intake.hold_again(job)
+  local discard = job.extra.singleton and unique.skip(job)
+  if discard then return discards.add(job, discard) end
+  backlog.insert(job)
+end
+
 -- Hold a job that has been taken out of its lane in a new placement, where it may have repeats.
 function intake.file_again(job, placement)
   intake.place(job, placement)
@@ -94,7 +110,7 @@ function intake.file_again(job, placement)
     has_merged, discard = unique.merge(job, placement.unique)
   end
   if discard then discards.add(job, discard) end
-  if not has_merged then backlog.insert(job) end
+  if not has_merged then intake.hold_again(job) end
 end
 
 -- Count a job that its worker has ended, because it could not be placed or was revoked.

@@ -11,6 +11,7 @@ local messages = require('queue.messages')
 local round_robin = require('queue.round_robin')
 local rules = require('limits.rules')
 local schedule = require('queue.schedule')
+local singletons = require('queue.singletons')
 local task_specs = require('workers.task_specs')
 local timers = require('base.timers')
 local invariants = { concerns_all = {} }
@@ -99,6 +100,7 @@ function invariants.of_job(id, packed)
   if extra.delayed and not run('ZSCORE', timers.key, 'delay ' .. id) then
     return of_all('a delayed job has no timer'), job
   end
+  if extra.singleton and not singletons.is_listed(job) then return of_all('a singleton is not listed'), job end
   if extra.oversized and not run('ZSCORE', prefix .. 'oversized', id) then
     return of_all('a job that is too costly for now is not listed'), job
   end

@@ -17,6 +17,7 @@ local repeats = require('queue.repeats')
 local reservations = require('limits.reservations')
 local round_robin = require('queue.round_robin')
 local signals = require('queue.signals')
+local singletons = require('queue.singletons')
 local sizes = require('limits.sizes')
 local standbys = require('queue.standbys')
 local timers = require('base.timers')
@@ -47,6 +48,7 @@ local function index(job, sign)
   end
   if extra.oversized then db.zset(backlog.oversized_key, job.id, is_added and call.integer(now)) end
   if extra.unique then repeats.index(job, sign) end
+  if extra.singleton then singletons.index(job, sign) end
   if extra.sizes and is_added then sizes.apply(job) end
 end
 

@@ -48,7 +48,7 @@ function standbys.successor(job, reason)
   if standby.lane ~= job.lane.id then -- A deploy has changed the rules that these were for.
     costs, extra.sizes = job.costs, own.sizes
   end
-  for _, name in ipairs({ 'unique', 'first_at', 'weight', 'kept', 'accepted', 'refusable' }) do
+  for _, name in ipairs({ 'unique', 'singleton', 'first_at', 'weight', 'kept', 'accepted', 'refusable' }) do
     extra[name] = own[name]
   end
   local successor = jobs.new(job.id, standby.task_id, job.since, extra, standby.message, standby.sent, job.position)

@@ -3,12 +3,16 @@
 -- A job that may merge has its `unique` value, `first_at`, when the first of its repeats came, and its
 -- `origin`, a list of the four fields below. `options` are the job's `value`, `machine` and `stamp`,
 -- with the task's `selector`, `keep`, `quiet` and `within`.
+--
+-- A job with a `singleton` is also skipped while another has that value, see singletons.lua. If it has an eta,
+-- it takes the value only at `singleton_from`. It has `has_run` if it is a Celery retry.
 local backlog = require('queue.backlog')
 local call = require('base.call')
 local discards = require('queue.discards')
 local jobs = require('queue.jobs')
 local repeats = require('queue.repeats')
 local round_robin = require('queue.round_robin')
+local singletons = require('queue.singletons')
 local sizes = require('limits.sizes')
 local standbys = require('queue.standbys')
 local weights = require('queue.weights')
@@ -103,6 +107,28 @@ function unique.merge(job, options)
     held, is_kept = unique.find(job, options)
   end
   return true
+end
+
+-- Note what kind of singleton a new job is.
+function unique.mark_singleton(job, arrival)
+  if arrival.is_retry then
+    job.extra.has_run = true
+    singletons.forget_retry(job.task_id)
+  elseif arrival.eta then
+    job.extra.singleton_from = job.since
+  end
+end
+
+-- A singleton comes that merges with no held job. Return its discard if it is skipped.
+-- One that has run before may be late, as after a move between shards. It skips those that came meanwhile.
+function unique.skip(job)
+  local extra = job.extra
+  local into = extra.unique and singletons.taken_by(extra.singleton)
+  if into then return { reason = 'merged', into = into } end
+  for _, holder in ipairs((extra.has_run or extra.redelivered) and singletons.holders(extra.singleton) or {}) do
+    local held = holder.job_id and jobs.need(holder.job_id)
+    if held and held.extra.unique then backlog.discard(held, { reason = 'merged', into = job.task_id }) end
+  end
 end
 
 return unique

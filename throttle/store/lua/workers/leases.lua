@@ -7,6 +7,7 @@
 -- has_messages   whether that has any which are stored apart, see queue/messages.lua
 -- job, lane      its record and its lane's text
 -- most_returns   how often the job may come back
+-- singleton      for a granted job that is one, see queue/singletons.lua
 -- discarded      a discarded job, in place of all the above
 local call = require('base.call')
 local counters = require('base.counters')
@@ -16,6 +17,7 @@ local grants = require('limits.grants')
 local jobs = require('queue.jobs')
 local messages = require('queue.messages')
 local rules = require('limits.rules')
+local singletons = require('queue.singletons')
 local sizes = require('limits.sizes')
 local leases = { CALLERS_TOKEN = '0' } -- A caller with a Concurrency permit is an owner with one lease.
 
@@ -34,6 +36,7 @@ function leases.of_job(job, grant, waited)
     job = record,
     lane = job.lane.text,
     most_returns = call.input.most_returns,
+    singleton = grant and job.extra.singleton and { job.extra.singleton, job.task_id },
   }
 end
 
@@ -47,7 +50,8 @@ function leases.write(owner, token, lease)
     lease.job,
     lease.lane,
     lease.most_returns,
-    lease.discarded
+    lease.discarded,
+    lease.singleton
   )
   db.hset(leases.key(owner), token, packed, lease.packed or false)
 end
@@ -55,6 +59,10 @@ end
 function leases.open(owner, token, lease)
   if lease.grant then counters.count(lease.grant.charges, 'running') end
   if lease.grant and lease.id then sizes.count_running(lease.grant, 1) end
+  if lease.singleton then
+    lease.singleton[2] = table.concat({ lease.singleton[2], owner, token }, ' ')
+    singletons.index_lease(lease.singleton, 1)
+  end
   leases.write(owner, token, lease)
   return token
 end
@@ -63,7 +71,7 @@ end
 function leases.read(owner, token)
   local found = redis.call('HMGET', leases.key(owner), token, '!' .. token)
   if not found[1] then return nil end
-  local grant, waited, has_messages, id, job, lane, most_returns, discarded = cmsgpack.unpack(found[1])
+  local grant, waited, has_messages, id, job, lane, most_returns, discarded, singleton = cmsgpack.unpack(found[1])
   return {
     grant = grant and grants.from_stored(grant),
     waited = waited,
@@ -73,6 +81,7 @@ function leases.read(owner, token)
     lane = lane,
     most_returns = most_returns,
     discarded = discarded,
+    singleton = singleton,
     packed = found[1],
     mark = found[2],
   }
@@ -106,6 +115,7 @@ end
 function leases.close(owner, token, lease, is_retried)
   db.hset(leases.key(owner), token, false, lease.packed)
   if lease.mark then db.hset(leases.key(owner), '!' .. token, false, lease.mark) end
+  if lease.singleton then singletons.index_lease(lease.singleton, -1) end
   if lease.grant then
     counters.count(lease.grant.charges, 'running', -1)
     grants.finish(lease.grant)

@@ -1,0 +1,33 @@
+"""A singleton as the store knows it. See lua/queue/singletons.lua."""
+
+from __future__ import annotations
+
+import hashlib
+
+from throttle.rules.declarations import ThrottledTask
+from throttle.rules.demands import Demand
+from throttle.rules.keys import Key
+from throttle.rules.kinds import spec_of
+from throttle.store.connection.script import Store, micros
+
+
+def singleton_of(
+    task: ThrottledTask, queue: str, priority: int, value: str, demands: list[Demand], group: Key
+) -> str | None:
+    """Return what a job shares with its repeats, or None if its task is no singleton.
+
+    Repeats are jobs of one line. But a running job is not filed again after a deploy, so this
+    leaves out all that may change its line without telling jobs apart: the names and order of the
+    rules, and any key that follows from the `value`.
+    """
+    unique = task.declaration.unique
+    if not (unique and unique.until == "finished"):
+        return None
+    picked = [(task.declaration.fair_by, group), *((spec_of(x.rule).key, x.key) for x in demands)]
+    keys = {ascii((by.version, key)) for by, key in picked if by and not unique._decides(by)}
+    whole = task.name, queue, priority, unique._picker.version, value, sorted(keys)
+    return hashlib.sha256(ascii(whole).encode()).hexdigest()[:32]
+
+
+def await_retry(store: Store, worker: str, token: str, delay: float) -> None:
+    store.call("await_retry", {"owner": worker, "token": token, "delay": micros(delay)})
