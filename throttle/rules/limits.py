@@ -110,8 +110,9 @@ class Limit:
         if isinstance(size, str) and len(size) <= LONGEST_TEXT:
             if self.kind == "concurrency":
                 size = _AT_ONCE.sub("", size)
-            elif written := _WITH_BURST.fullmatch(size):
-                size, burst = written[1], written[2] if burst is None else burst
+            else:
+                size, written = split_burst(size)
+                burst = written if burst is None else burst
         if burst is not None and self.kind != "token_bucket":
             raise InvalidRule(f"burst={show(burst)} is only for a TokenBucket. Leave it out.")
         depth = self.burst if burst is None else parse_count(burst, "burst")
@@ -141,6 +142,12 @@ class Limit:
             )
         if self.margin >= rate.period:
             raise InvalidRule(f"margin={self.margin:g} leaves nothing of {show(size)}. Shorten it.")
+
+
+def split_burst(text: str) -> tuple[str, str | None]:
+    """Return the rate and the burst of a limit such as "3/s, burst 9"."""
+    written = _WITH_BURST.fullmatch(text) if len(text) <= LONGEST_TEXT else None
+    return (written[1], written[2]) if written else (text, None)
 
 
 def parse_zone(tz: object) -> str:
