@@ -18,7 +18,9 @@ from throttle.errors import (
     TooManyDeliveries,
     UnknownRule,
 )
+from throttle.jobs import checkpoints as _checkpoints
 from throttle.jobs import stamps as _stamps
+from throttle.jobs.checkpoints import checkpoint
 from throttle.jobs.current import CurrentJob, current_job
 from throttle.rules.adapt import Adapt
 from throttle.rules.kinds import (
@@ -85,6 +87,7 @@ __all__ = [
     "TooManyDeliveries",
     "Unique",
     "UnknownRule",
+    "checkpoint",
     "current_job",
     "throttled",
 ]
@@ -113,4 +116,5 @@ def _install(sender: Any, **_: Any) -> None:
 worker_init.connect(_install, weak=False, dispatch_uid="throttle.install")
 _masking.install()
 _stamps.install()
+_checkpoints.install()
 _celery_purge.install()

@@ -33,6 +33,7 @@ MAY_IMPORT = {
     "client": BELOW_WORKER | {"forecast", "formatting"},
     "worker": BELOW_WORKER | {"decorator", *FOR_WORKERS},
     "testing": BELOW_WORKER | {"client"},
+    "http": BELOW_WORKER | {"client"},
     "flower": FOR_SHOWING,
     "cli": FOR_SHOWING | {"flower", "store", "shards"},  # `check` looks at the server.
 }
@@ -40,7 +41,7 @@ TOP_LEVEL = BELOW_WORKER | {"client", "decorator", "masking"}
 CELERY_IN_RULES = {("schedules", "celery.schedules"), ("conf", "celery.utils.serialization")}
 NAMES = """
     throttled Rule Concurrency FixedWindow LeakyBucket SlidingLog SlidingWindow TokenBucket
-    Adapt Header Host Shard Unique RetryAfter Throttler CurrentJob current_job
+    Adapt Header Host Shard Unique RetryAfter Throttler CurrentJob current_job checkpoint
     ThrottleError BacklogFull InvalidJob InvalidRule RateLimited StoreUnavailable TooManyDeliveries
     UnknownRule
     Change Forecast QuotaStatus Side
@@ -83,7 +84,9 @@ def test_rooms(path):
 def test_the_public_names():
     assert sorted(throttle.__all__) == sorted(NAMES.split())
     assert set(throttle.__all__) <= set(dir(throttle))
-    assert all(callable(getattr(throttle, name)) for name in throttle.__all__)
+    assert [name for name in throttle.__all__ if not callable(getattr(throttle, name))] == [
+        "checkpoint"
+    ]
     assert [name for name in dir(throttle.Throttler) if not name.startswith("_")] == [
         *("acquire", "cancel", "changes", "clear_override", "enforce", "enqueue", "enqueue_many"),
         *(

@@ -16,7 +16,7 @@ from throttle.errors import InvalidRule, RateLimited, StoreUnavailable, Throttle
 from throttle.jobs.overload import strained_rules
 from throttle.jobs.refusals import chosen_by_default, note_refused, refused_inside, same_limiter
 from throttle.jobs.reports import Reports
-from throttle.jobs.runtime import RunningJob
+from throttle.jobs.runtime import RunningJob, count_calls
 from throttle.rules.demands import Demand
 from throttle.rules.kinds import Concurrency, Rule, spec_of
 from throttle.rules.permits import Permit, current_permits
@@ -182,6 +182,7 @@ class Acquisition:
         self._entered_at = time.monotonic()
         if caller.leased:
             self._callers.keep_alive(caller)
+        count_calls(1)
 
     def take(self) -> None:
         """Wait for the permits."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from throttle.client.acquire import Acquisition, Callers
@@ -15,6 +15,7 @@ from throttle.rules.demands import Demand, find_demands
 from throttle.rules.hiding import hides_arguments, with_hidden_arguments
 from throttle.rules.kinds import Rule, to_cost
 from throttle.rules.names import check_named
+from throttle.rules.permits import listeners, tell_listeners
 from throttle.rules.quantities import Duration, parse_timeout, show
 from throttle.rules.selectors import Values
 from throttle.rules.task_options import check_count, check_shards
@@ -48,10 +49,17 @@ class Acquirer:
         if type(urgent) is not bool:
             raise InvalidRule(f"urgent={show(urgent)} must be True or False.")
         patience = parse_timeout(timeout)
-        demands = caller_demands(rules, arguments or {}, headers or {}, cost)
-        if not self._connection.is_enabled():
+        demands_at = partial(caller_demands, rules, arguments or {}, headers or {})
+        demands = demands_at(cost)
+        for each in demands:
+            tell_listeners("acquire", each.rule, each.cost)
+        if not self._uses_store():
             return nullcontext()
-        return Acquisition(self._callers, rules, demands, patience, urgent)
+        return Acquisition(self._callers, rules, demands, patience, urgent, demands_at=demands_at)
+
+    def _uses_store(self) -> bool:
+        """Under `recorded()`, the code is being tested without one."""
+        return self._connection.is_enabled() and not listeners.get()
 
 
 def caller_demands(

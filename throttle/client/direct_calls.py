@@ -58,6 +58,7 @@ class CallPermits(Acquisition):
         self._named = [x for x in task.rules if not any(x[1] is each.rule for each in held)]
         rules = [rule for _, rule in self._named]
         super().__init__(callers_of(site.app), rules, demands, timeout, False, task.name)
+        self.demands_at = lambda cost: task.examine(args, kwargs, site.headers, cost)[0]
 
     def _name_of(self, rule: Rule) -> str | None:
         if rule.name:

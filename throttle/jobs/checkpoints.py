@@ -17,6 +17,7 @@ from celery.signals import before_task_publish
 from throttle.errors import InvalidJob
 
 HEADER = "throttle_checkpoint"
+MARK = b"c"  # A stored message that begins so has a line with its checkpoint in front.
 LARGEST = 16 * 1024
 
 
@@ -85,6 +86,12 @@ def _encode(value: Any) -> str:
             "reference, and keep the data elsewhere."
         )
     return text if text.isascii() else json.dumps(value, separators=(",", ":"))
+
+
+def split(packed: bytes) -> tuple[str, bytes]:
+    """Return the checkpoint of a stored message that has the MARK, and the rest."""
+    line, _, rest = packed.partition(b"\n")
+    return line[1:].decode(), rest
 
 
 def install() -> None:

@@ -11,10 +11,11 @@ from typing import Any
 from weakref import WeakSet
 
 from celery import current_app
-from celery.exceptions import Ignore, Reject
+from celery.exceptions import Ignore, Reject, Retry
 
 from throttle.errors import StoreUnavailable
 from throttle.jobs import progress
+from throttle.jobs.checkpoints import JobCheckpoint, resumable
 from throttle.jobs.current import CurrentJob, describer
 from throttle.jobs.grants import Grant, regrant, store_of
 from throttle.jobs.outcomes import Feedback, Outcome, outcome_of_error
@@ -31,18 +32,24 @@ from throttle.rules.declarations import (
 from throttle.rules.demands import Demand
 from throttle.rules.hiding import hides_arguments
 from throttle.rules.kinds import Rule, spec_of
-from throttle.rules.permits import current_permits
+from throttle.rules.permits import Permit, current_permits
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
 from throttle.rules.texts import printable
 from throttle.store.admin.hiding import name_limiters
+from throttle.store.connection.script import Store
 from throttle.store.permits import follow_job, settle_job
 from throttle.store.poll import Pause
+from throttle.store.spends import Lease, save_checkpoint, share_of
 from throttle.store.wire.causes import cause_of
 
 logger = logging.getLogger("throttle")
 LONG_PAUSE = 3600.0
 declarations: WeakSet[Declaration] = WeakSet()  # All that this process has made.
+
+
+class GoesBack(BaseException):
+    """`spend` stops its job. It is no Exception, or an SDK would wrap it and try again."""
 
 
 class RunningJob:
@@ -59,6 +66,13 @@ class RunningJob:
         self.back: Outcome | None = None
         self.pause: Pause | None = None
         self.strained: tuple[str, ...] = ()
+        self.began_at = 0.0  # Its body.
+        # What `spend` keeps. See client/spending.py.
+        self.spent: dict[str, Permit] = {}  # By rule: the latest.
+        self.spent_at = 0.0
+        self.calls = 0  # How many permits its code has taken, for calls that were not refused.
+        self.leaving: Pause | None = None  # Once it has raised GoesBack.
+        self._checkpoint: JobCheckpoint | None = None
 
     @cached_property
     def _throttled(self) -> ThrottledTask | None:
@@ -97,12 +111,47 @@ class RunningJob:
         """Return the name under which this job knows a rule."""
         return rule.name or next((name for name, own in self._rules if own == rule), None)
 
+    def own_name(self, rule: Rule) -> str | None:
+        """Return a rule's name, if it is one of this job's and the job has not ended."""
+        name = self.name_of(rule)
+        return name if name in dict(self._rules) and not self.has_ended else None
+
+    def share(self, names: set[str]) -> tuple[Store, bytes | None]:
+        """Return where its permits of these rules are, and their part of its grant."""
+        store = store_of(self.task.app, self.grant)
+        return store, share_of(store, Lease(self.grant.worker, self.grant.token), names)
+
+    @property
+    def checkpoint(self) -> JobCheckpoint | None:
+        request = self.request or self.task.request
+        if request.id and not self._checkpoint:
+            lease = Lease(self.grant.worker, self.grant.token)
+            self._checkpoint = JobCheckpoint(
+                request,
+                lambda text: self._report(
+                    "save a checkpoint", lambda store: save_checkpoint(store, lease, text)
+                ),
+            )
+        return None if self.has_ended else self._checkpoint
+
+    @property
+    def new_checkpoint(self) -> str | None:
+        own = self._checkpoint
+        return own.text if own and own.is_new else None
+
+    @property
+    def can_go_back(self) -> bool:
+        """Whether it can be stopped without repeating a call that it has not allowed for."""
+        own = self.checkpoint
+        return self.is_in_body and (self.calls == 0 or bool(own and own.text))
+
     def observe(self, error: BaseException | None, seconds: float) -> None:
         """Note which adaptive rules the body's end is a sign of overload for."""
         self.strained = tuple({*self.strained, *strained_rules(self._rules, error, seconds)})
 
     def defer(self, request: RetryAfter, began_at: float) -> None:
-        seconds, names = request._seconds(self.grant.returns), request._names(self.name_of)
+        returns = 0 if self.new_checkpoint else self.grant.returns
+        seconds, names = request._seconds(returns), request._names(self.name_of)
         inner = refused_inside(request, began_at)
         if inner and names is None:
             names = [own.name for own in self._demands if any(same_limiter(own, x) for x in inner)]
@@ -146,31 +195,43 @@ class RunningJob:
 
     @cached_property
     def _demands(self) -> list[Demand]:
+        return self.demands_at(None)
+
+    def demands_at(self, cost: float | None) -> list[Demand]:
+        """Return its demands as they would be if each rule had this cost."""
         if not self._throttled:
             return []
         request = self.request or self.task.request
-        return self._throttled.examine(request.args, request.kwargs, vars(request))[0]
+        return self._throttled.examine(request.args, request.kwargs, vars(request), cost)[0]
 
     def settle(self, rule: Rule, cost: float) -> bool:
+        if (spent := self.spent.get(self.name_of(rule) or "")) and spent.settle(rule, cost):
+            return True
         return self._tell_store("settle", settle_job, rule, cost)
 
     def follow(self, rule: Rule, quotas: Sequence[Quota]) -> bool:
+        if (spent := self.spent.get(self.name_of(rule) or "")) and spent.follow(rule, quotas):
+            return True
         return self._tell_store("follow", follow_job, rule, quotas)
 
     def _tell_store(self, verb: str, call: Callable[..., object], rule: Rule, *values: Any) -> bool:
-        name = self.name_of(rule)
+        name, grant = self.name_of(rule), self.grant
+        if name:
+            self._report(
+                f"{verb} {printable(name)}",
+                lambda store: call(store, grant.worker, grant.token, name, *values),
+            )
+        return bool(name)
 
+    def _report(self, action: str, call: Callable[[Store], object]) -> None:
         def report() -> None:
             try:
-                store = store_of(self.task.app, self.grant)
-                call(store, self.grant.worker, self.grant.token, name, *values)
+                call(store_of(self.task.app, self.grant))
             except StoreUnavailable as error:
-                logger.warning("Could not %s %s: %s", verb, printable(name), error)
+                logger.warning("Could not %s: %s", action, error)
 
-        if name:
-            self.reports = self.reports or Reports()
-            self.reports.send(report)
-        return bool(name)
+        self.reports = self.reports or Reports()
+        self.reports.send(report)
 
 
 _running: ContextVar[RunningJob | None] = ContextVar("throttle_job", default=None)
@@ -185,7 +246,7 @@ def run_job(fields: tuple[Any, ...], trace: Callable[..., Any], *args: Any) -> A
         progress.note_ended(grant.cell, Outcome.UNUSED)
         return Feedback(Outcome.UNUSED)
     running, permits = _running.set(job), current_permits.set((job,))
-    described = describer.set(job.describe)
+    described, resumed = describer.set(job.describe), resumable.set(job)
     try:
         result = trace(*args)
     finally:
@@ -193,6 +254,7 @@ def run_job(fields: tuple[Any, ...], trace: Callable[..., Any], *args: Any) -> A
         _running.reset(running)
         current_permits.reset(permits)
         describer.reset(described)
+        resumable.reset(resumed)
     if job.back:
         return Feedback(job.back, None, job.pause, job.strained)
     if not job.has_begun:  # As when `before_start` fails.
@@ -226,9 +288,10 @@ def run_body(
     job.has_begun = job.is_in_body = True
     job.request = job.request or job.task.request
     progress.note_taken(job.grant.cell)  # A decorator may call the function a second time.
-    began_at, raised = time.monotonic(), None
+    began_at = job.began_at = time.monotonic()
+    raised = None
     try:
-        return function(*args, **kwargs)
+        return _call(job, function, args, kwargs)
     except RetryAfter as request:
         job.defer(request, began_at)
         raise Ignore from request
@@ -240,9 +303,30 @@ def run_body(
         if job.reports:
             job.reports.flush()
         if any(spec_of(rule).adapt for rule in (declaration_of(job.task) or declaration).rules):
-            job.observe(raised, time.monotonic() - began_at)
+            job.observe(raised, time.monotonic() - max(began_at, job.spent_at))
         progress.note_ended(job.grant.cell, job.back or _outcome_of_body(job.task, raised))
         del raised  # Its traceback has this frame.
+
+
+def _call(job: RunningJob, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """A job that `spend` has stopped goes back, even if its code has caught or wrapped that."""
+    try:
+        result = function(*args, **kwargs)
+        if not job.leaving:
+            return result
+    except (RetryAfter, Retry, SystemExit, KeyboardInterrupt):  # Each ends it in its own way.
+        raise
+    except BaseException:
+        if not job.leaving:
+            raise
+    job.back, job.pause = Outcome.DEFERRED, job.leaving
+    raise Ignore
+
+
+def count_calls(change: int) -> None:
+    """Note that the running job's code has taken permits for a call, or that one was refused."""
+    if job := _running.get():
+        job.calls += change
 
 
 def _outcome_of_body(task: Any, error: BaseException | None) -> Outcome:

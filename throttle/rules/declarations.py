@@ -92,12 +92,15 @@ class ThrottledTask:
         self._names = {p.name for p in parameters}
 
     def examine(
-        self, args: Sequence[Any], kwargs: Values, headers: Values
+        self, args: Sequence[Any], kwargs: Values, headers: Values, cost: float | None = None
     ) -> tuple[list[Demand], Key]:
-        """Return a job's demands and its `fair_by` value, or raise InvalidJob."""
+        """Return a job's demands and its `fair_by` value, or raise InvalidJob.
+
+        `cost` replaces the rules' own.
+        """
         arguments = self._bind(args, kwargs) if self.declaration.pickers else {}
         group = select_key(self.declaration.fair_by, arguments, headers, "fair_by value")
-        return find_demands(self.rules, arguments, headers), group
+        return find_demands(self.rules, arguments, headers, cost), group
 
     def weight(self, args: Sequence[Any], kwargs: Values, headers: Values) -> float | None:
         """Return a job's weight, or None if the task has no `weight=`. May raise InvalidJob."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import FrozenInstanceError, dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from throttle.errors import InvalidJob, InvalidRule
@@ -21,7 +22,7 @@ from throttle.rules.options import (
     make_limit,
 )
 from throttle.rules.permits import innermost_first
-from throttle.rules.quantities import LARGEST_COUNT, finite, parse_count, show
+from throttle.rules.quantities import LARGEST_COUNT, Duration, finite, parse_count, show
 from throttle.rules.selectors import (
     Header,
     Host,
@@ -77,6 +78,7 @@ class Rule:
             key=None if key is None or per_host else compile_selector(key, "key"),
             cost=_compile_cost(cost),
             sized_by=None if sized_by is None else compile_single(sized_by, "sized_by"),
+            has_cost="cost" in options,
         )
         vars(self).update(
             name=name,
@@ -104,6 +106,16 @@ class Rule:
     def limit(self) -> str:
         """The declared limit, as `status` shows it: "2/s, burst 40", or "5 at once"."""
         return str(self._spec.limit)
+
+    def spend(self, cost: float | None = None, *, timeout: Duration | None = "10s") -> None:
+        """Wait for one more permit of the running job or the innermost `acquire`, under its key.
+
+        Call it before each call: the job's or the block's own permit pays for the first. After
+        `timeout`, a job that has a checkpoint or has made no call goes back to its line, and any
+        other gets RateLimited. Outside a worker and a block it does nothing.
+        """
+        # A rule is a plain value, and `import throttle` must not bring in the store.
+        import_module("throttle.client.spending").spend(self, cost, timeout)
 
     def settle(self, actual_cost: float | str) -> None:
         """Replace the estimated cost with the real one: a refund, or a debt.

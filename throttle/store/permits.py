@@ -93,6 +93,10 @@ class Caller:
             self._fields += f',"host":"{to_token(shorten(host))}"'
         self._fields += f',"demands":{encode_demands(demands)}'
 
+    def keep_sizes(self) -> None:
+        """Give its keys no size. Its job or block has, and a newer one may have since."""
+        self._fields += ',"keeps_sizes":true'
+
     def ask(self, patience: float, grace: float) -> float | None:
         """Return None once it has the permits, or the seconds after which to ask again.
 

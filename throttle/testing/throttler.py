@@ -108,6 +108,9 @@ class _SimulatedAcquirer(Acquirer):
         self._fleet.flush()
         return self._simulated_callers
 
+    def _uses_store(self) -> bool:
+        return True
+
 
 class _SimulatedEnqueuer(Enqueuer):
     def __init__(self, connection: Connection, fleet: AppFleet) -> None:
