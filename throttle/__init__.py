@@ -18,7 +18,6 @@ from throttle.errors import (
     TooManyDeliveries,
     UnknownRule,
 )
-from throttle.jobs import checkpoints as _checkpoints
 from throttle.jobs import stamps as _stamps
 from throttle.jobs.checkpoints import checkpoint
 from throttle.jobs.current import CurrentJob, current_job
@@ -116,5 +115,4 @@ def _install(sender: Any, **_: Any) -> None:
 worker_init.connect(_install, weak=False, dispatch_uid="throttle.install")
 _masking.install()
 _stamps.install()
-_checkpoints.install()
 _celery_purge.install()

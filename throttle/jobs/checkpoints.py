@@ -1,7 +1,7 @@
 """`checkpoint`: where a job has got to, which comes back with it.
 
 It is JSON text, which reaches a job as a header of its message. The store puts it there when the
-job goes back (see lua/workers/checkpoints.lua), and `_carry` does so for a Celery retry.
+job goes back (see lua/workers/checkpoints.lua), and `pass_on` does so for a Celery retry.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from celery._state import get_current_task
-from celery.signals import before_task_publish
 
 from throttle.errors import InvalidJob
 
@@ -34,6 +33,13 @@ class JobCheckpoint:
         if text != self.text:
             self._send(text)
             self.text, self.is_new = text, True
+
+    def pass_on(self, fields: Mapping[str, Any], headers: dict[str, Any]) -> None:
+        """The job sends a task. Its retry gets the checkpoint, and no other task may."""
+        if self.text and fields.get("retries") and fields.get("id") == self.request.id:
+            headers[HEADER] = self.text
+        else:
+            headers.pop(HEADER, None)
 
 
 class Resumable(Protocol):
@@ -92,18 +98,3 @@ def split(packed: bytes) -> tuple[str, bytes]:
     """Return the checkpoint of a stored message that has the MARK, and the rest."""
     line, _, rest = packed.partition(b"\n")
     return line[1:].decode(), rest
-
-
-def install() -> None:
-    before_task_publish.connect(_carry, weak=False, dispatch_uid="throttle.checkpoint")
-
-
-def _carry(body: Any, headers: dict[str, Any], **_: Any) -> None:
-    """A job's retry gets its checkpoint. No other task does, though it be given its headers."""
-    if not ((job := resumable.get()) and (own := job.checkpoint) and own.text):
-        return
-    fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
-    if fields.get("retries") and fields.get("id") == own.request.id:
-        headers[HEADER] = own.text
-    else:
-        headers.pop(HEADER, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 from celery import current_app
 from celery.exceptions import Ignore, Reject, Retry
+from celery.signals import before_task_publish
 
 from throttle.errors import StoreUnavailable
 from throttle.jobs import progress
@@ -22,6 +23,7 @@ from throttle.jobs.outcomes import Feedback, Outcome, outcome_of_error
 from throttle.jobs.overload import strained_rules
 from throttle.jobs.refusals import refused_inside, same_limiter
 from throttle.jobs.reports import Reports
+from throttle.jobs.retries import announce_retry
 from throttle.rules.declarations import (
     ATTRIBUTE,
     Declaration,
@@ -275,6 +277,17 @@ def own_job(declaration: Declaration) -> RunningJob | None:
     """Return the running job, if a call of this throttled function is that job itself."""
     job = _running.get()
     return job if job and job.is_own_call(declaration) else None
+
+
+def _before_publish(body: Any, headers: dict[str, Any], **_: Any) -> None:
+    if job := _running.get():
+        fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
+        announce_retry(job.task, job.grant, fields)
+        if job.checkpoint:
+            job.checkpoint.pass_on(fields, headers)
+
+
+before_task_publish.connect(_before_publish, weak=False, dispatch_uid="throttle.retry")
 
 
 def run_body(

@@ -11,8 +11,8 @@
 --           `first_return`, `most_returns` and `give_up_after` (see workers/deliveries.lua),
 --           `redelivered`, `delayed`, `oversized` (see backlog.hold_oversized), `refusable`,
 --           `accepted` and `kept` (see max_waiting.lua), `twin` (see lookup.lua), `sizes`, `weight`,
---           `unique`, `first_at` and `origin` (see unique.lua), `standby` (see standbys.lua),
---           and `checkpoint` (see workers/checkpoints.lua)
+--           `unique`, `first_at`, `origin`, `singleton`, `singleton_from` and `has_run` (see unique.lua),
+--           `standby` (see standbys.lua), and `checkpoint` (see workers/checkpoints.lua)
 local call = require('base.call')
 local db = require('base.db')
 local lanes = require('queue.lanes')
