@@ -13,7 +13,7 @@ import tempfile
 from itertools import count
 from typing import Any
 
-from celery.signals import worker_process_init
+from celery.signals import worker_process_init, worker_shutting_down
 
 from throttle.jobs.outcomes import Outcome
 
@@ -21,11 +21,12 @@ CELLS = 2**17  # One for each job or batch in the pool.
 SIZE = 3 * CELLS  # A byte for each cell, and after those, two for each one's count.
 PATH_VARIABLE = "THROTTLE_PROGRESS_FILE"
 _UNTAKEN, _TAKEN, _ENDED = range(3)
+_WORKERS_CELL = 0  # It says whether the worker is shutting down.
 _OUTCOMES = list(Outcome)
 
 _memory: mmap.mmap | bytearray = bytearray(SIZE)
 _numbers = count()
-_in_use: set[int] = set()
+_in_use = {_WORKERS_CELL}
 
 
 def share(is_spawned: bool) -> None:
@@ -39,6 +40,7 @@ def share(is_spawned: bool) -> None:
         os.environ[PATH_VARIABLE] = file.name
     elif isinstance(_memory, bytearray):
         _memory = mmap.mmap(-1, SIZE)
+    _memory[_WORKERS_CELL] = False
 
 
 def _attach(**_: Any) -> None:
@@ -49,6 +51,17 @@ def _attach(**_: Any) -> None:
 
 
 worker_process_init.connect(_attach)
+
+
+def note_shutting_down(**_: Any) -> None:
+    _memory[_WORKERS_CELL] = True
+
+
+worker_shutting_down.connect(note_shutting_down)  # The solo pool's loop would hear of it too late.
+
+
+def is_shutting_down() -> bool:
+    return bool(_memory[_WORKERS_CELL])
 
 
 def open_cell() -> int:

@@ -33,6 +33,13 @@ local function take(record, id, is_standby)
   end
 end
 
+-- Put a new checkpoint (see workers/checkpoints.lua) in front of the message, in place of any that is there.
+local function add_checkpoint(job)
+  local old_end = string.sub(job.message, 1, 1) == 'c' and string.find(job.message, '\n', 1, true) or 0
+  job.message = 'c' .. job.extra.checkpoint .. '\n' .. string.sub(job.message, old_end + 1)
+  job.extra.checkpoint = nil
+end
+
 function messages.read(job)
   return job.message == APART and read(key_of(job.id)) or job.message
 end
@@ -51,6 +58,7 @@ end
 function messages.take(job)
   job.is_changed = true
   take(job, job.id)
+  if job.extra.checkpoint then add_checkpoint(job) end
   if job.extra.standby then take(job.extra.standby, job.id, true) end
 end
 
