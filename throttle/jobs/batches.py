@@ -38,7 +38,7 @@ class RunningBatch:
     def __init__(self, task: Any, arguments: Sequence[Arguments | None]) -> None:
         self.task = task
         self.is_in_body = self.has_called = False
-        self.error: Exception | None = None  # What the body raised.
+        self.error: BaseException | None = None  # What the body raised.
         self.retry_call: RetryCall | None = None
         self.size = 0  # Of the call.
         self._arguments = arguments
@@ -80,7 +80,7 @@ class RunningBatch:
         try:
             items = _call_with_lists(function, list(calls.values()))
             self._items = dict(zip(calls, items, strict=True))
-        except Exception as error:
+        except BaseException as error:  # `answer` raises it again.
             self.error, self._traceback = error, error.__traceback__
         finally:
             self.is_in_body = False

@@ -3,7 +3,7 @@
 --
 -- `history:<rule>|<minute>` has fields of a letter and a second: `a` arrivals, `s` starts, `g` callers
 -- that arrived and started in one call, `x` jobs that left without a start, `r` jobs that came back after
--- one, and those of base/gauges.lua. Most jobs cost 1, so units are
+-- one, `b` batches and `j` their jobs, and those of base/gauges.lua. Most jobs cost 1, so units are
 -- counted as the thousandths by which they differ from the number of jobs: `n` for those that
 -- arrived, and `u` and the counter `extra_units` for those that started, after settling.
 -- `settled_units` is the part of that which settling added, and `ran_ms` the time that jobs ran for.
@@ -17,6 +17,7 @@ local LETTERS = { arrived = 'a', started = 's', granted = 'g', extra_units = 'u'
 for field in string.gmatch('merged refused invalid exhausted expired revoked requeued', '%S+') do
   LETTERS[field] = 'x'
 end
+LETTERS.batches, LETTERS.batched = 'b', 'j'
 LETTERS.deferred, LETTERS.returned, LETTERS.rejected = 'r', 'r', 'r'
 local RUNS_LENGTH, MARK_LENGTH = 400, 3
 local pending = {}

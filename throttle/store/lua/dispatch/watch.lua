@@ -106,6 +106,13 @@ local function end_of_lease(kind)
   end
 end
 
+-- Its jobs' own ends will find no leases, so after a repair they count as lost with their worker.
+local function split_of_batch(owner, token)
+  local piece = end_of_lease('lose')(owner, token)
+  piece.name, piece.result = 'split ' .. owner .. ' ' .. token, {}
+  return piece
+end
+
 -- The job is running, so its lease stays with its worker. Only the counting is left out.
 local function start_of_job(owner, token, mark)
   return {
@@ -201,6 +208,7 @@ local function watch_poll()
   elections.step = wrap_routine(elections.step, 'the work that follows a deploy')
   intake.count_dropped = wrap_routine(intake.count_dropped, 'the counting of jobs that workers drop')
   leases.start = wrap(leases.start, start_of_job)
+  leases.split = wrap(leases.split, split_of_batch)
   leases.finish = wrap(leases.finish, end_of_lease('finish'))
   returns.release = wrap(returns.release, end_of_lease('release'))
   if not rebuild.is_under_way() then return end

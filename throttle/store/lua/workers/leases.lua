@@ -8,7 +8,9 @@
 -- job, lane      its record and its lane's text
 -- most_returns   how often the job may come back
 -- singleton      for a granted job that is one, see queue/singletons.lua
+-- others, batch_size, is_rider   for a batch, see batch_leases.lua
 -- discarded      a discarded job, in place of all the above
+local batch_leases = require('workers.batch_leases')
 local call = require('base.call')
 local counters = require('base.counters')
 local db = require('base.db')
@@ -27,7 +29,10 @@ end
 
 -- Return a lease of a job that is in no line, to be opened.
 function leases.of_job(job, grant, waited)
-  local record = not job.is_changed and job.packed or jobs.pack(job)
+  local record, others = not job.is_changed and job.packed or jobs.pack(job), job.others and {}
+  for i = 1, others and #job.others or 0 do
+    others[i] = batch_leases.to_stored(leases.of_job(job.others[i], grant, grant.time - job.others[i].since))
+  end
   return {
     grant = grant,
     waited = waited,
@@ -37,6 +42,7 @@ function leases.of_job(job, grant, waited)
     lane = job.lane.text,
     most_returns = call.input.most_returns,
     singleton = grant and job.extra.singleton and { job.extra.singleton, job.task_id },
+    others = others,
   }
 end
 
@@ -51,18 +57,36 @@ function leases.write(owner, token, lease)
     lease.lane,
     lease.most_returns,
     lease.discarded,
-    lease.singleton
+    lease.singleton,
+    lease.others,
+    lease.batch_size,
+    lease.is_rider
   )
   db.hset(leases.key(owner), token, packed, lease.packed or false)
 end
 
-function leases.open(owner, token, lease)
-  if lease.grant then counters.count(lease.grant.charges, 'running') end
-  if lease.grant and lease.id then sizes.count_running(lease.grant, 1) end
-  if lease.singleton then
-    lease.singleton[2] = table.concat({ lease.singleton[2], owner, token }, ' ')
-    singletons.index_lease(lease.singleton, 1)
+local function hold_singletons(owner, token, lease)
+  for _, singleton in ipairs(batch_leases.singletons(lease)) do
+    singleton[2] = table.concat({ string.match(singleton[2], '%S*'), owner, token }, ' ')
+    singletons.index_lease(singleton, 1)
   end
+end
+
+local function free_singletons(lease)
+  for _, singleton in ipairs(batch_leases.singletons(lease)) do
+    singletons.index_lease(singleton, -1)
+  end
+end
+
+function leases.open(owner, token, lease)
+  local size = batch_leases.size(lease)
+  if lease.grant then counters.count(lease.grant.charges, 'running', size) end
+  if lease.grant and lease.id then sizes.count_running(lease.grant, size) end
+  if lease.others then
+    counters.count(lease.grant.charges, 'batches')
+    counters.count(lease.grant.charges, 'batched', size)
+  end
+  if lease.singleton or lease.others then hold_singletons(owner, token, lease) end
   leases.write(owner, token, lease)
   return token
 end
@@ -71,7 +95,8 @@ end
 function leases.read(owner, token)
   local found = redis.call('HMGET', leases.key(owner), token, '!' .. token)
   if not found[1] then return nil end
-  local grant, waited, has_messages, id, job, lane, most_returns, discarded, singleton = cmsgpack.unpack(found[1])
+  local grant, waited, has_messages, id, job, lane, most_returns, discarded, singleton, others, batch_size, is_rider =
+    cmsgpack.unpack(found[1])
   return {
     grant = grant and grants.from_stored(grant),
     waited = waited,
@@ -82,6 +107,9 @@ function leases.read(owner, token)
     most_returns = most_returns,
     discarded = discarded,
     singleton = singleton,
+    others = others,
+    batch_size = batch_size,
+    is_rider = is_rider,
     packed = found[1],
     mark = found[2],
   }
@@ -102,11 +130,32 @@ function leases.tokens(owner)
   return tokens
 end
 
+-- Give each job of a batch a lease of its own. The one at the place `keeper` keeps the token, and the others
+-- add their places to it. Return all their tokens in order, or only this one if it is of no batch.
+function leases.split(owner, token, keeper)
+  local lease, tokens = leases.read(owner, token), {}
+  if not (lease and lease.others) then return { token } end
+  free_singletons(lease)
+  for place, part in ipairs(batch_leases.parts(lease, keeper)) do
+    tokens[place] = place == keeper and token or token .. '.' .. place
+    part.packed = place == keeper and lease.packed
+    hold_singletons(owner, tokens[place], part)
+    leases.write(owner, tokens[place], part)
+    if lease.mark and place ~= keeper then db.hset(leases.key(owner), '!' .. tokens[place], lease.mark, false) end
+  end
+  return tokens
+end
+
+local function count_start(lease)
+  counters.started(lease.grant.charges, lease.waited, 1)
+  if lease.others then batch_leases.count_starts(lease) end
+end
+
 -- Note that a job has started. Return false if its lease has been lost.
 function leases.start(owner, token, mark)
   local lease = leases.read(owner, token)
   if not lease then return false end
-  if not lease.mark then counters.started(lease.grant.charges, lease.waited, 1) end
+  if not lease.mark then count_start(lease) end
   db.hset(leases.key(owner), '!' .. token, mark, lease.mark)
   return true
 end
@@ -115,11 +164,22 @@ end
 function leases.close(owner, token, lease, is_retried)
   db.hset(leases.key(owner), token, false, lease.packed)
   if lease.mark then db.hset(leases.key(owner), '!' .. token, false, lease.mark) end
-  if lease.singleton then singletons.index_lease(lease.singleton, -1) end
+  if lease.singleton or lease.others then free_singletons(lease) end
   if lease.grant then
-    counters.count(lease.grant.charges, 'running', -1)
+    local size = batch_leases.size(lease)
+    counters.count(lease.grant.charges, 'running', -size)
     grants.finish(lease.grant)
-    if lease.id then sizes.count_running(lease.grant, -1, is_retried) end
+    if lease.id then sizes.count_running(lease.grant, -size, is_retried) end
+  end
+end
+
+-- Note how long a call took, and tell its adaptive rules how it went.
+local function observe(lease, has_succeeded, strained)
+  local charges, ran = lease.grant.charges, math.floor((call.now - lease.grant.time) / 1000)
+  counters.ran(charges, string.match(lease.lane, '"task":"([^"]*)"'), ran)
+  for i = 1, #charges do
+    local declared = rules.get(charges[i].rule).declared
+    if declared and declared.floor then return feedback.ended(lease.grant, has_succeeded, strained) end
   end
 end
 
@@ -129,20 +189,13 @@ function leases.finish(owner, token, outcome, strained)
   local lease = leases.read(owner, token)
   if not lease then return false end
   if lease.grant and lease.waited then
-    local charges, ran = lease.grant.charges, math.floor((call.now - lease.grant.time) / 1000)
-    if not lease.mark then counters.started(charges, lease.waited, 1) end
-    counters.count(charges, outcome)
-    counters.ran(charges, string.match(lease.lane, '"task":"([^"]*)"'), ran)
-    for i = 1, #charges do
-      local declared = rules.get(charges[i].rule).declared
-      if declared and declared.floor then
-        feedback.ended(lease.grant, outcome == 'succeeded', strained)
-        break
-      end
-    end
+    if not lease.mark then count_start(lease) end
+    counters.count(lease.grant.charges, outcome, batch_leases.size(lease))
+    if not lease.is_rider then observe(lease, outcome == 'succeeded', strained) end
   end
   leases.close(owner, token, lease, outcome == 'retried')
   if lease.has_messages then messages.delete(lease.id) end
+  if lease.others then batch_leases.delete_messages(lease) end
   return true
 end
 

@@ -3,6 +3,7 @@
 -- In:  part (see below), cursor, and for some parts a subject
 -- Out: faults, cursor ('0' at the end), the subjects of further `parts` to check, and two sets of
 --      sums which must agree once all pages are added up: what counters have `stored`, and what is `found`
+local batch_leases = require('workers.batch_leases')
 local call = require('base.call')
 local grants = require('limits.grants')
 local invariants = require('dispatch.invariants')
@@ -27,10 +28,10 @@ local function add(sums, name, amount)
   answer[sums][name] = (answer[sums][name] or 0) + amount
 end
 
-local function add_by_rule(name, demands)
+local function add_by_rule(name, demands, count)
   local seen = {}
   for _, demand in ipairs(demands) do
-    if not seen[demand.rule] then add('found', name .. ' ' .. demand.rule, 1) end
+    if not seen[demand.rule] then add('found', name .. ' ' .. demand.rule, count or 1) end
     seen[demand.rule] = true
   end
 end
@@ -132,7 +133,7 @@ function parts.leases()
     done = done + 1
     local lease = leases.read(input.subject, tokens[done])
     call.bytes = call.bytes + math.max(#(lease.packed or ''), 2 ^ 20 / PAGE)
-    if lease.grant then add_by_rule('running', lease.grant.charges) end
+    if lease.grant then add_by_rule('running', lease.grant.charges, batch_leases.size(lease)) end
     for _, charge in ipairs(lease.grant and lease.grant.charges or {}) do
       if grants.permit_of(lease.grant, charge) then add('found', 'permits ' .. charge.rule .. '|' .. charge.key, 1) end
     end

@@ -1,0 +1,50 @@
+"""The call of Celery's tracer that a request hands to the pool."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from celery import states
+from celery.app.task import Context
+from celery.exceptions import BackendGetMetaError
+from kombu.serialization import loads, prepare_accept_content
+
+
+class Trace:
+    """Decodes its message at once, since a batch needs all its jobs' arguments before any runs."""
+
+    def __init__(self, task: Any, tracer: Callable[..., Any], *call: Any) -> None:
+        name, task_id, request, body, content_type, content_encoding = call
+        if content_type:
+            accept = prepare_accept_content(task.app.conf.accept_content)
+            body = loads(body, content_type, content_encoding, accept=accept)
+        self.arguments = body[0], body[1]
+        self._task, self._id, self._request = task, task_id, request
+        self._tracer, self._call = tracer, (name, task_id, request, body, None, None)
+
+    def run(self) -> Any:
+        return self._tracer(*self._call)
+
+    def is_duplicate(self) -> bool:
+        """Whether the tracer will skip it, under `worker_deduplicate_successful_tasks`."""
+        task, app = self._task, self._task.app
+        if not (
+            (self._request.get("delivery_info") or {}).get("redelivered")
+            and app.conf.worker_deduplicate_successful_tasks
+            and (app.conf.task_acks_late or task.acks_late)
+            and app.backend.persistent
+        ):
+            return False
+        try:
+            return bool(app.AsyncResult(self._id).state == states.SUCCESS)
+        except BackendGetMetaError:
+            return False
+
+    def note_started(self) -> None:
+        """Under `track_started`, do now what the tracer will do only after the body has run."""
+        task, request = self._task, self._request
+        if task.track_started and not (task.ignore_result or request.get("ignore_result")):
+            where = {"pid": os.getpid(), "hostname": request.get("hostname")}
+            task.backend.store_result(self._id, where, states.STARTED, request=Context(request))
