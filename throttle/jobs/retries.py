@@ -11,7 +11,7 @@ from throttle.errors import StoreUnavailable
 from throttle.jobs.grants import Grant, store_of
 from throttle.jobs.messages import read_time
 from throttle.rules.declarations import declaration_of
-from throttle.store.wire.singletons import await_retry
+from throttle.store.retries import await_retry
 
 logger = logging.getLogger("throttle")
 
@@ -25,6 +25,6 @@ def announce_retry(task: Any, grant: Grant, fields: Mapping[str, Any]) -> None:
         return
     delay = max(0.0, (read_time(task.app, fields.get("eta")) or 0) - time.time())
     try:
-        await_retry(store_of(task.app, grant), grant.worker, grant.token, delay)
+        await_retry(store_of(task.app, grant), grant.worker, grant.token, fields["id"], delay)
     except StoreUnavailable as error:
         logger.warning("A repeat of %s may start before its retry arrives: %s", task.name, error)

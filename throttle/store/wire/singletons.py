@@ -8,7 +8,6 @@ from throttle.rules.declarations import ThrottledTask
 from throttle.rules.demands import Demand
 from throttle.rules.keys import Key
 from throttle.rules.kinds import spec_of
-from throttle.store.connection.script import Store, micros
 
 
 def singleton_of(
@@ -27,7 +26,3 @@ def singleton_of(
     keys = {ascii((by.version, key)) for by, key in picked if by and not unique._decides(by)}
     whole = task.name, queue, priority, unique._picker.version, value, sorted(keys)
     return hashlib.sha256(ascii(whole).encode()).hexdigest()[:32]
-
-
-def await_retry(store: Store, worker: str, token: str, delay: float) -> None:
-    store.call("await_retry", {"owner": worker, "token": token, "delay": micros(delay)})
