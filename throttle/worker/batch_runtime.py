@@ -31,7 +31,7 @@ def run_batch(fields: tuple[Any, ...], calls: Sequence[tuple[Any, ...]]) -> list
     with suppress(Exception):  # The tracer will report a result backend that is down.
         for each in filter(None, wanted[1:]):
             each.note_started()
-    batch = RunningBatch(task, [each and each.arguments for each in wanted])
+    batch = RunningBatch(task, [each.arguments if each else None for each in wanted])
     with batch.tracing():
         return _trace_all(batch, traces, grant._replace(accept_by=inf))
 
