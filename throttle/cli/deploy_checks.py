@@ -54,6 +54,7 @@ def _changed(status: RuleStatus, old: Limit, new: Limit) -> Iterator[Finding]:
     name = status.name
     yield Finding("deploy", "ok", f"A deploy would change {name} {difference(old, new)}.")
     yield from _lost_overrides(status, _is_resized(old, new), old.kind != new.kind)
+    yield from _unfit_set_limits(status, old, new, True)
 
 
 def _is_resized(old: Limit, new: Limit | None) -> bool:
@@ -75,6 +76,9 @@ def _replaced(
         yield from _lost_overrides(status, _is_resized(old, heir), not keeps_keys)
     elif change.has_same_keys:
         return
+    yield from _unfit_set_limits(
+        status, old, heir if change.has_keys else None, change.has_same_keys
+    )
     if (
         heir
         and not (change.has_same_keys and heir.period)
@@ -92,6 +96,20 @@ def _lost_overrides(status: RuleStatus, of_rule: bool, of_keys: bool) -> Iterato
     if lost:
         message = f"That would end {' and '.join(lost)} of {status.name}."
         yield Finding("deploy", "warning", message, "Set it again after the deploy, if need be.")
+
+
+def _unfit_set_limits(
+    status: RuleStatus, old: Limit, new: Limit | None, has_same_keys: bool
+) -> Iterator[Finding]:
+    if not status.set_limits:
+        return
+    limits = f"The limits that are set for {counted(status.set_limits, 'key')} of {status.name}"
+    fix = "Set them anew after the deploy, and take the old ones away."
+    if not new or bool(old.period) != bool(new.period):
+        yield Finding("deploy", "warning", f"{limits} would have no effect.", fix)
+    elif not has_same_keys:
+        message = f"{limits} would stay under the same keys, though their selector changes."
+        yield Finding("deploy", "warning", message, f"If that gives other keys: {fix.lower()}")
 
 
 def _lost_pauses(

@@ -82,6 +82,8 @@ def _states(status: RuleStatus) -> Iterator[Text]:
         yield line(
             f"{source} {lasting(status.limit_ends_in, '') if is_timed else ''}".rstrip(), "magenta"
         )
+    if status.set_limits:
+        yield line(f"a limit is set for {counted(status.set_limits, 'key')}", "magenta")
     if status.disagreement:
         yield line("live workers disagree, so the lower limit holds:", "yellow")
         yield from (line(f"  {side}", "yellow") for side in status.disagreement)
@@ -229,6 +231,8 @@ def keys(width: int, title: str, statuses: Sequence[KeyStatus]) -> list[Text]:
             parts.append(f"overridden {to}{lasting(each.override.remaining, 'until cleared')}")
         if each.limit_source not in ("declared", "override"):
             parts.append(LIMIT_SOURCES[each.limit_source])
+        if each.set_limit and each.limit_source != "set":
+            parts.append(f"set to {each.set_limit}")
         if each.quota:
             parts.append(quota_text(**vars(each.quota)))
         if each.would_wait is not None:

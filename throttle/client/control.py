@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Collection, Container, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, wraps
 from getpass import getuser
 from typing import Concatenate, ParamSpec, TypeVar
@@ -20,6 +21,8 @@ from throttle.errors import InvalidRule, StoreUnavailable
 from throttle.formatting import counted, printable
 from throttle.jobs.results import show_revoked
 from throttle.rules.declarations import throttled_tasks
+from throttle.rules.limits import Limit
+from throttle.rules.options import Size
 from throttle.rules.quantities import Duration, parse_duration, show
 from throttle.shards.broadcast import Broadcast
 from throttle.shards.migrating import describe_moves, move_rules
@@ -137,11 +140,7 @@ class Control:
         def control(known: Directory) -> None:
             scope, declared = known.select_rule(target, key)
             other = declared.plain().resized(limit, burst)
-            if other.largest_cost <= (declared.reserve or 0):
-                raise InvalidRule(
-                    f"{scope.name} keeps {declared.reserve:g} in reserve, so {other} would leave "
-                    "jobs nothing. Give a larger limit, or pause it."
-                )
+            _check_reserve(scope.name, declared, other)
             known.hiding.require_known(scope)
             known.hiding.before_change(scope)
             controls.override(Broadcast(known.layout, scope), scope, other, seconds, self._by)
@@ -159,6 +158,39 @@ class Control:
             return controls.clear_override(where, scope, ends_keys, self._by)
 
         return self._steer(control)
+
+    @migrates
+    def set_limit(
+        self,
+        target: Target,
+        limit: Size | None,
+        *,
+        key: object,
+        burst: float | None = None,
+        is_recorded: bool = False,
+    ) -> None:
+        """An application's own calls are not recorded, or they would crowd out operators'."""
+        if key is ALL:
+            raise InvalidRule("A limit is set for one key. Give that, or override the whole rule.")
+        if limit is None and burst is not None:
+            raise InvalidRule(f"burst={show(burst)} needs a rate beside it. Give one, or neither.")
+
+        def control(known: Directory) -> None:
+            scope, declared = known.select_rule(known.select_keyed_rule(target)[0], key)
+            own = None
+            if limit is not None:
+                plain = replace(declared.plain(), burst=None)  # So that it follows deploys.
+                own = plain.with_size(limit if burst is None else (limit, burst))
+                _check_reserve(
+                    scope.name, declared, replace(own, burst=own.burst or declared.burst)
+                )
+                known.hiding.require_known(scope)
+            if is_recorded:
+                known.hiding.before_change(scope)
+            where, is_host = Broadcast(known.layout, scope), known.is_per_host(scope.name)
+            controls.set_limit(where, scope, own, is_host, self._by if is_recorded else None)
+
+        self._steer(control)
 
     @migrates
     def reset(self, target: Target, *, key: object = ALL) -> None:
@@ -329,6 +361,14 @@ class Control:
             if done:
                 self._record(action, target, key, detail.format(counted(done, "job")))
         return done
+
+
+def _check_reserve(name: str, declared: Limit, other: Limit) -> None:
+    if other.largest_cost <= (declared.reserve or 0):
+        raise InvalidRule(
+            f"{name} keeps {declared.reserve:g} in reserve, so {other} would leave jobs nothing. "
+            "Give a larger limit, or pause it."
+        )
 
 
 def _duration(duration: Duration | None) -> float | None:

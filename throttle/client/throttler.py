@@ -12,6 +12,7 @@ from throttle.client.enqueue.enqueuer import Enqueuer
 from throttle.client.inspect import Inspector
 from throttle.client.targets import ALL, Target
 from throttle.rules.kinds import Rule
+from throttle.rules.options import Size
 from throttle.rules.quantities import Duration
 from throttle.store.admin.snapshots import (
     Change,
@@ -83,7 +84,7 @@ class Throttler:
     def keys(
         self, target: Target, *, match: str = "", after: object = None, limit: int = 100
     ) -> list[KeyStatus]:
-        """Return a page of the rule's keys that have jobs, a pause or an override.
+        """Return a page of the rule's keys that have jobs, a pause or a limit of their own.
 
         `match` is the start of a key's text, and `after` the last item or key of the page before.
         Of a hidden key, `match` is the start of its digest, or the whole key.
@@ -134,7 +135,7 @@ class Throttler:
         key: object = ALL,
         duration: Duration | None = None,
     ) -> None:
-        """Change one rule's limit live: a rate, or a count for Concurrency."""
+        """Change one rule's limit live: a rate, a count for Concurrency, or "unlimited"."""
         self._control.override(target, limit, burst=burst, key=key, duration=duration)
 
     def clear_override(self, target: Target, *, key: object = ALL, keys: bool = False) -> int:
@@ -143,6 +144,13 @@ class Throttler:
         Each key keeps an override of its own, unless `keys=True`.
         """
         return self._control.clear_override(target, key=key, keys=keys)
+
+    def set_limit(
+        self, target: Target, limit: Size | None, *, key: object, burst: float | None = None
+    ) -> None:
+        """Give a key a limit of its own, as for its plan. It lasts until it is set to None."""
+        if self._connection.is_enabled():
+            self._control.set_limit(target, limit, key=key, burst=burst)
 
     def reset(self, target: Target, *, key: object = ALL) -> None:
         """Forget what a rule's limiters have spent and learnt."""

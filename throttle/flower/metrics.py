@@ -40,6 +40,7 @@ RULE_GAUGES: dict[str, tuple[str, Callable[[RuleStatus], float | None]]] = {
     "stalled": ("1 if the backlog cannot end as things stand", is_stalled),
     "paused_keys": ("Keys with a pause or back-off of their own", lambda rule: rule.key_pauses),
     "overridden_keys": ("Keys with an override of their own", lambda rule: rule.key_overrides),
+    "set_limit_keys": ("Keys with a limit from set_limit", lambda rule: rule.set_limits),
     "enforced": ("0 if the rule only measures", lambda rule: rule.enforced),
     "would_wait_seconds": ("Longest wait it would have caused", lambda rule: rule.would_wait),
     "moving": ("1 while the rule moves between shards", lambda rule: rule.moving),

@@ -101,6 +101,7 @@ def _controls(parts: Sequence[RuleStatus]) -> dict[str, Any]:
         "busiest_keys": sorted(keys, key=lambda x: (-(x.would_wait or 0), -x.held))[:MOST_BUSIEST],
         "key_pauses": sum(each.key_pauses for each in parts),
         "key_overrides": sum(each.key_overrides for each in parts),
+        "set_limits": sum(each.set_limits for each in parts),
         "would_wait": _most(each.would_wait for each in parts),
     }
 

@@ -45,6 +45,7 @@ def latest(store: Store, targets: Collection[str] | None) -> Iterator[Change]:
                     all_keys=key == ALL,
                     key=None if key == ALL else from_token(key),
                     detail=_detail(each),
+                    number=each["number"],
                 )
         if len(page) < PAGE:
             return
@@ -95,7 +96,7 @@ def _detail(change: dict[str, Any]) -> str:
         return f"was {_paused(before)}{keys}"
     if action == "enforce":
         return "from off to on" if after else "from on to off"
-    if action in ("override", "clear-override"):
+    if action in ("override", "clear-override", "set-limit"):
         length = f" for {span(change['duration'] / 1e6)}" if "duration" in change else ""
         return f"from {_size(before)} to {_size(after)}{length}{keys}"
     if action == "deploy":

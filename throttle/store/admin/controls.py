@@ -11,7 +11,7 @@ from throttle.store.admin.keys import scan
 from throttle.store.connection.script import Store, compact, micros
 from throttle.store.partitions import MAIN
 from throttle.store.wire.jobs import Job, id_token
-from throttle.store.wire.placement import encode_limit, offer
+from throttle.store.wire.placement import canonical, encode_limit, encode_size, offer
 from throttle.store.wire.tokens import ALL, to_token
 
 BATCH = 50
@@ -73,6 +73,17 @@ def clear_override(store: Steered, scope: Scope, ends_keys: bool, by: str) -> in
     """Return how many single keys' overrides ended."""
     fields = _aim(scope, by, rule=to_token(scope.name), ends_keys=ends_keys)
     return int(store.call("override", fields)[0]["keys"])
+
+
+def set_limit(
+    store: Steered, scope: Scope, limit: Limit | None, is_host: bool, by: str | None
+) -> None:
+    """Without `by`, it is not recorded as a change."""
+    size = canonical(encode_size(limit)) if limit else None
+    fields = compact(size=size, host=scope.key if is_host else None, by=by and to_token(by))
+    store.call(
+        "set_limit", offer(scope.limits) | fields | {"rule": to_token(scope.name), "key": scope.key}
+    )
 
 
 def enforce(store: Steered, scope: Scope, on: bool, by: str) -> None:

@@ -80,6 +80,7 @@ class KeyStatus:
     override: OverrideStatus | None = None  # Its own.
     would_wait: float | None = None  # If unenforced: how long its latest job still would.
     quota: QuotaStatus | None = None
+    set_limit: str | None = None  # From `set_limit`, even while an override goes before it.
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,7 @@ class RuleStatus:
     stopped_by: list[str] = field(default_factory=list)  # Other rules that are paused for its jobs.
     key_pauses: int = 0  # How many keys have a pause of their own, and an override.
     key_overrides: int = 0
+    set_limits: int = 0  # How many keys have a limit from `set_limit`.
     enforced: bool = True
     would_wait: float | None = None  # The longest wait that it would have caused in 15 minutes.
     shard: str | None = None  # The name and `ways` of the shard that it lives in.

@@ -59,7 +59,7 @@ local function make_up_for(verdict, record)
     call.meta.sweep = '+'
   elseif family == 'limiter' then
     hold_limiter(record, subject)
-  elseif family == 'overrides' then
+  elseif family == 'overrides' or family == 'set_limits' then
     hold_scope(record, 'rule|' .. subject, verdict.field)
   elseif family == 'paused' or family == 'dormant' then
     hold_scope(record, subject)

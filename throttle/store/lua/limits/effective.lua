@@ -1,12 +1,14 @@
 -- The one place that knows where a limit comes from.
 --
--- The ceiling is, from the strongest down: an override, the size that the key's newest job gave,
--- the key's entry in `limits`, the schedule, and the declared limit. `warm_up` and `adapt` can only lower that.
+-- The ceiling is, from the strongest down: an override, the limit that was set for the key, the size that its
+-- newest job gave, its entry in `limits`, the schedule, and the declared limit. `warm_up` and `adapt` can
+-- only lower that.
 local adapt = require('limits.adapt')
 local call = require('base.call')
 local constants = require('base.constants')
 local overrides = require('limits.overrides')
 local phases = require('limits.phases')
+local set_limits = require('limits.set_limits')
 local warm_up = require('limits.warm_up')
 local effective = {}
 
@@ -32,8 +34,16 @@ end
 
 -- Return a key's size as the declared kind takes it, if it can. The size may be from before a deploy.
 local function for_kind(size, declared)
+  if size.unlimited then
+    local count, period = declared.count, declared.period
+    return { count = count, period = period, burst = declared.burst, calendar = declared.calendar, unlimited = true }
+  end
   if size.kind == declared.kind then return size end
-  if size.unlimited or size.period == 0 or declared.period == 0 or declared.calendar then return nil end
+  if size.period == 0 or declared.period == 0 then return nil end
+  if declared.calendar then -- Not every period fits the clock.
+    local count = math.max(1, math.floor(size.count * declared.period / size.period))
+    return { count = count, period = declared.period, calendar = declared.calendar }
+  end
   local count = string.find(declared.kind, 'bucket$') and size.count or math.max(1, math.floor(size.count))
   local burst = declared.burst and math.min(declared.burst, math.max(1, count))
   return { count = count, period = math.floor(size.period * count / size.count), burst = burst }
@@ -54,6 +64,9 @@ end
 -- Return the limit that a key has of its own, if any.
 local function own_limit(limiter)
   local declared, size = limiter.rule.declared, limiter.state.size
+  local set = set_limits.find(limiter.rule, limiter.key)
+  set = set and for_kind(set, declared)
+  if set then return resized(declared, set, 'set') end
   local given = declared.sized and size and size.limit and for_kind(size.limit, declared)
   if given then return resized(declared, given, 'job') end
   local entry = declared.limits and declared.limits[limiter.key]
@@ -63,7 +76,7 @@ end
 -- Whether all of a rule's limiters have its declaration as their limit, so that there is nothing to work out.
 function effective.is_as_declared(rule)
   local declared = rule.declared
-  local varies_by_key = declared.sized or declared.limits
+  local varies_by_key = rule.has_set_limits or declared.sized or declared.limits
   local varies_in_time = declared.during or declared.warm_up or declared.floor
   return not (rule.overridden or declared.unlimited or varies_by_key or varies_in_time)
 end

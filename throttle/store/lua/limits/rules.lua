@@ -3,6 +3,7 @@
 -- limit        its declared limit, as the JSON that placement.py writes
 -- changed_at   when a control or a deploy last changed it, which voids reservations
 -- overridden   set while `overrides:<rule>` exists
+-- has_set_limits   set while `set_limits:<rule>` exists
 -- enforce      `on` or `off`, a space and the time, while an operator has switched it
 -- gate         see gates.lua. While a rule `is_closed`, it grants nothing in this partition.
 -- replaces     see carry_over.lua
@@ -13,6 +14,7 @@
 local call = require('base.call')
 local rules = {}
 local cache = {}
+local FIELDS = { 'limit', 'changed_at', 'overridden', 'used_at', 'enforce', 'gate', 'replaces', 'has_set_limits' }
 
 local function read_replaces(text)
   local at, ends, rest = string.match(text, '(%d+) (%d+) (.*)')
@@ -28,7 +30,7 @@ function rules.get(name)
   local rule = cache[name]
   if rule then return rule end
   local key = call.prefix .. 'rule:' .. name
-  local fields = redis.call('HMGET', key, 'limit', 'changed_at', 'overridden', 'used_at', 'enforce', 'gate', 'replaces')
+  local fields = redis.call('HMGET', key, unpack(FIELDS))
   rule = {
     name = name,
     key = key,
@@ -41,6 +43,7 @@ function rules.get(name)
     gate = fields[6],
     is_closed = fields[6] and string.sub(fields[6], 1, 4) ~= 'open' or not fields[6] and call.is_shard,
     replaces = fields[7] and read_replaces(fields[7]),
+    has_set_limits = fields[8],
   }
   cache[name] = rule
   return rule

@@ -1,12 +1,13 @@
 -- All that a partition has for one key of a rule, as a record that another partition can take in: its limiter,
--- a page of its log, its override, and its pauses and those of the rule's tasks. The key ALL has the rule's
--- own fields and marks too.
+-- a page of its log, its override, its set limit, and its pauses and those of the rule's tasks. The key ALL has
+-- the rule's own fields and marks too.
 local call = require('base.call')
 local db = require('base.db')
 local expiry = require('limits.expiry')
 local hiding = require('limits.hiding')
 local overrides = require('limits.overrides')
 local pauses = require('limits.pauses')
+local set_limits = require('limits.set_limits')
 local shadow = require('limits.shadow')
 local timers = require('base.timers')
 local transfer = {}
@@ -30,6 +31,7 @@ end
 -- Return a page of the keys in one part of a rule's state, and the part and cursor that come next, if any.
 function transfer.scan(rule, tasks, part, cursor)
   local parts = { { 'ZSCAN', expiry.key, rule.name .. '|' }, { 'HSCAN', overrides.key(rule.name), '' } }
+  parts[3] = rule.has_set_limits and { 'ZSCAN', set_limits.key(rule.name), '', set_limits.key_of }
   for _, scope in ipairs(scopes_of(rule, tasks)) do
     for _, set in ipairs(pauses.sets(scope)) do
       parts[#parts + 1] = run('EXISTS', set) == 1 and { 'ZSCAN', set, '' } or false
@@ -37,10 +39,10 @@ function transfer.scan(rule, tasks, part, cursor)
   end
   local keys, page = {}, { '0', {} }
   if parts[part] then
-    local command, key, stem = unpack(parts[part])
+    local command, key, stem, key_of = unpack(parts[part])
     page = run(command, key, cursor, 'MATCH', string.gsub(stem, '[%[%]*?\\]', '\\%0') .. '*', 'COUNT', PAGE)
     for i = 1, #page[2], 2 do
-      keys[#keys + 1] = string.sub(page[2][i], #stem + 1)
+      keys[#keys + 1] = key_of and key_of(page[2][i]) or string.sub(page[2][i], #stem + 1)
     end
   end
   if page[1] ~= '0' then return keys, part, page[1] end
@@ -74,6 +76,7 @@ local function take_controls(rule, tasks, key, record)
     timers.clear('pause', scope .. ' ' .. key)
     if key == call.ALL and hiding.is_marked(scope) then table.insert(record.hidden, scope) end
   end
+  record.set_limit = set_limits.take(rule, key)
   record.override = run('HGET', overrides.key(rule.name), key)
   if record.override then
     db.hset(overrides.key(rule.name), key, false, record.override)
@@ -129,6 +132,7 @@ function transfer.write(rule, key, record, generation)
   for _, scope in ipairs(record.hidden) do
     hiding.mark(scope)
   end
+  if record.set_limit then set_limits.merge(rule, record.set_limit) end
   if record.override then
     local ends = cmsgpack.unpack(record.override).ends
     db.hset(overrides.key(rule.name), key, record.override)

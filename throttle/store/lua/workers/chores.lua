@@ -1,4 +1,4 @@
--- The work of a deploy that grows with the number of paused or overridden keys. It is done in pages.
+-- The work of a deploy that grows with the number of keys that have a pause or a limit. It is done in pages.
 --
 -- The sorted set `chores` has each one's kind and arguments, in the order of KINDS. So one that many tasks
 -- ask for is done once.
@@ -6,6 +6,7 @@ local call = require('base.call')
 local db = require('base.db')
 local overrides = require('limits.overrides')
 local pause_transfer = require('limits.pause_transfer')
+local set_limits = require('limits.set_limits')
 local chores = { key = call.prefix .. 'chores' }
 
 local function delete(_, scope)
@@ -21,6 +22,7 @@ local KINDS = {
   make_dormant = { order = 5, run = pause_transfer.make_dormant },
   delete = { order = 6, run = delete },
   time_overrides = { order = 7, run = overrides.set_timers },
+  pass_set_limits = { order = 8, run = set_limits.pass_on },
 }
 
 function chores.add(kind, ...)

@@ -12,6 +12,7 @@ local expiry = require('limits.expiry')
 local overrides = require('limits.overrides')
 local past_limits = require('limits.past_limits')
 local rules = require('limits.rules')
+local set_limits = require('limits.set_limits')
 local sets = require('base.sets')
 local sweeps = require('queue.sweeps')
 -- `work` is what this call has spent on changing limits, in the units of elections.lua.
@@ -60,7 +61,7 @@ local function put_in_force(rule, text)
   local new = cjson.decode(text)
   if old then past_limits.declaration_changes(rule, new) end
   rule.text, rule.declared, rule.phase = text, new, nil
-  if not old then return end
+  if not old then return set_limits.flag(rule) end -- They outlast a hash that was evicted.
   local lanes = redis.call('SCARD', call.prefix .. 'lanes:' .. rule.name)
   declarations.work = declarations.work + 4 + 2 * math.min(lanes, MOST_LANES_WOKEN)
   sweeps.rule_changed(rule)

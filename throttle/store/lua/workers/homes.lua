@@ -69,7 +69,7 @@ end
 -- Whether the main partition has no more of a rule than its first declaration.
 local function is_new(rule)
   local previous, arrived = unpack(run('HMGET', rule.key, 'previous', 'arrived'))
-  if (previous or '') ~= '' or arrived or rule.used_at or rule.enforce then return false end
+  if (previous or '') ~= '' or arrived or rule.used_at or rule.enforce or rule.has_set_limits then return false end
   return run('EXISTS', pauses.key('rule|' .. rule.name), overrides.key(rule.name)) == 0
 end
 

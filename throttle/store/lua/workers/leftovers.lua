@@ -11,6 +11,7 @@ local overrides = require('limits.overrides')
 local pause_transfer = require('limits.pause_transfer')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
+local set_limits = require('limits.set_limits')
 local sets = require('base.sets')
 local task_specs = require('workers.task_specs')
 local leftovers = {}
@@ -18,7 +19,7 @@ local run, prefix, now = redis.call, call.prefix, call.now
 local DAY = 86400 * call.SECOND
 
 local function has_controls(name)
-  return run('EXISTS', overrides.key(name), pauses.key('rule|' .. name)) > 0
+  return run('EXISTS', overrides.key(name), set_limits.key(name), pauses.key('rule|' .. name)) > 0
 end
 
 -- Whether a task spec that no live code has is out of date. It is if its app now consumes its queue without

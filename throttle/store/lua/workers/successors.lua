@@ -1,5 +1,5 @@
 -- When a deploy changes a task's rules, finds what takes each one's place, and passes on to that its
--- pauses, its overrides, its `enforce` switch and what it has spent.
+-- pauses, its overrides, its keys' set limits, its `enforce` switch and what it has spent.
 --
 -- A version of a task has the names of its `rules`, and for each the version of its selector in `keys`,
 -- which is empty if it has none. During an election, `former_users:<rule>` has the tasks that lose the rule.
@@ -95,6 +95,14 @@ local function has_users(name)
   return run('EXISTS', task_specs.users_key(name)) == 1
 end
 
+local function has_callers(name)
+  return call.now - (rules.get(name).used_at or 0) <= KEPT_FOR_CALLERS
+end
+
+function successors.is_in_use(name)
+  return has_users(name) or has_callers(name)
+end
+
 local function is_shared(name, task)
   return run('SCARD', task_specs.users_key(name)) > run('SISMEMBER', task_specs.users_key(name), task)
 end
@@ -181,6 +189,9 @@ local function pass_on(change, task, best)
   local heir = heir_of(change, task)
   if hiding.is_marked(scope) then hiding.mark('rule|' .. new.name) end
   if change.has_keys then pass_paused_keys(scope, heir, change.has_same_keys) end
+  if old.has_set_limits and change.has_keys and is_only_for(new.name, old.name) then
+    chores.add('pass_set_limits', old.name, new.name, successors.is_in_use(old.name))
+  end
   local is_renamed = is_only_for(new.name, old.name) and not is_shared(old.name, task)
   if not (is_renamed and old.declared and new.declared) then return end
   pass_spending(old, new, change.likeness, best)
@@ -213,8 +224,7 @@ function successors.finish(task, old, new)
     local scope = 'rule|' .. change.rule
     if change.successor ~= change.rule and has_pauses(scope) then
       if change.successor then pause_transfer.copy_whole(scope, heir_of(change, task)) end
-      local has_callers = call.now - (rules.get(change.rule).used_at or 0) <= KEPT_FOR_CALLERS
-      if not (has_users(change.rule) or change.successor and has_callers) then
+      if not (has_users(change.rule) or change.successor and has_callers(change.rule)) then
         chores.add('forget_carried', scope)
         chores.add(change.successor and 'delete' or 'make_dormant', scope)
       end

@@ -1,13 +1,20 @@
--- One page of the keys that have something: a pause in a `scope`, or a `rule`'s override or state.
--- In:  what (pauses, overrides or states), scope or rule, cursor, and `but` to leave out back-offs
+-- One page of the keys that have something: a pause in a `scope`, or a `rule`'s override, entry in `limits` or state.
+-- In:  what (pauses, overrides, limits or states), scope or rule, cursor, and `but` to leave out back-offs
 -- Out: keys, and a cursor if there may be more
 local call = require('base.call')
 local overrides = require('limits.overrides')
 local pauses = require('limits.pauses')
+local rules = require('limits.rules')
 local input, PAGE = call.input, 1000
 
 local keys, page = {}
-if input.what == 'states' then
+if input.what == 'limits' then
+  local declared = rules.get(input.rule).declared
+  for key in pairs(declared and declared.limits or {}) do
+    keys[#keys + 1] = key
+  end
+  return { keys = keys }
+elseif input.what == 'states' then
   local stem = call.prefix .. 'limiter:' .. input.rule .. '|'
   page = redis.call('SCAN', input.cursor, 'MATCH', string.gsub(stem, '[%[%]*?\\]', '\\%0') .. '*', 'COUNT', PAGE)
   for i, key in ipairs(page[2]) do
