@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
+from typing import Any
 
 from throttle.rules.keys import Key
 from throttle.rules.quantities import SPAN_UNITS, format_number, split_span
@@ -28,10 +30,19 @@ NO_END = {
     "no worker": "No live worker consumes its queue.",
     "removed task": "No live worker on its queue has this task any more.",
     "too costly": "Jobs cost more than the limit in force can ever allow.",
+    "failing": "The downstream refuses every job, so they leave only by running out of deliveries.",
     "too far": "Under the limit in force it would take more than 10 years.",
     "unknown rate limit": "Its workers have a rate_limit for it that this app does not declare.",
     "unknown run time": "It waits for running jobs, and none has yet shown how long they take.",
 }
+# Why one key's backlog has none, by the same reasons.
+STUCK = {
+    "paused": "is paused",
+    "too costly": "has jobs that cost more than its override allows",
+    "failing": "has every job refused by the downstream",
+}
+MOST_NAMED = 3
+EACH = {"s": "a second", "min": "a minute", "h": "an hour", "d": "a day"}
 # Why a limit is what it is, by `limit_source`.
 LIMIT_SOURCES = {
     "declared": "as declared",
@@ -78,6 +89,30 @@ def quota_text(name: str, remaining: float, resets_in: float) -> str:
     return printable(f"the provider's quota{called} has {left}")
 
 
+def schedule_text(limit: str | None, changes_in: float | None, next_limit: str | None) -> str:
+    if changes_in is None:
+        return f"the schedule has {limit or 'a pause'} for over a week"
+    lasting = f"{limit or 'a pause'} for another {span(changes_in)}"
+    return f"the schedule has {lasting}, and then {next_limit or 'a pause'}"
+
+
+def key_limits_text(lowest: str, highest: str, sources: Sequence[str]) -> str:
+    limits = lowest if lowest == highest else f"from {lowest} to {highest}"
+    return f"keys now have {limits}, {' or '.join(LIMIT_SOURCES[each] for each in sources)}"
+
+
+def growth_text(per_second: float) -> str:
+    amount, unit = pace(per_second, digits=2).split("/")
+    return f"growing by {amount} {EACH[unit]}"
+
+
+def stuck_text(jobs: int, keys: Sequence[Any]) -> str:
+    """Name the jobs that a forecast leaves out. Each of `keys` is a `StuckKey`."""
+    named = [f"key {key_text(each.key)} {STUCK[each.reason]}" for each in keys[:MOST_NAMED]]
+    more = ["other keys are stuck too"] if keys[MOST_NAMED:] else []
+    return printable(f"{counted(jobs, 'job')} with no end: {'; '.join([*named, *more])}")
+
+
 def count(amount: int | None) -> str:
     return UNKNOWN if amount is None else f"{amount:,}"
 
@@ -91,12 +126,12 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:.{digits}g}"
 
 
-def pace(per_second: float) -> str:
+def pace(per_second: float, digits: int = 3) -> str:
     """Write a rate in the smallest unit in which it is not a small fraction: "3/min"."""
     for unit, seconds in reversed(SPAN_UNITS):
         if per_second * seconds >= 0.5:
-            return f"{number(per_second * seconds)}/{unit}"
-    return f"{number(per_second * 86400)}/d" if per_second else "0/s"
+            return f"{number(per_second * seconds, digits)}/{unit}"
+    return f"{number(per_second * 86400, digits)}/d" if per_second else "0/s"
 
 
 def cause(error: BaseException) -> str:

@@ -64,7 +64,7 @@ def test_paused_customers_take_no_turns(world):
     assert (said.place, said.rule, said.starts_in) == (18, "all", near(18.36))
     assert world.throttler.forecast("each", key="us").ends_in == near(18.36)
     assert world.throttler.forecast("each", key="us").jobs == 18
-    assert world.throttler.forecast("all").reason == "paused"
+    assert world.throttler.forecast("all").ends_in == near(18.36)
 
 
 def test_a_job_waits_for_its_own_turn_and_not_the_whole_round(world):

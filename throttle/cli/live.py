@@ -37,7 +37,8 @@ def watch(console: Console, operator: Operator, target: object, interval: float)
 def frame(console: Console, operator: Operator, target: object) -> list[Text]:
     title = [line(f"{time.strftime('%X')}  {operator.store.address}  Ctrl-C quits", "dim")]
     try:
-        found, queues = operator.status_with_history(target, SECONDS), operator.queues()
+        found = operator.status_with_history(target, SECONDS)
+        queues = operator.unattended_queues().statuses
     except StoreUnavailable as error:  # An outage is when people watch, so outlast it.
         return [*title, line(), line(error, "red"), line("Trying again.")]
     # Rules with held jobs come first, in case the screen is too short for all.

@@ -39,6 +39,8 @@ def status(target: str | None, as_json: bool) -> None:
 
     operator = open_operator()
     statuses = operator.status(or_all(target))
+    queues = operator.unattended_queues()
+    statuses = [*map(queues.mark, statuses)]
     if as_json:
         return say_json(statuses)
     console = screen.open_console()
@@ -46,7 +48,7 @@ def status(target: str | None, as_json: bool) -> None:
         parts = [views.rules(console.width, statuses)]
     else:
         parts = [views.rule_in_full(console, each) for each in statuses]
-    parts.append(views.unattended(operator.queues()))
+    parts.append(views.unattended(queues.statuses))
     screen.draw(console, [each for part in parts if part for each in (screen.line(), *part)][1:])
 
 
@@ -68,7 +70,8 @@ def top(target: str | None, interval: float, as_json: bool) -> None:
     operator = open_operator()
     with suppress(KeyboardInterrupt):
         while as_json:
-            say_json(operator.status(or_all(target)), indent=None)
+            statuses = operator.status(or_all(target))
+            say_json([*map(operator.unattended_queues().mark, statuses)], indent=None)
             time.sleep(interval)
         live.watch(screen.open_console(), operator, or_all(target), interval)
 
@@ -76,10 +79,10 @@ def top(target: str | None, interval: float, as_json: bool) -> None:
 @click.command()
 @json_option
 def queues(as_json: bool) -> None:
-    """Show each Celery queue's held jobs and live workers."""
+    """Show each Celery queue's messages, held jobs and live workers."""
     from throttle.cli import screen, views
 
-    statuses = open_operator().queues()
+    statuses = open_operator().queues_in_broker().statuses
     if as_json:
         return say_json(statuses)
     console = screen.open_console()

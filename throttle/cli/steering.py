@@ -114,7 +114,7 @@ def override(
     change = f"from {declared} to {declared.plain().resized(limit, depth)}"
     subject = subject_of(operator, scope.name, key)
     say(f"Overrode {subject} {change} {lasting(duration, 'until cleared')}.")
-    warn(warnings)
+    warn([*warnings, *operator.after_override(target, limit, burst=depth, key=key)])
 
 
 @click.command("clear-override")

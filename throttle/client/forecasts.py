@@ -6,21 +6,26 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timezone
+from heapq import nlargest
 from math import inf
+from operator import itemgetter
 from typing import Any
 
 from throttle.client.targets import Directory, Selection
 from throttle.forecast.backlog import Estimate, Limiter, Line, Load
+from throttle.forecast.endings import Ending, ending, stuck_on
 from throttle.forecast.estimate import estimate
+from throttle.forecast.rivals import Rivals
 from throttle.formatting import number
 from throttle.rules.limits import Limit
 from throttle.store.admin.reports import Lane
-from throttle.store.admin.snapshots import Forecast
+from throttle.store.admin.snapshots import Forecast, StuckKey
 from throttle.store.admin.survey import Focus, Survey, Surveyor
 from throttle.store.partitions import describe_partitions
-from throttle.store.wire.tokens import ALL
+from throttle.store.wire.tokens import ALL, from_token
 
 RATE_LIMIT = "Celery's rate_limit"  # The forecast counts it as a rule, with the task as its key.
+MOST_STUCK = 20
 
 
 def rule_of(limiter: Limiter | None) -> str | None:
@@ -38,14 +43,18 @@ class Forecaster:
     def __init__(self, known: Directory) -> None:
         self._known = known
         self._workers = known.workers()
-        self._surveyor = Surveyor(known.layout, known.limits, known.varied(), self._workers)
+        per_host = set(filter(known.is_per_host, known.limits))
+        self._surveyor = Surveyor(
+            known.layout, known.limits, known.varied(), per_host, self._workers
+        )
         self._rate_limits: dict[str, Limiter] = {}  # By task.
 
     def of_rules(self, names: Iterable[str], task: str | None) -> dict[str, dict[str, Any]]:
         """Return each rule's part of its status: when its backlog ends, or one task's under it."""
         lanes = [lane for lane in self._known.lanes if task in (None, lane.task)]
         names = set(names)
-        found = self._surveyor.read(self._near(x for x in lanes if names & dict(x.rules).keys()))
+        own_lanes = (lane for lane in lanes if not names.isdisjoint(dict(lane.rules)))
+        found = self._surveyor.read(self._near(own_lanes))
         self._add_rate_limits(found.lines)
         lines: dict[str, list[Line]] = {name: [] for name in names}
         for line in found.lines:
@@ -53,9 +62,12 @@ class Forecaster:
                 if demand.limiter.rule in names and task in (None, line.task):
                     lines[demand.limiter.rule].append(line)
         distinct = set(map(tuple, lines.values()))  # A task's own rules have the same lines.
-        rivals = _Rivals(found.lines)
-        ends = {wanted: estimate(rivals.of(wanted), wanted, found.now) for wanted in distinct}
-        return {name: _drain(name, ends[tuple(own)], own, found) for name, own in lines.items()}
+        rivals = Rivals(found.lines, found.now)
+        ends = {wanted: ending(wanted, rivals.estimate) for wanted in distinct}
+        return {
+            name: _drain(name, ends[tuple(own)], own, found) | self._stuck(ends[tuple(own)])
+            for name, own in lines.items()
+        }
 
     def of_job(self, focus: Focus, turn: float) -> tuple[Estimate, float] | None:
         """Return when a job starts, and the time, or None if its line is not found.
@@ -94,16 +106,31 @@ class Forecaster:
             if limit and rule in scope.limits and scope.key in (None, key):
                 # As an override would: one for all keys yields to a key's own.
                 own = limiter.overrides[: limiter.own_overrides] if scope.key is None else []
+                if not limiter.is_enforced:
+                    notes.append(f"It assumes that {rule} is enforced, which it is not now.")
                 limiter.overrides, limiter.is_enforced = [*own, (limit, inf)], True
         self._add_rate_limits(found.lines)
-        seconds, binding, reason = estimate(found.lines, wanted, found.now)
+        end = ending(wanted, lambda some: estimate(found.lines, some, found.now))
+        seconds, binding, reason = end.estimate
         ends_at = None if seconds is None else moment(found.now + seconds)
-        notes += _assumptions(found, wanted) + self._rate_limit_notes(wanted)
+        notes += _assumptions(wanted) + self._rate_limit_notes(wanted)
         missing = describe_partitions(self._known.layout.missing)
         notes += [f"It leaves out {each}, from which no answer came." for each in missing]
         moving = filter(self._known.layout.map.is_moving, scope.limits)
         notes += [f"It leaves out the pause while {each} moves between shards." for each in moving]
-        return Forecast(held + add, seconds, ends_at, rule_of(binding), reason, notes)
+        notes = list(dict.fromkeys(notes))
+        return Forecast(
+            held + add, seconds, ends_at, rule_of(binding), reason, notes, **self._stuck(end)
+        )
+
+    def _stuck(self, end: Ending) -> dict[str, Any]:
+        """Return the fields that name what an end leaves out, the largest backlogs first."""
+        keys = []
+        for (limiter, reason), jobs in nlargest(MOST_STUCK, end.stuck.items(), key=itemgetter(1)):
+            rule = str(limiter.rule)
+            key = self._known.hiding.shown(rule, from_token(limiter.key))
+            keys.append(StuckKey(rule, key, round(jobs), reason))
+        return {"stuck": round(sum(end.stuck.values())), "stuck_keys": keys}
 
     def is_rate_limited(self, task: str, queue: str) -> bool:
         """Whether a worker says that Celery's `rate_limit` now keeps it from such a job."""
@@ -132,7 +159,7 @@ class Forecaster:
                 notes.append(f"It assumes that each worker has the app's rate_limit for {task}.")
             elif self.is_rate_limited(task, queue):
                 notes.append(f"It leaves out a rate_limit for {task} that only the workers know.")
-        return list(dict.fromkeys(notes))
+        return notes
 
     def _near(self, lanes: Iterable[Lane], rules: Iterable[str] = ()) -> list[Lane]:
         """Return these lanes, and all that may compete with them for a rule or for slots."""
@@ -184,38 +211,14 @@ class Forecaster:
         return replace(line, jobs=add, stranded=None)
 
 
-class _Rivals:
-    """Finds which lines compete, so that the estimate for one rule need not look at them all."""
-
-    def __init__(self, lines: list[Line]) -> None:
-        self._order = {line: index for index, line in enumerate(lines)}
-        self._users: dict[Limiter, list[Line]] = defaultdict(list)
-        for line in lines:
-            for demand in line.demands:
-                self._users[demand.limiter].append(line)
-
-    def of(self, wanted: Iterable[Line]) -> list[Line]:
-        """Return these lines and all that share a limiter with them, however indirectly."""
-        found, seen = set(wanted), set[Limiter]()
-        unvisited = list(found)
-        while unvisited:
-            for demand in unvisited.pop().demands:
-                if demand.limiter not in seen:
-                    seen.add(demand.limiter)
-                    new = set(self._users[demand.limiter]) - found
-                    unvisited += new
-                    found |= new
-        return sorted(found, key=self._order.__getitem__)
-
-
-def _drain(name: str, end: Estimate, lines: list[Line], found: Survey) -> dict[str, Any]:
+def _drain(name: str, end: Ending, lines: list[Line], found: Survey) -> dict[str, Any]:
     stopping = {each.limiter.rule for line in lines for each in line.demands} & found.paused_rules
     if all(line.paused_until for line in lines):
         stopping |= {line.paused_by for line in lines}
     return {
-        "time_to_drain": end.seconds,
-        "drain_rule": rule_of(end.limiter),
-        "drain_reason": end.reason,
+        "time_to_drain": end.estimate.seconds,
+        "drain_rule": rule_of(end.estimate.limiter),
+        "drain_reason": end.estimate.reason,
         "stopped_by": sorted(rule for rule in stopping if rule and rule != name),
     }
 
@@ -233,6 +236,7 @@ def _is_meant(line: Line, selection: Selection) -> bool:
 def _add_behind(wanted: list[Line], found: Survey, add: int) -> None:
     """Share new jobs out over the lines, in proportion to their lengths."""
     lines = [line for line in wanted if line.due <= 0]
+    lines = [line for line in lines if not stuck_on(line)] or lines
     if not lines:
         lines = [replace(line, due=0, jobs=line.jobs * 1e-9) for line in wanted]
         wanted += lines
@@ -242,7 +246,7 @@ def _add_behind(wanted: list[Line], found: Survey, add: int) -> None:
         line.jobs += add * line.jobs / total
 
 
-def _assumptions(found: Survey, wanted: list[Line]) -> list[str]:
+def _assumptions(wanted: list[Line]) -> list[str]:
     notes = []
     for limiter in (demand.limiter for line in wanted for demand in line.demands):
         if not limiter.is_enforced:
@@ -251,4 +255,4 @@ def _assumptions(found: Survey, wanted: list[Line]) -> list[str]:
             notes.append(f"It assumes the present limit of {limiter.rule}, which adapts.")
         elif limiter.is_followed:
             notes.append(f"It assumes the present limit of {limiter.rule}, which follows a quota.")
-    return list(dict.fromkeys(notes))
+    return notes

@@ -13,15 +13,17 @@ from math import inf
 from throttle.client.connection import Connection
 from throttle.client.explain import explain
 from throttle.client.forecasts import Forecaster
+from throttle.client.queues import read_queues
 from throttle.client.targets import ALL, Directory, Target, key_token
 from throttle.errors import InvalidRule
 from throttle.jobs.messages import describe
 from throttle.rules.keys import shorten
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import parse_count, show
-from throttle.shards.totals import queue_totals, rule_total, unknown_status
+from throttle.shards.totals import rule_total, unknown_status
 from throttle.store.admin import changes, controls, reports
 from throttle.store.admin.controls import Scope
+from throttle.store.admin.key_limits import key_limits
 from throttle.store.admin.keys import first_of, page, scan
 from throttle.store.admin.snapshots import (
     Change,
@@ -55,9 +57,7 @@ class Inspector:
         return _rule_statuses(known, scope, seconds)
 
     def queues(self) -> list[QueueStatus]:
-        return queue_totals(
-            self._connection.directory().layout, list(self._connection.app.amqp.queues)
-        )
+        return read_queues(self._connection).statuses
 
     def jobs(self, target: Target, *, key: object = ALL, limit: int = 100) -> list[HeldJob]:
         count = _page_size(limit, "Narrow it with key=.")
@@ -171,6 +171,9 @@ def _rule_statuses(
             lambda store: rule_status(store, *about, seconds, only),
             unknown_status(*about),
         )
+        if status.keyed or known.is_per_host(name):
+            homes = known.layout.answering(known.layout.homes_of([name]))
+            status = replace(status, key_limits=key_limits(homes, name, limits[name]))
         return known.hiding.of_rule(replace(status, per_host=known.is_per_host(name))), history
 
     found = [read(name) for name in sorted(limits)]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-from throttle.client import one_job, warnings
+from throttle.client import one_job, overriding, warnings
 from throttle.client.connection import Connection
 from throttle.client.control import Control
+from throttle.client.depths import Depths
 from throttle.client.inspect import Inspector
+from throttle.client.queues import Queues, read_queues
 from throttle.client.targets import ALL, Target
 from throttle.errors import InvalidRule, StoreUnavailable
 from throttle.formatting import span
@@ -34,12 +37,13 @@ class Operator:
     ) -> None:
         self._connection = connection = connection or Connection(app)
         self._control = control = Control(connection, login)
-        inspector = Inspector(connection)
+        self._inspector = inspector = Inspector(connection)
 
         self.directory = connection.directory
         self.status = inspector.status
         self.status_with_history = inspector.status_with_history
         self.queues = inspector.queues
+        self.read_queues = partial(read_queues, connection)
         self.jobs = inspector.jobs
         self.keys = inspector.keys
         self.key_status = inspector.key_status
@@ -72,6 +76,19 @@ class Operator:
         """Return an operator on the same connection, whose changes are recorded under a name."""
         return Operator(self._connection.app, self._connection, shorten(login))
 
+    def queues_in_broker(self) -> Queues:
+        queues = self.read_queues()
+        return self._ask_broker(queues, queues.names)
+
+    def unattended_queues(self) -> Queues:
+        """Return all queues, but ask the broker only about those that have no worker."""
+        queues = self.read_queues()
+        return self._ask_broker(queues, queues.without_workers)
+
+    def _ask_broker(self, queues: Queues, names: list[str]) -> Queues:
+        with closing(Depths(self._connection.app)) as depths:
+            return queues.with_depths(depths.read(names)) if names else queues
+
     def pause(self, target: Target, *, key: object = ALL, duration: Duration | None = None) -> None:
         self._refuse_slips(target, key, duration)
         self._control.pause(target, key=key, duration=duration)
@@ -90,6 +107,22 @@ class Operator:
         if keep_end:
             duration = self.kept_duration(target, key, duration)
         self._control.override(target, limit, burst=burst, key=key, duration=duration)
+
+    def too_small(
+        self, target: Target, limit: str | int, *, burst: float | None = None, key: object = ALL
+    ) -> list[str]:
+        """Return a warning if an override would stop jobs. It changes nothing."""
+        [rule] = self.status(self.directory().select_rule(target, key)[0].name)
+        found = overriding.too_small(self.directory(), target, limit, burst, key)
+        return found if rule.enforced else []
+
+    def after_override(
+        self, target: Target, limit: str | int, *, burst: float | None = None, key: object = ALL
+    ) -> list[str]:
+        """Say why an override that has been set does not simply put its limit in force."""
+        name = self.directory().select_rule(target, key)[0].name
+        stopping = self.too_small(name, limit, burst=burst, key=key)
+        return [*stopping, *overriding.caveats(self._inspector, name, key)]
 
     def override_in_force(self, target: Target, key: object) -> OverrideStatus | None:
         """Return a key's own override, or else that of all keys."""

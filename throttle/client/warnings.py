@@ -36,10 +36,10 @@ def pauses_left(
     """
     found: list[str] = []
     for status in statuses:
-        if status.paused and status.limit_source == "schedule":
-            found.append(
-                f"{status.name} is paused by its schedule for {span(status.limit_ends_in)}."
-            )
+        if status.schedule and status.schedule.paused:
+            left = status.schedule.changes_in
+            lasting = f" for {span(left)}" if left else ""
+            found.append(f"{status.name} is paused by its schedule{lasting}.")
         for each in status.pauses:
             if each.task in (None, *tasks) and (
                 each.all_keys or forms is None or each.key in forms

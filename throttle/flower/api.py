@@ -113,7 +113,11 @@ class Control(Steering):
         logger.info("Throttle control %s: %r", name, shown)
         if name == "cancel" and result:
             self.show_cancelled(str(fields["task_id"]))
-        self.write({label: result} if (label := CONTROLS[name].result) else {})
+        answer = {label: result} if (label := CONTROLS[name].result) else {}
+        if name == "override":
+            given = {each: fields[each] for each in fields.keys() - {"duration", "keep_end"}}
+            answer["warnings"] = await self.source.read(lambda each: each.after_override(**given))
+        self.write(answer)
 
     def _fields(self, name: str) -> dict[str, Any]:
         """Refuse whatever would be ignored: a `key` that is lost aims a purge at all keys."""

@@ -31,24 +31,29 @@ def of_keys(rule: RuleStatus) -> list[PauseStatus]:
     return [pause for pause in rule.pauses if not pause.all_keys]
 
 
-def is_paused_by_schedule(rule: RuleStatus) -> bool:
-    return rule.paused and rule.limit_source == "schedule" and not of_all_keys(rule)
+def has_backlog(rule: RuleStatus) -> bool:
+    return (rule.oldest_wait or 0) >= BACKLOG_WAIT
 
 
 def trouble(rule: RuleStatus) -> str | None:
     """Name in a word or two what someone should see to, if anything."""
     if rule.missing:
         return "Incomplete"
+    if rule.unattended:
+        return "No live worker"
     if by_operator(of_all_keys(rule)):
         return "Paused"
     if rule.stopped_by:
         return "Stopped"
-    return "No end" if is_stalled(rule) else None
+    if is_stalled(rule):
+        return "No end"
+    if any(each.reason != "paused" for each in rule.stuck_keys):
+        return "Stuck keys"
+    return "Growing" if rule.growth and has_backlog(rule) else None
 
 
 def rank(rule: RuleStatus) -> tuple[int, str]:
     """Problems come first, then backlogs, then the rest, each by name."""
     if trouble(rule):
         return 0, rule.name
-    has_backlog = (rule.oldest_wait or 0) >= BACKLOG_WAIT
-    return 1 if has_backlog or by_operator(rule.pauses) else 2, rule.name
+    return 1 if has_backlog(rule) or by_operator(rule.pauses) else 2, rule.name

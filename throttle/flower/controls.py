@@ -52,9 +52,13 @@ def override(operator: Operator, form: Form) -> Outcome:
     target, key, seconds, limit = form.target, form.only_key, form.seconds, form.whole_limit
     rule = one_rule(target, operator.status(target))
     with reading_limit(rule, limit):
-        _confirm(form, operator.warnings("override", target, key=key, duration=seconds))
+        warnings = operator.warnings("override", target, key=key, duration=seconds)
+        _confirm(form, [*operator.too_small(target, limit, key=key), *warnings])
         operator.override(target, limit, key=key, duration=seconds)
     until = _lasting(form, "until it is cleared")
+    if caveats := operator.after_override(target, limit, key=key):
+        done = f"Overrode {form.subject} with {limit} {until}."
+        return Outcome(" ".join([done, *caveats]), is_warning=True)
     return Outcome(f"The limit of {form.subject} is {limit} {until}.")
 
 

@@ -6,9 +6,9 @@ import re
 
 from throttle.client.targets import ALL
 from throttle.errors import StoreUnavailable, ThrottleError
-from throttle.formatting import NO_END, counted, key_text, number, printable, span
+from throttle.formatting import NO_END, counted, key_text, number, printable, span, stuck_text
 from throttle.rules.keys import to_key
-from throttle.store.admin.snapshots import Forecast
+from throttle.store.admin.snapshots import Forecast, RuleStatus
 
 # A heading for each `reason` of an explanation.
 WAITS = {
@@ -48,15 +48,32 @@ def moment(iso: str) -> str:
     return f"{iso[:19].replace('T', ' ')} UTC"
 
 
+def sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def provisos(rule: RuleStatus) -> str:
+    """Return what must hold for a rule's time to drain to come true, as the end of a sentence."""
+    found = ["no more arrive"] if rule.growth else []
+    if rule.limit_source == "adapted" or (rule.keyed and rule.adaptive):
+        found.append("the limit stays as it is")
+    return f", if {' and '.join(found)}" if found else ""
+
+
 def ending(forecast: Forecast) -> str:
     if not forecast.jobs:
         return "No job is held."
-    jobs = counted(forecast.jobs, "job")
+    jobs = counted(forecast.jobs - forecast.stuck, "job")
+    stuck = ""
+    if forecast.stuck_keys:
+        stuck = f"That leaves {stuck_text(forecast.stuck, forecast.stuck_keys)}."
     if forecast.ends_at is None:
-        return f"The backlog of {jobs} would not end. {NO_END.get(forecast.reason or '', '')}"
+        reason = NO_END.get(forecast.reason or "", "")
+        return " ".join(filter(None, [f"The backlog of {jobs} would not end.", reason, stuck]))
     binds = f"{forecast.rule} would set the pace." if forecast.rule else ""
     when = f"in about {span(forecast.ends_in)} ({moment(forecast.ends_at)})"
-    return " ".join([f"The backlog of {jobs} would end {when}.", binds, *forecast.notes])
+    end = f"The backlog of {jobs} would end {when}, if no more arrive."
+    return " ".join(filter(None, [end, binds, stuck, *forecast.notes]))
 
 
 def is_code(text: str) -> bool:

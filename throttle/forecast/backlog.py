@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import inf
 from typing import NamedTuple
 
 from throttle.rules.limits import Limit
 from throttle.rules.quotas import Quota
+
+SHORTEST_RUN = 1e-5
 
 
 class Spend(NamedTuple):
@@ -34,10 +37,17 @@ class Limiter:
     spends: list[Spend] = field(default_factory=list)  # A window's.
     other_spends: dict[float, list[Spend]] = field(default_factory=dict)  # Under other periods.
     settled: float = 1  # The share of its stated cost that a job turns out to cost.
+    has_key: bool = False
+    is_failing: bool = False  # The downstream has been refusing all its jobs.
+    # By key, if a job takes any one of these in its place, as it does a machine's.
+    members: dict[str, Limiter] = field(default_factory=dict)
 
     @property
-    def is_unlimited(self) -> bool:
-        return bool(self.own and self.own.unlimited)
+    def spent(self) -> float:
+        return self.level + sum(units for _, units in self.spends)
+
+    def copy(self) -> Limiter:
+        return replace(self, members={key: each.copy() for key, each in self.members.items()})
 
 
 class Load(NamedTuple):
@@ -65,8 +75,14 @@ class Line:
     due: float = 0
     paused_until: float = 0
     paused_by: str | None = None  # A rule. None if it is the task that is paused.
+    paused_key: Limiter | None = None  # Set if only that key's pause has no end.
+    choices: dict[str, float] = field(default_factory=dict)  # Until when each member is paused.
     run_time: float | None = None
     stranded: str | None = None  # Why no worker will take it.
+
+    @property
+    def can_move(self) -> bool:
+        return not self.stranded and self.paused_until < inf
 
 
 class Estimate(NamedTuple):

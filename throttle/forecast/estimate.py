@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
+from statistics import fmean
 
-from throttle.forecast.backlog import Estimate, Limiter, Line, Load
-from throttle.forecast.flows import merged, relevant, spaced, split_by_cost
+from throttle.forecast.backlog import SHORTEST_RUN, Estimate, Limiter, Line, Load
+from throttle.forecast.choices import ways_of
+from throttle.forecast.flows import merged, relevant, spaced, split_by_cost, users_of
 from throttle.forecast.meters import INSTANT, Meter, Smoothed, Traffic, meters_of
-from throttle.forecast.sharing import Flow, share
+from throttle.forecast.sharing import Flow, Share, Stock, share
 from throttle.rules.quantities import LONGEST
 
 SMOOTHING = (50, 12, 3)  # A window that fits so often into the wait may be taken as an even pace.
@@ -43,16 +45,17 @@ def estimate(
     for line in wanted:
         if line.paused_until == inf:
             return Estimate(None, _pauser(line), "paused")
-    moving = [line for line in lines if not line.stranded and line.paused_until < inf]
+    moving = [line for line in lines if line.can_move]
     few = merged(relevant(moving, set(wanted), now), set(wanted), now)
 
-    rough = _Run(few, now, inf)
+    ways = ways_of(few, now)
+    rough = _Run(few, ways, now, inf)
     found, is_whole = rough.finish()
     if found.seconds is not None and is_whole:
         for finest in [max(found.seconds / times, INSTANT) for times in SMOOTHING]:
             if finest >= rough.longest_window:
                 break
-            finer, is_whole = _Run(few, now, finest).finish()
+            finer, is_whole = _Run(few, ways, now, finest).finish()
             if is_whole:
                 found = finer
                 break
@@ -77,57 +80,84 @@ def _mixed(samples: list[tuple[float, ...]], jobs: list[float]) -> tuple[float, 
     return tuple(cost for _, cost in sorted(turns, key=lambda each: each[0]))
 
 
+def _by_stock(shares: dict[Flow, Share]) -> dict[Stock, float]:
+    jobs: dict[Stock, float] = defaultdict(float)
+    for flow, (own, _) in shares.items():
+        jobs[flow.stock] += own
+    return jobs
+
+
+def _run_times(demands: list[tuple[Line, Load]]) -> tuple[list[float], float] | None:
+    """Return each line's run time, and for how long a permit that is out has been taken.
+
+    A long job is the likelier to have one at any moment. It is None if no run time is known.
+    """
+    known = [line.run_time for line, _ in demands if line.run_time is not None]
+    if not known:
+        return None
+    times = [
+        max(fmean(known) if line.run_time is None else line.run_time, SHORTEST_RUN)
+        for line, _ in demands
+    ]
+    work = [line.jobs * x.lines * time for (line, x), time in zip(demands, times, strict=True)]
+    return times, sum(each * time for each, time in zip(work, times, strict=True)) / sum(work)
+
+
 class _Run:
-    def __init__(self, lines: dict[Line, bool], now: float, finest: float) -> None:
-        users: dict[Limiter, list[tuple[Line, Load]]] = defaultdict(list)
-        for line in lines:
-            for demand in line.demands:
-                users[demand.limiter].append((line, demand))
-        flows = {line: Flow(line, line.jobs, {}, {}) for line in lines}
+    def __init__(
+        self, lines: dict[Line, bool], ways: dict[Line, list[Line]], now: float, finest: float
+    ) -> None:
+        stocks = {line: Stock(line.jobs) for line in lines}
+        flows = {way: Flow(way, stocks[line], {}, {}) for line in lines for way in ways[line]}
         self.meters: list[Meter] = []
         self.untimed: set[Meter] = set()
-        for limiter, demands in users.items():
-            for meter in self._meters(limiter, demands, now, finest):
-                self.meters.append(meter)
-                for line, demand in demands:
-                    flows[line].costs[meter] = demand.cost
-                    if demand.cost:
-                        flows[line].loads[meter] = demand.cost * demand.lines * limiter.settled
+        for limiter, demands in users_of(list(flows)).items():
+            meters, weights = self._meters(limiter, demands, now, finest)
+            self.meters += meters
+            for (line, demand), weight in zip(demands, weights, strict=True):
+                flows[line].costs |= dict.fromkeys(meters, demand.cost)
+                if load := demand.cost * demand.lines * limiter.settled * weight:
+                    flows[line].loads |= dict.fromkeys(meters, load)
         self.flows = sorted(flows.values(), key=lambda flow: flow.line.priority)
-        self.wanted = [flow for flow in self.flows if lines[flow.line]]
+        wanted = {stocks[line] for line, is_wanted in lines.items() if is_wanted}
+        self.wanted = [flow for flow in self.flows if flow.stock in wanted]
         smoothed = [meter.length for meter in self.meters if isinstance(meter, Smoothed)]
         self.longest_window = max(smoothed, default=0.0)
         self.time = 0.0
 
     def _meters(
         self, limiter: Limiter, demands: list[tuple[Line, Load]], now: float, finest: float
-    ) -> list[Meter]:
+    ) -> tuple[list[Meter], list[float]]:
+        """Return a limiter's meters, and how much each line's jobs weigh on them.
+
+        A meter of permits frees all after one time, so a job that runs for half of it weighs half.
+        """
         jobs = [line.jobs * demand.lines for line, demand in demands]
         costs = _mixed([demand.costs for _, demand in demands], jobs)
-        times = [line.run_time for line, _ in demands]
-        run_time = sum(n * (time or 0) for n, time in zip(jobs, times, strict=True)) / sum(jobs)
-        is_untimed = not limiter.declared.period and all(time is None for time in times)
-        if is_untimed and limiter.rule is None:
-            return []
-        length = LONGEST if is_untimed else max(run_time, 10 * INSTANT)
-        traffic = Traffic(now, costs if any(costs) else (1,), length)
-        meters = list(meters_of(limiter, traffic, 0 if is_untimed else finest))
-        self.untimed.update(meters if is_untimed else ())
-        return meters
+        costs, evenly = costs if any(costs) else (1,), [1.0] * len(demands)
+        if limiter.declared.period:
+            return list(meters_of(limiter, Traffic(now, costs, 0), finest)), evenly
+        if timed := _run_times(demands):
+            times, length = timed
+            meters = meters_of(limiter, Traffic(now, costs, length), finest)
+            return list(meters), [time / length for time in times]
+        untimed = list(meters_of(limiter, Traffic(now, costs, LONGEST), 0)) if limiter.rule else []
+        self.untimed.update(untimed)
+        return untimed, evenly
 
     def finish(self) -> tuple[Estimate, bool]:
         """Return the estimate, and False if it ran out of steps and so goes by the pace so far."""
         last = self.wanted[0]
         for _ in range(max(STEPS // (len(self.flows) + 2), 6 * len(self.flows))):
             self._burst()
-            if not (waiting := [flow for flow in self.wanted if flow.left > NOTHING]):
+            if not (waiting := [flow for flow in self.wanted if flow.stock.left > NOTHING]):
                 return Estimate(self.time, self._binding(last)), True
-            last = max(waiting, key=lambda flow: flow.left / flow.line.jobs)
+            last = max(waiting, key=lambda flow: flow.stock.left / flow.line.jobs)
             if untimed := self.untimed.intersection(self._flow()).intersection(last.loads):
                 return Estimate(None, untimed.pop().limiter, "unknown run time"), True
             if self.time >= LONGEST:
                 return self._stuck(last), True
-        done = 1 - last.left / last.line.jobs
+        done = 1 - last.stock.left / last.line.jobs
         if done < NOTHING:
             return self._stuck(last), False
         return Estimate(self.time / done, self._binding(last)), False
@@ -153,7 +183,7 @@ class _Run:
         return [
             flow
             for flow in self.flows
-            if flow.left > NOTHING
+            if flow.stock.left > NOTHING
             and max(flow.line.due, flow.line.paused_until) <= self.time + INSTANT
             and not self._obstacle(flow)
         ]
@@ -164,8 +194,9 @@ class _Run:
             if meter.until <= self.time + INSTANT:
                 meter.update(self.time)
         room = {each: max(0.0, each.size - each.used) for each in self.meters if each.size < inf}
-        shares = share(self._ready(), room, lambda flow: flow.left)
-        self._advance({flow: jobs for flow, (jobs, _) in shares.items()}, 0)
+        shares = share(self._ready(), room, lambda flow: flow.stock.left)
+        fits = {stock: min(1, stock.left / n) for stock, n in _by_stock(shares).items() if n}
+        self._advance({flow: n * fits[flow.stock] for flow, (n, _) in shares.items() if n}, 0)
 
     def _flow(self) -> list[Meter]:
         """Go on at one pace until something changes it. Return the meters that set it."""
@@ -180,9 +211,10 @@ class _Run:
                 room[meter] = meter.drain
         shares = share(self._ready(), dict(room), lambda _: 1 / INSTANT**2)
 
+        for stock, pace in _by_stock(shares).items():
+            change = min(change, stock.left / pace if pace else inf)
         inflow: dict[Meter, float] = defaultdict(float)
         for flow, (pace, _) in shares.items():
-            change = min(change, flow.left / pace if pace else inf)
             for meter, load in flow.loads.items():
                 inflow[meter] += pace * load
         for meter, units in inflow.items():
@@ -202,7 +234,7 @@ class _Run:
     def _advance(self, started: dict[Flow, float], duration: float) -> None:
         units: dict[Meter, float] = defaultdict(float)
         for flow, jobs in started.items():
-            flow.left -= jobs
+            flow.stock.left -= jobs
             for meter, load in flow.loads.items():
                 units[meter] += jobs * load
         for meter in self.meters if duration else units:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Set
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import replace
 from math import inf, log
+from typing import TypeVar
 
-from throttle.forecast.backlog import Limiter, Line, Load
+from throttle.forecast.backlog import SHORTEST_RUN, Limiter, Line, Load
 from throttle.forecast.ceilings import possible, stretch_at
 from throttle.rules.limits import Limit
+
+T = TypeVar("T")
 
 MOST_LINES = 12
 MOST_SHARED = 8
@@ -27,7 +30,7 @@ def split_by_cost(line: Line, now: float) -> dict[bool | None, Line]:
     )
     for limiter, costs, _ in line.demands:
         ceiling = stretch_at(limiter, now, 0).ceiling
-        if ceiling and max(costs) > ceiling.largest_cost:
+        if ceiling and not limiter.members and max(costs) > ceiling.largest_cost:
             ever = max(each.largest_cost for each in possible(replace(limiter, overrides=[])))
             for index, cost in enumerate(costs):
                 if cost > ceiling.largest_cost and fits[index] is not None:
@@ -50,7 +53,7 @@ def spaced(line: Line, now: float) -> Line:
     gaps: dict[Limiter, list[float]] = {}
     for limiter, costs, _ in line.demands:
         until, limit, share, _ = stretch_at(limiter, now, 0)
-        if limiter.declared.kind == "leaky_bucket" and limit and not limiter.is_unlimited:
+        if limiter.declared.kind == "leaky_bucket" and not limiter.members and limit:
             # Of a limit that will change, only its fastest is sure to hold throughout.
             limits, share = ([limit], share) if until == inf else (possible(limiter), 1)
             pace = share * max(each.per_second or inf for each in limits)
@@ -65,7 +68,7 @@ def spaced(line: Line, now: float) -> Line:
 
 def relevant(lines: list[Line], wanted: Set[Line], now: float) -> list[Line]:
     """Return the wanted lines, and those that compete with them, however indirectly."""
-    users = _users(lines)
+    users = users_of(lines)
     longest = max(_alone(line, now) for line in wanted)
     idle = {
         limiter
@@ -88,80 +91,126 @@ def merged(lines: list[Line], wanted: Set[Line], now: float) -> dict[Line, bool]
     """Let one line stand for those that are like it. Return each, and whether it is wanted."""
     if len(lines) <= MOST_LINES:
         return {line: line in wanted for line in lines}
-    users = _users(lines)
-    common = [limiter for limiter in users if len(users[limiter]) > 1]
-    common.sort(key=lambda limiter: -len(users[limiter]))
-    shared = set(common[:MOST_SHARED])
-    units = {
-        limiter: sum(line.jobs * each.lines * each.cost for line, each in demands)
-        for limiter, demands in users.items()
-    }
+    stand_ins = Crowd(lines, now).stand_ins(wanted, MOST_LINES)
+    return {line: alike[0] in wanted for line, alike in stand_ins.items()}
 
-    def separate(line: Line, demand: Load) -> Load:
-        """Give a line its own copy of a limiter, and the load of all lines that use that."""
-        if demand.limiter in shared or not demand.cost:
-            return demand
-        load = units[demand.limiter] / (line.jobs * demand.cost)
-        return Load(replace(demand.limiter), demand.costs, load)
 
-    members: dict[Hashable, float] = defaultdict(float)
-    for line in lines:
-        members[line.group] += line.copies
-    apart = {
-        replace(
-            line,
-            demands=[separate(line, each) for each in line.demands],
-            group=line.group if members[line.group] > 1 else None,
-        ): line in wanted
-        for line in lines
-    }
-    times = {line: _alone(line, now, shared) for line in apart}
-    for ratio in CLOSENESS:
-        bins: dict[Hashable, list[Line]] = defaultdict(list)
-        for line, is_wanted in apart.items():
-            sizes = (line.jobs, line.weight, 1 + times[line], 1 + max(line.due, line.paused_until))
-            likeness = (
-                is_wanted,
-                line.priority,
-                line.group if ratio < 8 else None,
-                *(each.limiter for each in line.demands if each.limiter in shared),
-                *(round(log(min(size, 1e12), ratio)) for size in sizes),
+class Crowd:
+    """Too many lines to follow each. They go on sharing only the few limiters that most use."""
+
+    def __init__(self, lines: list[Line], now: float) -> None:
+        self._lines, self._now = lines, now
+        users = users_of(lines)
+        common = [limiter for limiter in users if len(users[limiter]) > 1]
+        common.sort(key=lambda limiter: -len(users[limiter]))
+        self._shared = set(common[:MOST_SHARED])
+        self._work = {
+            limiter: sum(_work(line, each) for line, each in demands)
+            for limiter, demands in users.items()
+        }
+
+    def apart(self, line: Line, limiters: Set[Limiter]) -> Line:
+        """Give a line its own copy of each of these that is not shared, and all the load on it."""
+
+        def separate(demand: Load) -> Load:
+            limiter, own_work = demand.limiter, _work(line, demand._replace(lines=1))
+            if limiter in self._shared or limiter not in limiters or not own_work:
+                return demand
+            return Load(limiter.copy(), demand.costs, self._work.get(limiter, own_work) / own_work)
+
+        return replace(line, demands=[*map(separate, line.demands)])
+
+    def stand_ins(self, wanted: Set[Line], most: int) -> dict[Line, list[Line]]:
+        """Return about `most` lines at most, and those that each stands for."""
+        members: dict[Hashable, float] = defaultdict(float)
+        for line in self._lines:
+            members[line.group] += line.copies
+        apart = {line: self.apart(line, self._work.keys()) for line in self._lines}
+        times = {line: _alone(own, self._now, self._shared) for line, own in apart.items()}
+        groups = {line: line.group if members[line.group] > 1 else None for line in apart}
+        traits = {
+            line: (
+                (line in wanted, line.priority, *self._shared_by(line)),
+                [line.jobs, line.weight, *(1 + time for time in (times[line], *_times(line)))],
             )
-            bins[likeness].append(line)
-        if len(bins) <= MOST_LINES:
+            for line in apart
+        }
+        found = {}
+        for alike in in_bins(traits, most, groups):
+            slowest = max(alike, key=lambda each: (times[each], each.jobs))
+            line = self._stand_in(apart[slowest], alike)
+            line.group = groups[slowest]
+            if line.group is not None and any(groups[each] != line.group for each in alike):
+                # Its copies stand for other groups too, so they must not share one turn.
+                line.weight, line.group = line.weight / members[line.group], None
+            found[line] = alike
+        return found
+
+    def without(self, stand_in: Line, jobs: float) -> Line | None:
+        """Return a stand-in for so many jobs fewer, or None if that leaves none."""
+        share = 1 - jobs / (stand_in.jobs * stand_in.copies)
+        demands = [
+            each._replace(lines=each.lines * share) if each.limiter in self._shared else each
+            for each in stand_in.demands
+        ]
+        smaller = replace(stand_in, copies=stand_in.copies * share, demands=demands)
+        return smaller if share > 1e-9 else None
+
+    def _shared_by(self, line: Line) -> list[Limiter]:
+        return [each.limiter for each in line.demands if each.limiter in self._shared]
+
+    def _stand_in(self, slowest: Line, alike: list[Line]) -> Line:
+        """Return the slowest line, with as many copies as make up the work of them all."""
+        work: dict[Limiter, float] = defaultdict(float)
+        for line in alike:
+            for each in line.demands:
+                work[each.limiter] += _work(line, each)
+        demands = [
+            each._replace(lines=work[each.limiter] / _work(slowest, each._replace(lines=1)))
+            if each.limiter in self._shared and each.cost
+            else each
+            for each in slowest.demands
+        ]
+        copies = sum(line.jobs * line.copies for line in alike) / slowest.jobs
+        return replace(slowest, copies=copies, demands=demands)
+
+
+def in_bins(
+    traits: Mapping[T, tuple[Hashable, list[float]]],
+    most: int,
+    groups: Mapping[T, Hashable] | None = None,
+) -> list[list[T]]:
+    """Put together what is of one kind and of like sizes, as finely as about `most` bins allow.
+
+    Each of `traits` is a kind and some sizes. `groups` are kept apart too, unless bins are coarse.
+    """
+    for ratio in CLOSENESS:
+        bins: dict[Hashable, list[T]] = defaultdict(list)
+        for each, (kind, sizes) in traits.items():
+            group = groups[each] if groups and ratio < 8 else None
+            steps = tuple(round(log(min(size, 1e12), ratio)) for size in sizes)
+            bins[kind, group, steps].append(each)
+        if len(bins) <= most:
             break
-    found = {}
-    for alike in bins.values():
-        line = _stand_in(max(alike, key=lambda each: (times[each], each.jobs)), alike, shared)
-        if line.group is not None and any(each.group != line.group for each in alike):
-            # Its copies stand for other groups too, so they must not share one turn.
-            line.weight, line.group = line.weight / members[line.group], None
-        found[line] = apart[alike[0]]
-    return found
+    return list(bins.values())
 
 
-def _stand_in(slowest: Line, alike: list[Line], shared: Set[Limiter]) -> Line:
-    """Return the slowest line, with as many copies as make up the work of them all."""
-    units: Counter[Limiter] = Counter()
-    for line in alike:
-        for each in line.demands:
-            units[each.limiter] += line.jobs * each.lines * each.cost  # type: ignore[assignment]
-    demands = [
-        each._replace(lines=units[each.limiter] / (slowest.jobs * each.cost))
-        if each.limiter in shared and each.cost
-        else each
-        for each in slowest.demands
-    ]
-    copies = sum(line.jobs * line.copies for line in alike) / slowest.jobs
-    return replace(slowest, copies=copies, demands=demands)
-
-
-def _users(lines: list[Line]) -> dict[Limiter, list[tuple[Line, Load]]]:
+def users_of(lines: list[Line]) -> dict[Limiter, list[tuple[Line, Load]]]:
     users = defaultdict(list)
     for line in lines:
         for demand in line.demands:
             users[demand.limiter].append((line, demand))
     return users
+
+
+def _times(line: Line) -> tuple[float, float]:
+    return max(line.due, line.paused_until), line.run_time or 0
+
+
+def _work(line: Line, demand: Load) -> float:
+    """Return what a line asks of a limiter: units of a rate, or permits times seconds."""
+    seconds = 1 if demand.limiter.declared.period else max(line.run_time or 0, SHORTEST_RUN)
+    return line.jobs * demand.lines * demand.cost * seconds
 
 
 def _alone(line: Line, now: float, but: Set[Limiter] = frozenset()) -> float:
@@ -170,7 +219,7 @@ def _alone(line: Line, now: float, but: Set[Limiter] = frozenset()) -> float:
     for demand in line.demands:
         limiter = demand.limiter
         if limiter not in but and (limit := stretch_at(limiter, now, 0).ceiling):
-            spent = limiter.level + sum(units for _, units in limiter.spends)
-            units = spent + line.jobs * demand.lines * demand.cost * limiter.settled
+            units = line.jobs * demand.lines * demand.cost * limiter.settled
+            units = limiter.spent + units / (len(limiter.members) or 1)
             times.append(units / limit.count * (limit.period or line.run_time or 0))
     return max(times)

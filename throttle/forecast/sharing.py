@@ -13,11 +13,18 @@ from throttle.forecast.meters import Meter
 
 
 @dataclass(eq=False)
+class Stock:
+    """The jobs of a line that have yet to start. Each way that they can go is a flow."""
+
+    left: float
+
+
+@dataclass(eq=False)
 class Flow:
     """A line on its way through its meters. Amounts of jobs are for each of its copies."""
 
     line: Line
-    left: float
+    stock: Stock
     loads: dict[Meter, float]  # The units that one job of each copy takes.
     costs: dict[Meter, float]  # One job's stated cost.
     waits: Counter[Meter] = field(default_factory=Counter)  # For how long each has held it back.

@@ -16,6 +16,7 @@ from throttle.store.wire.placement import decode_limit
 from throttle.store.wire.tokens import ALL, to_text, to_token
 
 ITEMS_A_CALL = 200
+FAILING = 3  # So many times in a row the downstream has refused a limiter's jobs.
 
 
 def in_pages(
@@ -51,9 +52,10 @@ def resized(declared: Limit, size: dict[str, Any] | None) -> Limit:
 
 
 def to_limiter(rule: str, key: str, declared: Limit, found: dict[str, Any]) -> Limiter:
-    limiter = Limiter(rule, key, declared, level=found.get("level", 0))
+    limiter = Limiter(rule, key, declared, level=found.get("level", 0), has_key=key != ALL)
     limiter.is_enforced = found.get("is_enforced", not declared.unenforced)
     limiter.is_followed = "is_followed" in found
+    limiter.is_failing = found.get("refusals", 0) >= FAILING
     for each in found["overrides"]:
         limit = replace(decode_limit(each["limit"]).plain(), chosen_margin=declared.chosen_margin)
         limiter.overrides.append((limit, time_of(each["ends"])))

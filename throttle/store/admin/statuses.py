@@ -10,7 +10,9 @@ from typing import Any
 
 from throttle.rules.limits import Limit
 from throttle.rules.quantities import format_number
+from throttle.store.admin.history import growth, past_limits, read_series, traffic
 from throttle.store.admin.limiters import binding_quota, read_limiters, resized
+from throttle.store.admin.schedules import schedule_status
 from throttle.store.admin.snapshots import (
     History,
     KeyStatus,
@@ -32,8 +34,6 @@ TOTALS = (
 LONGEST_HISTORY = 900
 SHORTEST_RATE_WINDOW = 10
 MOST_BUSIEST = 20
-
-Series = dict[str, dict[int, int]]  # By the letters of lua/base/counters.lua, then by Unix second.
 
 
 def rule_status(
@@ -70,9 +70,15 @@ def rule_status(
     # Each key has its own warm-up and adapts by itself, so a keyed rule shows their ceiling.
     limit = resized(declared, whole.get("ceiling" if keyed else "limit"))
     source = whole.get("ceiling_source" if keyed else "source", "declared")
-    ends_in = seconds(whole.get("changes_in") or None) if source != "warm-up" else None
-    if is_scheduled_off := "paused_by_schedule" in whole:
-        source, ends_in = "schedule", seconds(whole["paused_by_schedule"])
+    now = int(found["now"]) / 1e6
+    schedule = schedule_status(declared, now)
+    override = next((each for each in found["overrides"] if each["key"] == ALL), None)
+    ends_in = None
+    source = "schedule" if "paused_by_schedule" in whole else source
+    if override and source == "override":
+        ends_in = _override(override).remaining
+    elif schedule and source in ("declared", "schedule"):
+        ends_in = schedule.changes_in
 
     pauses = [
         PauseStatus(*_which(each), each.get("task") and to_text(each["task"]), *_ending(each))
@@ -80,8 +86,8 @@ def rule_status(
     ]
     stopped = {pause.task for pause in pauses if pause.all_keys}
     paused = None in stopped or (bool(tasks) and stopped >= set([only] if only else tasks))
-    series, second = _series(found["history"]), found["second"]
-    recent = _history(series, second, window)
+    series, second = read_series(found), int(now)
+    recent = traffic(series, second, window)
     is_enforced = whole.get("is_enforced", not declared.unenforced)
     would_waits = [wait for at, wait in series["w"].items() if at >= second - LONGEST_HISTORY]
     bounds = [*map(format_number, found["bounds"]), "+Inf"]
@@ -91,13 +97,13 @@ def rule_status(
         kind=declared.kind.title().replace("_", ""),
         tasks=tasks,
         keyed=keyed,
-        limit=_limit_text(limit, source),
+        limit=limit_text(limit, source),
         declared_limit=str(declared),
         limit_per_second=limit.per_second,
         max_waiting=declared.max_waiting,
         held=sum(page["held"] for page in lanes) if only else int(counters.get("held", 0)),
         running=int(counters.get("running", 0)),
-        paused=paused or is_scheduled_off,
+        paused=paused or "paused_by_schedule" in whole,
         rate_in=sum(recent.arrivals) / window,
         rate_out=sum(recent.starts) / window,
         oldest_wait=seconds(max((x["oldest"] for x in lanes if "oldest" in x), default=None)),
@@ -118,10 +124,19 @@ def rule_status(
         would_wait=None if is_enforced else max(would_waits, default=0) / 1e6,
         quota=None if keyed else _quota(whole),
         disagreement=_sides(found["sides"]),
+        growth=growth(series, second, window) if int(counters.get("held", 0)) else 0.0,
+        schedule=schedule,
+        adaptive=declared.floor is not None,
     )
-    past = _history(series, second, history)
-    usual = None if keyed else _level(declared)
-    return status, replace(past, limits=_limits(past, series["l"], usual, _level(limit)))
+    is_lowered = not keyed and (status.adaptive or declared.warm_up)
+    limits = past_limits(
+        series,
+        range(second - history, second),
+        declared,
+        decode_limit(override["limit"]) if override else None,
+        limit if is_lowered else None,
+    )
+    return status, replace(traffic(series, second, history), limits=limits)
 
 
 def _sides(found: list[dict[str, Any]]) -> list[Side]:
@@ -164,7 +179,7 @@ def _quota(found: dict[str, Any]) -> QuotaStatus | None:
 
 def _in_force(declared: Limit, found: dict[str, Any]) -> tuple[str, str]:
     source = found.get("source", "declared")
-    return _limit_text(resized(declared, found.get("limit")), source), source
+    return limit_text(resized(declared, found.get("limit")), source), source
 
 
 def _key(declared: Limit, tasks: list[str], token: str, found: dict[str, Any]) -> KeyStatus:
@@ -194,7 +209,7 @@ def _is_set(ends: float | bool) -> bool:
     return ends is False or ends > 0
 
 
-def _limit_text(limit: Limit, source: str) -> str:
+def limit_text(limit: Limit, source: str) -> str:
     if source in ("warm-up", "adapted"):
         count, burst = (each and _rounded(each) for each in (limit.count, limit.burst))
         limit = replace(limit, count=count or 0, burst=burst)
@@ -216,52 +231,3 @@ def _ending(pause: dict[str, Any]) -> tuple[float | None, bool]:
 def _override(found: dict[str, Any]) -> OverrideStatus:
     remaining = seconds(found.get("ends") or None)
     return OverrideStatus(*_which(found), str(decode_limit(found["limit"])), remaining)
-
-
-def _series(minutes: list[tuple[int, list[str]]]) -> Series:
-    series: Series = defaultdict(dict)
-    for minute, fields in minutes:
-        flat = list(fields)
-        for field, value in zip(flat[::2], flat[1::2], strict=True):
-            series[field[0]][minute * 60 + int(field[1:])] = int(value)
-    return series
-
-
-def _history(series: Series, second: int, length: int) -> History:
-    times = range(second - length, second)
-
-    def jobs(letter: str) -> list[int]:
-        return [series[letter].get(at, 0) + series["g"].get(at, 0) for at in times]
-
-    def units(letter: str, counts: list[int]) -> list[float]:
-        """A refund may fall in a later second than its start."""
-        if not series[letter]:
-            return [*map(float, counts)]
-        found, owed, has_any = [], 0.0, False
-        for at, count in zip(times, counts, strict=True):
-            amount = owed + count + series[letter].get(at, 0) / 1000
-            found.append(max(0.0, amount))
-            has_any = has_any or amount > 0
-            owed = min(0.0, amount) if has_any else 0.0
-        return found
-
-    arrivals, starts = jobs("a"), jobs("s")
-    return History(times.start, arrivals, starts, units("n", arrivals), units("u", starts))
-
-
-def _level(limit: Limit) -> float | None:
-    return None if limit.unlimited else limit.per_second or limit.count
-
-
-def _limits(
-    past: History, noted: dict[int, int], usual: float | None, present: float | None
-) -> list[float | None]:
-    """A start notes the limit, unless it is the `usual` one. Between starts, the next holds."""
-    limits: list[float | None] = []
-    for index, count in reversed(list(enumerate(past.starts))):
-        if limits and past.start + index in noted:
-            present = noted[past.start + index] / 1e6
-        elif limits and count and usual:
-            present = usual
-        limits.append(present)
-    return limits[::-1]

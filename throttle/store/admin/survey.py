@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil, inf, log2
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from throttle.forecast.backlog import Limiter, Line, Load
@@ -14,6 +15,7 @@ from throttle.shards.layout import Layout
 from throttle.store.admin.controls import Part
 from throttle.store.admin.limiters import in_pages, read_limiters, time_of, to_limiter
 from throttle.store.admin.reports import Lane, Workers
+from throttle.store.admin.usage import Usage, run_time_of
 from throttle.store.connection.script import compact
 from throttle.store.stores import by_store
 from throttle.store.wire.tokens import ALL
@@ -31,26 +33,6 @@ class Focus(NamedTuple):
     place: int
 
 
-class Usage(NamedTuple):
-    """What a rule's jobs have been like so far."""
-
-    ended: float
-    run_time: float
-    cost: float  # As stated.
-    settled: float  # The share of that which they turned out to cost.
-
-    @classmethod
-    def read(cls, counters: Mapping[str, float]) -> Usage:
-        count = defaultdict(float, counters)
-        ended = sum(count[outcome] for outcome in ("succeeded", "failed", "retried", "ignored"))
-        started, change = count["started"] + count["granted"], count["settled_units"] / 1000
-        cost = (started + count["extra_units"] / 1000 - change) / started if started else 1.0
-        # Jobs that are still running have mostly not settled yet.
-        stated = cost * max(1, started - count["running"])
-        settled = max(0.01, 1 + change / stated) if stated > 0 else 1.0
-        return cls(ended, count["ran_ms"] / 1000 / (ended or 1), max(0.0, cost), settled)
-
-
 @dataclass
 class Survey:
     """`now` is the store's Unix time. Limiters are by rule and key token."""
@@ -64,6 +46,8 @@ class Survey:
     usage: dict[str, Usage] = field(default_factory=dict)  # By rule.
     paused_rules: set[str] = field(default_factory=set)  # For all keys.
     task_pauses: dict[tuple[str, str], float] = field(default_factory=dict)  # By task and key.
+    # Each task and rule of which one or the other is paused for all keys, with no end.
+    halted: set[tuple[str, str]] = field(default_factory=set)
     slots: dict[frozenset[int], Limiter] = field(default_factory=dict)  # By the workers' indexes.
     is_sampled: bool = False
 
@@ -81,16 +65,20 @@ class _Run:
 
 
 class Surveyor:
-    """`varied` names the rules whose jobs may differ in cost."""
+    """`varied` names the rules whose jobs may differ in cost, and `per_host` those of machines."""
 
     def __init__(
         self,
         layout: Layout,
         limits: Mapping[str, Limit],
         varied: Collection[str],
+        per_host: Collection[str],
         workers: list[Workers],
     ) -> None:
         self._layout, self._limits, self._varied, self._workers = layout, limits, varied, workers
+        self._per_host = per_host
+        self._run_times: dict[tuple[str, ...], float | None] = {}  # By task and rules.
+        self._host_slots: dict[frozenset[int], Limiter] = {}  # As `Survey.slots`.
         self.found = Survey()
 
     def read(
@@ -106,7 +94,11 @@ class Surveyor:
         runs = list(self._runs(lanes, {part.lane: part for part in parts if part.rule}, focus))
         self._sample_costs(runs)
         needs = {(run.lane.task, *each) for run in runs for each in _keys(run)}
-        self._read_limiters(needs.union(also))
+        needs.update(also)
+        chosen = {(task, rule, key) for task, rule, _ in needs for key in self._choices(task, rule)}
+        self._read_limiters(needs | chosen)
+        for _, rule, key in sorted(chosen):
+            self.found.limiters[rule, ALL].members[key] = self.found.limiters[rule, key]
         self._make_slots({queue for workers in self._workers for queue in workers.queues})
         by_lane: dict[str, list[list[float]]] = defaultdict(list)
         for run in runs:
@@ -169,6 +161,7 @@ class Surveyor:
         for task, rule, key in sorted(needs):
             tasks[rule, key].append(task)
         found, counters = self.found, defaultdict[str, Counter[str]](Counter)
+        latest_runs = defaultdict[str, str](str)
         answers = by_store(
             [self._layout.of_limiter(*pair) for pair in tasks],
             [(*pair, tasks[pair]) for pair in tasks],
@@ -178,7 +171,8 @@ class Surveyor:
             found.now = now
             if "counters" in each:
                 counters[rule].update(dict(each["counters"]))
-        found.usage |= {rule: Usage.read(each) for rule, each in counters.items()}
+                latest_runs[rule] = max(latest_runs[rule], each.get("latest_runs") or "", key=len)
+        found.usage |= {rule: Usage.read(x, latest_runs[rule]) for rule, x in counters.items()}
         for (rule, key), (each, _) in zip(tasks, answers, strict=True):
             limiter = to_limiter(rule, key, self._limits[rule], each)
             limiter.settled = found.usage[rule].settled
@@ -190,6 +184,8 @@ class Surveyor:
                 limiter.warm_since = found.pauses[limiter]
             for task, ends in zip(tasks[rule, key], each["tasks_paused"], strict=True):
                 found.task_pauses[task, key] = max(map(time_of, ends))
+                if inf in (time_of(ends[0]), time_of(each["paused"][0])):
+                    found.halted.add((task, rule))
 
     def _make_slots(self, queues: Iterable[str]) -> None:
         """A queue's jobs need the slots of its workers, which may serve other queues too."""
@@ -216,13 +212,6 @@ class Surveyor:
         line.weight = found.get("weight", 1)
         if not (lane.is_fair and found["sampled"]):
             line.group = lane.id, found["name"].partition("|")[0]
-        hosts = {host for index in self._pool(lane.queue) for host in self._workers[index].hosts}
-        line.demands = [  # Each machine has a limiter of its own.
-            each._replace(lines=each.lines / (len(hosts) or 1))
-            if each.limiter.rule in lane.per_host
-            else each
-            for each in line.demands
-        ]
         return line
 
     def line_of(
@@ -240,24 +229,66 @@ class Surveyor:
             sample = tuple(map(sum, zip(sample, before, strict=True))) if before else sample
             demands[key] = Load(found.limiters[key], sample, copies)
         line = Line(task, queue, 0, list(demands.values()), copies)
-        pauses = [(found.task_pauses[task, key], None) for _, key in keys]
-        line.paused_until, line.paused_by = max(
-            [*((found.pauses[found.limiters[key]], key[0]) for key in keys), *pauses, (0.0, None)],
-            key=lambda pause: pause[0],
-        )
-        timed = [found.usage[rule] for rule, _ in keys if found.usage[rule].ended]
-        if timed:  # The rule that has seen the fewest jobs is the likeliest to be the task's own.
-            line.run_time = min(timed, key=lambda usage: usage.ended).run_time
+        rules = [rule for rule, _ in keys]
+        if (task, *rules) not in self._run_times:
+            self._run_times[(task, *rules)] = run_time_of(task, map(found.usage.__getitem__, rules))
+        line.run_time = self._run_times[(task, *rules)]
+        self._add_pauses(line, keys)
+        self._add_choices(line, rules)
         pool = self._pool(queue)
         if not pool:
             line.stranded = "no worker"
         elif not any(task in self._workers[index].tasks for index in pool):
             line.stranded = "removed task"
         jobs = (1.0,) * len(costs[0]) if costs else (1.0,)
-        line.demands += [
-            Load(slots, jobs, copies) for some, slots in found.slots.items() if pool <= some
-        ]
+        slots = [limiter for some, limiter in found.slots.items() if pool <= some]
+        if line.choices and pool in found.slots and any(rule in self._per_host for rule in rules):
+            slots.append(self._slots_by_host(pool))
+        line.demands += [Load(limiter, jobs, copies) for limiter in slots]
         return line
+
+    def _pause(self, task: str, rule: str, key: str) -> tuple[float, str | None]:
+        """Return until when a task's jobs are paused under a key, and by which rule if by one."""
+        own, by_task = self.found.pauses[self.found.limiters[rule, key]], self.found.task_pauses
+        return (own, rule) if own >= by_task[task, key] else (by_task[task, key], None)
+
+    def _add_pauses(self, line: Line, keys: list[tuple[str, str]]) -> None:
+        for rule, key in keys:
+            until, by = self._pause(line.task, rule, key)
+            if until > line.paused_until:
+                line.paused_until, line.paused_by = until, by
+                line.paused_key = self.found.limiters[rule, key] if until == inf else None
+        if any((line.task, rule) in self.found.halted for rule, _ in keys):
+            line.paused_key = None
+
+    def _choices(self, task: str, rule: str, queue: str | None = None) -> set[str]:
+        """Return the keys of which a job gets one as it starts, if a rule has such."""
+        if rule not in self._per_host:
+            return set()
+        takers = (x for x in self._workers if task in x.tasks and queue in (None, *x.queues))
+        return {host for workers in takers for host in workers.hosts}
+
+    def _add_choices(self, line: Line, rules: list[str]) -> None:
+        pauses: dict[str, list[tuple[float, str | None]]] = defaultdict(list)
+        for rule in rules:
+            for key in self._choices(line.task, rule, line.queue):
+                pauses[key].append(self._pause(line.task, rule, key))
+        longest = {key: max(own, key=itemgetter(0)) for key, own in pauses.items()}
+        line.choices = {key: until for key, (until, _) in longest.items()}
+        until, by = min(longest.values(), key=itemgetter(0), default=(0, None))
+        if until > line.paused_until:
+            line.paused_until, line.paused_by = until, by
+
+    def _slots_by_host(self, pool: frozenset[int]) -> Limiter:
+        """A machine that may start no job cannot lend its slots to the others."""
+        if pool not in self._host_slots:
+            counts: dict[str, float] = defaultdict(float)
+            for workers in map(self._workers.__getitem__, pool):
+                for host in workers.hosts:
+                    counts[host] += workers.slots / len(workers.hosts)
+            members = {x: Limiter(None, x, Limit("concurrency", n)) for x, n in counts.items()}
+            self._host_slots[pool] = replace(self.found.slots[pool], members=members)
+        return self._host_slots[pool]
 
     def _fit_to_counts(self, runs: list[_Run]) -> None:
         """A key may have lines that are not in the sample, and a copy has a key of its own."""

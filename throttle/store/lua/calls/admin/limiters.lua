@@ -104,6 +104,7 @@ for i, item in ipairs(call.input.items) do
   found[i], steps = describe(unpack(item)), steps + STEPS_A_LIMITER + #item[3]
   if call.input.with_state and not counters[item[1]] then
     local fields = hashes.as_map(run('HGETALL', call.prefix .. 'rule:' .. item[1]))
+    found[i].latest_runs = fields.latest_runs
     for field, value in pairs(fields) do
       fields[field] = tonumber(value)
     end

@@ -9,6 +9,7 @@ local declarations = require('workers.declarations')
 local gates = require('limits.gates')
 local limiters = require('limits.limiters')
 local overrides = require('limits.overrides')
+local past_limits = require('limits.past_limits')
 local rules = require('limits.rules')
 local sweeps = require('queue.sweeps')
 local timers = require('base.timers')
@@ -26,6 +27,8 @@ local function ceiling()
 end
 
 local before, keys = ceiling(), 0
+if not input.key then past_limits.override_changes(rule.name) end
+past_limits.note_lowered(limiter, call.now - call.SECOND)
 timers.clear('override', rule.name .. ' ' .. key)
 if input.limit then
   local limit = cjson.decode(input.limit)
@@ -39,7 +42,9 @@ else
   keys = input.key and run('HEXISTS', hash, key) or 0
   db.hset(hash, key, false)
 end
-db.hset(rule.key, 'overridden', run('EXISTS', hash) == 1 and '1')
+rule.overridden = run('EXISTS', hash) == 1 and '1'
+db.hset(rule.key, 'overridden', rule.overridden)
+past_limits.note_lowered(limiter, call.now)
 sweeps.rule_changed(rule)
 local change = changes.add({
   action = input.limit and 'override' or 'clear-override',

@@ -34,7 +34,7 @@ if input.next then return { held = held, oldest = oldest, next = next_page } end
 
 local found = {
   fields = hashes.as_map(run('HGETALL', rule.key)),
-  second = second,
+  now = call.integer(now),
   bounds = counters.WAIT_BOUNDS,
   busiest = {},
   overrides = {},
