@@ -16,10 +16,12 @@ from throttle.store.connection.replicas import Replication
 from throttle.store.connection.script import Store
 from throttle.store.partitions import escape_braces
 from throttle.store.stores import Stores
+from throttle.store.wire.failures import Keeping
 
 NAMES = (
     *("url", "options", "prefix", "enabled", "lease", "max_deliveries"),
     *("host", "replicas", "shards", "rules", "rate_limits"),
+    *("keep_failed", "failed_ttl", "failed_max"),
 )
 SHORTEST_LEASE = 1.0
 
@@ -33,6 +35,7 @@ class Settings:
     host: str = field(default_factory=socket.gethostname)  # This machine, as a key of `Host()`.
     replicas: int | None = None  # None stands for those that are connected.
     shards: Mapping[str, Address] = field(default_factory=dict, repr=False)  # Their own servers.
+    keeping: Keeping = field(default_factory=Keeping)
 
     def store(self) -> Store:
         return Store(self.address, self.prefix, replication=Replication(self.replicas, self.lease))
@@ -61,6 +64,7 @@ def read_settings(app: Any, address: Address | None = None) -> Settings:
         read_host(app),
         _replicas(app),
         _shards(app),
+        _keeping(app),
     )
 
 
@@ -104,6 +108,22 @@ def _shards(app: Any) -> dict[str, Address]:
             advice = advice.replace('throttle_options = {"master_name": "..."}', "?master_name=...")
             raise InvalidRule(advice.replace("throttle_url", setting)) from None
     return found
+
+
+def _keeping(app: Any) -> Keeping:
+    usual = Keeping()
+    given = get_setting(app, "keep_failed", usual.which)
+    if (which := str(given).strip().lower().replace("_", "-")) not in ("given-up", "all", "none"):
+        raise InvalidRule(
+            f'throttle_keep_failed={show(given)} must be "given-up", "all" or "none".'
+        )
+    ttl = parse_duration(get_setting(app, "failed_ttl", usual.ttl), "throttle_failed_ttl")
+    if not ttl:
+        raise InvalidRule(
+            'throttle_failed_ttl=0 would keep nothing. For that, set throttle_keep_failed="none".'
+        )
+    most = get_setting(app, "failed_max", usual.most)
+    return Keeping(which, ttl, int(parse_count(most, "throttle_failed_max", whole=True)))
 
 
 def _replicas(app: Any) -> int | None:

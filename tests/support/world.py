@@ -159,7 +159,7 @@ class World(Fleet):
         return answer
 
     def _find(self, stored):
-        return self.jobs[stored.message.decode()[1:].strip()]
+        return self.jobs[stored.message.decode().removeprefix("r")[1:].strip()]
 
     def on_claim(self, worker, claim):
         job = self._find(claim)
@@ -180,8 +180,8 @@ class World(Fleet):
         if job.worker and job.duration < inf:
             self.at(self.now + delay + job.duration, lambda: self.finish(job))
 
-    def finish(self, job, outcome="succeeded", pause=None, strained=()):
-        self.release(job.worker, Release(job.token, outcome, pause, strained=strained))
+    def finish(self, job, outcome="succeeded", pause=None, strained=(), failure=None):
+        self.release(job.worker, Release(job.token, outcome, pause, strained, failure))
         job.ended_at = self.now
         if self.now < job.worker.dies_at:
             self.poll(job.worker)
@@ -258,5 +258,6 @@ class World(Fleet):
             *("manifests", "members:", "consumers:", "owner", "idle:", "told"),
             *("changes", "would_hold:", "last_poll:", "expiries"),
             *("task_specs", "codes", "code_", "users:", "queues"),
+            "failed",
         )
         return [key for key in self.stored_keys() if not key.startswith(lasting)]

@@ -13,6 +13,7 @@ from kombu import Message
 from kombu.utils import json
 
 from throttle.errors import InvalidJob
+from throttle.jobs import checkpoints, replays
 from throttle.store.wire.jobs import Job
 from throttle.store.wire.placement import digest
 
@@ -81,6 +82,14 @@ def pack(message: Message, envelope: bytes | None = None) -> bytes:
 
 def unpack(packed: bytes, accept: Any = None) -> Message:
     """Return a message without a channel. `accept` is as for a kombu consumer."""
+    if packed.startswith(checkpoints.MARK):
+        text, rest = checkpoints.split(packed)
+        message = unpack(rest, accept)
+        message.headers |= {checkpoints.HEADER: text, "expires": None}  # It has begun in time.
+        return message
+    if packed.startswith(replays.MARK):
+        replays.strip(message := unpack(packed[1:], accept))
+        return message
     whole, start = packed, 1  # A large body is copied only once.
     if preset := _PRESETS.get(packed[:1]):
         whole, start = zlib.decompressobj(_WINDOW_BITS, zdict=preset).decompress(packed[1:]), 0

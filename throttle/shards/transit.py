@@ -1,4 +1,4 @@
-"""Delivers what one partition has put in transit for another. See lua/dispatch/transit.lua."""
+"""Delivers what one partition has put in transit for another. See lua/queue/transit.lua."""
 
 from __future__ import annotations
 

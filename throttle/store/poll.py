@@ -20,6 +20,7 @@ from throttle.store.admin.hiding import new_salt
 from throttle.store.connection.linker import LONGEST_AHEAD
 from throttle.store.connection.script import Store, compact, micros
 from throttle.store.wire.arrivals import Encoder
+from throttle.store.wire.failures import Failure, Keeping
 from throttle.store.wire.jobs import Discard, Job, NewJob, id_token
 from throttle.store.wire.manifests import Manifest, join
 from throttle.store.wire.placement import offer
@@ -44,6 +45,8 @@ class Pause(NamedTuple):
     max_deliveries: int | None = None
     give_up_after: float | None = None
     cause: str | None = None  # See wire/causes.py.
+    checkpoint: str | None = None  # The job's, if it is new.
+    costs: dict[str, float] | None = None  # By rule: what the job is to wait for in its line.
 
     def encode(self) -> dict[str, Any]:
         return compact(
@@ -54,6 +57,8 @@ class Pause(NamedTuple):
             most_returns=self.max_deliveries,
             give_up_after=self.give_up_after and micros(self.give_up_after),
             cause=self.cause,
+            checkpoint=self.checkpoint,
+            costs=self.costs and {to_token(name): cost for name, cost in self.costs.items()},
         )
 
 
@@ -64,6 +69,7 @@ class Release(NamedTuple):
     outcome: str
     pause: Pause | None = None
     strained: Sequence[str] = ()
+    failure: Failure | None = None
 
 
 class Dropped(NamedTuple):
@@ -120,8 +126,8 @@ class Answer:
 class Session:
     """One run of one worker, in one partition. A session in a shard has the worker's `main` one.
 
-    `capacity` is its slots, for forecasts, and is sent when it joins. `allowances` says how many
-    jobs the next poll may claim, for each task that has Celery's `rate_limit`.
+    `capacity` is its slots, for forecasts. It is sent when it joins, as is `keeping`. `allowances`
+    says how many jobs the next poll may claim, for each task that has Celery's `rate_limit`.
     """
 
     def __init__(
@@ -137,6 +143,7 @@ class Session:
         self._main = main
         self._dates: tuple[Manifest | None, str] | None = None  # See lua/workers/manifests.lua.
         self.capacity = 0
+        self.keeping: Keeping = main.keeping if main else Keeping()
         self.allowances: dict[str, int] = {}
         self._host = to_token(shorten(host))
         self._identity = {"worker": self.id, "ttl": micros(lease), "most_returns": max_deliveries}
@@ -172,6 +179,7 @@ class Session:
         main = self._main or self
         fields, dates = compact(**self._identity, since=self._since or main._since), main._dates
         fields |= {"capacity": self.capacity, "host": self._host, "is_first": not self._since}
+        fields["keeping"] = self.keeping.encode()
         manifest = self._manifest
         if manifest and self._main and dates and dates[0] is manifest:
             fields["dates"] = dates[1]
@@ -203,9 +211,12 @@ class Session:
         encoder = Encoder()
         fields = {**self._fields, "number": self._number, "slots": slots}
         fields |= {"last_answered": self._last_answered, "may_discard": may_discard}
-        _encode(report, fields)
+        _encode(report, fields, self.keeping)
         if arrivals:
             fields["arrivals"] = [encoder.arrival(job) for job in arrivals]
+            for job, encoded in zip(arrivals, fields["arrivals"], strict=True):
+                if job.failure:
+                    encoded["failure"] = job.failure._asdict()
         if encoder.lanes:
             fields["lanes"] = encoder.lanes
             if self._last_manifest and not self._manifest:  # Its rules may have left with it.
@@ -231,12 +242,14 @@ class Session:
             pass
 
 
-def _encode(report: Report, fields: dict[str, Any]) -> None:
+def _encode(report: Report, fields: dict[str, Any], keeping: Keeping) -> None:
     if report.started:
         fields["started"] = [
             (token, "final" if is_final else "late") for token, is_final in report.started.items()
         ]
-    for token, outcome, pause, names in report.released:
+    for token, outcome, pause, names, failure in report.released:
+        if failure and keeping.keeps(failure.reason):
+            fields.setdefault("failures", []).append((token, failure._asdict()))
         strained = [to_token(name) for name in names] or None
         if outcome in _RETURNS:
             returned = compact(token=token, outcome=outcome, strained=strained)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from throttle.jobs import progress
 from throttle.settings import Settings
 from throttle.store.connection.address import TIMEOUT
 from throttle.store.poll import Session
@@ -34,6 +35,7 @@ class Engine:
     def __init__(self, consumer: Any, settings: Settings) -> None:
         stores = settings.stores()
         session = Session(stores.main, settings.lease, settings.max_deliveries, settings.host)
+        session.keeping = settings.keeping
         loop: Loop = HubLoop(consumer.hub) if consumer.hub else ThreadLoop()
         news, staleness = News(), Staleness(settings.lease)
         specs, requests, discards = Specs(consumer), Requests(consumer), Discards(consumer)
@@ -83,6 +85,7 @@ class Engine:
 
     def close(self) -> None:
         """A shutdown has begun. Ack what the store has, or the broker would deliver it again."""
+        progress.note_shutting_down()
         self._is_closing = True
         self._executor.close()
         self._dispatcher.retire(TIMEOUT if self._has_started else 0)

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Any
 
 from throttle.store.partitions import MAIN
+from throttle.store.wire.failures import Failure
 from throttle.store.wire.jobs import Job, NewJob
 from throttle.worker.policy.staleness import Timing
 
@@ -58,6 +59,7 @@ class GrantedJob:
         self.has_run = False  # Whether it has ever been RUNNING.
         # Whether the store would bring it back if its lease ran out.
         self.is_covered = True
+        self.failure: Failure | None = None  # Set before its release, if it has been given up.
 
     def move(self, to: State) -> bool:
         """Return False if it is too late for that move: another thread has made its own."""

@@ -10,9 +10,12 @@ from typing import Any
 from kombu.serialization import prepare_accept_content
 
 from throttle.errors import InvalidJob
-from throttle.jobs.messages import Call, read_call, unpack
+from throttle.jobs.messages import Call, pack, rank_priority, read_call, unpack
 from throttle.jobs.new_jobs import new_job
+from throttle.store.partitions import partitions_of
 from throttle.store.poll import Outdated
+from throttle.store.wire.causes import cut
+from throttle.store.wire.failures import Failure, no_placement
 from throttle.store.wire.jobs import NewJob
 from throttle.store.wire.manifests import Manifest
 from throttle.store.wire.placement import Placement, TaskSpec
@@ -52,6 +55,12 @@ class Specs:
 
     def new_job(self, task: str, queue: str, message: Any, call: Call) -> NewJob:
         return new_job(self._app, self.by_task[task], queue, message, call, self._lowest_first)
+
+    def invalid_job(self, task: str, queue: str, message: Any, task_id: str, error: str) -> NewJob:
+        """Return a job that has no placement, for the store to keep as failed."""
+        priority = rank_priority(message.properties.get("priority"), self._lowest_first)
+        placement = no_placement(queue, task, priority, partitions_of(self.by_task[task].home)[0])
+        return NewJob(task_id, pack(message), placement, failure=Failure("invalid", cut(error)))
 
     def place_again(self, job: Outdated) -> Placement | str:
         """Return a held job's placement under this worker's code, or what is wrong with it."""

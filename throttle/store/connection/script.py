@@ -37,6 +37,7 @@ MOST_LOADS = 8
 READING = frozenset(
     {"catalogue", "changes", "check", "costs", "explain", "faults", "jobs", "keys", "limiters"}
     | {"lines", "queues", "read_jobs", "scan", "status", "successors", "survey", "workers"}
+    | {"failed_counts", "find_failed", "read_failed"}
 )
 REBUILD_PATIENCE = 2.0  # A call helps with a repair or a migration for this long.
 MOST_SET_ASIDE = 1000  # Pieces of work, in one call.

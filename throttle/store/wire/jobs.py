@@ -10,6 +10,7 @@ from throttle.formatting import counted, printable, short_span
 from throttle.rules.keys import Key, shorten
 from throttle.rules.quantities import format_number, show
 from throttle.store.connection.script import seconds
+from throttle.store.wire.failures import Failure
 from throttle.store.wire.placement import Placement
 from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
@@ -38,6 +39,7 @@ class NewJob:
     sent: int | None = None  # Its stamp, in microseconds by the clock of its `machine`.
     machine: str | None = None
     is_retry: bool = False
+    failure: Failure | None = None  # If so, it has ended, and comes only to be kept.
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,16 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from celery.exceptions import TimeLimitExceeded
+from billiard.einfo import ExceptionWithTraceback
+from celery.exceptions import TimeLimitExceeded, WorkerLostError
 
 logger = logging.getLogger("throttle")
 Target = Callable[..., Any]
+
+
+def _exception_of(info: Any) -> BaseException | None:
+    error = getattr(info, "exception", None)
+    return error.exc if isinstance(error, ExceptionWithTraceback) else error
 
 
 class Run:
@@ -17,6 +23,8 @@ class Run:
 
     is_job = False
     has_timed_out = False  # Its process was killed at its time limit.
+    error: BaseException | None = None  # What its body raised, or what the pool says of its end.
+    has_returned = False  # Celery's tracer has, with a result or an error.
     request: Any = None
     result: Any = None  # What the pool returned.
     reached_pool = False
@@ -24,6 +32,22 @@ class Run:
 
     def __init__(self, on_end: Callable[[Run], None]) -> None:
         self._on_end = on_end
+
+    @property
+    def is_killed(self) -> bool:
+        """Whether it has ended in mid-run, and not by its time limit or an error of its own."""
+        return not (self.has_returned or self.has_timed_out)
+
+    @property
+    def is_revoked(self) -> bool:
+        return bool(self.request._already_revoked)
+
+    @property
+    def is_retried_if_killed(self) -> bool:
+        task, retries = self.request.task, self.request.request_dict.get("retries") or 0
+        is_wanted = getattr(task, "retry_on_worker_lost", False)  # From Celery 5.7.
+        may_retry = task.max_retries is None or retries < task.max_retries
+        return bool(is_wanted and may_retry and isinstance(self.error, WorkerLostError))
 
     def wrap(self, target: Target, args: Any, time_limit: float | None) -> tuple[Target, Any]:
         """Return what the pool is to call."""
@@ -36,6 +60,10 @@ class Run:
             logger.exception("Pool callback raised exception")
 
     def on_return(self, result: Any, **kwargs: Any) -> None:
+        if isinstance(result, tuple):  # A greenlet that was killed has no error and no runtime.
+            has_failed, info, runtime = result
+            self.error = _exception_of(info) if has_failed else None
+            self.has_returned = isinstance(self.error, Exception) or runtime is not None
         self._tell("callback", result, **kwargs)
 
     def drop(self) -> None:
@@ -97,11 +125,13 @@ class Run:
             self.on_return(result, **kwargs)
         finally:
             self.end()
-            self.request, self._theirs = None, {}  # They refer back, and would wait for the GC.
+            self.request = self.error = None  # These refer back, and would wait for the GC.
+            self._theirs = {}
 
     def _on_error(self, error: Any, *args: Any, **kwargs: Any) -> None:
         # Prefork reports a hard time limit here first, and to `_on_timeout` after the run's end.
         self.has_timed_out |= getattr(error, "type", None) is TimeLimitExceeded
+        self.error = _exception_of(error)
         try:
             self._tell("error_callback", error, *args, **kwargs)
         finally:

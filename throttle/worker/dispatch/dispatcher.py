@@ -325,7 +325,8 @@ class Dispatcher:
         if task_ids := [task_id for each in self._partitions for task_id in each.unreturned()]:
             logger.error(
                 "The throttle store could not take these jobs back before the shutdown, so they "
-                "will not run again: %s",
+                "will not run again unless you replay them. `celery throttle failed --reason lost` "
+                "will list them: %s",
                 ", ".join(task_ids),
             )
 

@@ -155,7 +155,8 @@ class Partition:
         self._is_urgent = False
         while self._ends and len(report.released) < MOST_REPORTS:
             token, outcome, pause, strained, _ = self._ends.popleft()
-            report.released.append(Release(token, outcome.value, pause, strained))
+            failure = self.jobs[token].failure if token in self.jobs else None
+            report.released.append(Release(token, outcome.value, pause, strained, failure))
         released = {release.token for release in report.released}
         while self._starts and len(report.started) < MOST_REPORTS:
             token, is_final = self._starts.popleft()

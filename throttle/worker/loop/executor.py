@@ -17,6 +17,8 @@ from throttle.jobs import progress
 from throttle.jobs.outcomes import Outcome
 from throttle.jobs.overload import strained_rules
 from throttle.rules.keys import Key
+from throttle.store.wire.causes import cut
+from throttle.store.wire.failures import Failure
 from throttle.store.wire.jobs import Discard, Job
 from throttle.worker.celery_compat.pool import Pool
 from throttle.worker.celery_compat.run import Run
@@ -207,6 +209,7 @@ class Executor:
 
     def _fail(self, job: GrantedJob, discard: Discard) -> None:
         self._discards.of_stored(job.claim, discard)
+        job.failure = Failure(discard.reason, cut(str(discard.error)))
         self._news.release(job, Outcome.FAILED if job.has_run else Outcome.INVALID)
 
     # What the pool calls, on a thread of its choice.

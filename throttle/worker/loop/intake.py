@@ -65,10 +65,14 @@ class Intake:
         except Exception as error:
             if isinstance(error.__cause__, SystemExit) and is_shutting_down():
                 raise error.__cause__ from None  # A signal handler's exit, and not the selector's.
-            self._discard(name, message, call, Discard("invalid", as_invalid(error)))
+            discard = Discard("invalid", as_invalid(error))
+            self._discard(name, message, call, discard)
+            if not self._keep(name, message, call.fields["id"], discard):
+                self.ack([message])
             return
         if is_revoked(app, arrival.job.task_id, arrival.job.tags):
             self._discard(name, message, call, Discard("revoked"), arrival.job.placement.partition)
+            self.ack([message])
         else:
             self._pass_on(arrival)
 
@@ -86,7 +90,11 @@ class Intake:
             if not isinstance(call.embed, Mapping):
                 raise ValueError("the third part of a task message must be a mapping")
         except Exception as error:
-            self._discards.of_unreadable(name, message, Discard("invalid", as_invalid(error)))
+            discard = Discard("invalid", as_invalid(error))
+            self._discards.of_unreadable(name, message, discard)
+            # Celery acks or rejects it now, so nothing would bound how many wait for the store.
+            if "id" in message.headers and not self._is_stuck:
+                self._keep(name, message, message.headers["id"], discard)
             if isinstance(error, ContentDisallowed | DecodeError):
                 raise  # Celery reports these three kinds. Any other would take the worker down.
             raise InvalidTaskError(str(error)) from error
@@ -109,7 +117,16 @@ class Intake:
         rules = [rule for rule, _ in spec.rules]
         self._news.tell(partition, Dropped(discard.reason, rules, place))
         self._discards.of_message(name, message, discard)
-        self.ack([message])
+
+    def _keep(self, name: str, message: Any, task_id: object, discard: Discard) -> bool:
+        """Send an invalid job to the store's failed jobs. Return whether it is on its way."""
+        try:
+            queue = queue_of(self._consumer.task_consumer, message)
+            job = self._specs.invalid_job(name, queue, message, str(task_id), str(discard.error))
+        except Exception:  # No job may be so large, or have such headers.
+            return False
+        self._pass_on(Arrival(name, job, message, time.monotonic()))
+        return True
 
     def _refuse(self, refused: list[tuple[Arrival, Discard]]) -> None:
         for each, discard in refused:

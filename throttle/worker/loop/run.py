@@ -16,6 +16,7 @@ from throttle.worker.celery_compat.events import send_held_again
 from throttle.worker.celery_compat.run import Run, Target
 from throttle.worker.celery_compat.strategies import forget_request
 from throttle.worker.job import GrantedJob, State
+from throttle.worker.loop.failures import failure_of
 
 
 class Reply(Enum):
@@ -47,13 +48,14 @@ class JobRun(Run):
         self._on_start = on_start
         self._traced = Outcome.FAILED
         self._acks_late = True
+        self._is_rejected = False
 
     def ack(self, *_: Any, **__: Any) -> None:
         if self.reply is not Reply.CANCELLED:
             self.reply = Reply.ACK
 
     def reject(self, _logger: Any = None, _errors: Any = None, requeue: bool = False) -> None:
-        self.reply = Reply.REQUEUE if requeue else Reply.ACK
+        self.reply, self._is_rejected = Reply.REQUEUE if requeue else Reply.ACK, True
 
     def cancel(self) -> None:
         if self.reply is Reply.NONE:
@@ -102,9 +104,15 @@ class JobRun(Run):
         forget_request(self.request)
         if self.job.state is State.RUNNING:
             pause = self.feedback.pause
-            send_held_again(
-                self.request, f"RetryAfter({pause.seconds:g})" if pause else "stale permit"
-            )
+            why = "stale permit"
+            if pause:
+                why = f"RetryAfter({pause.seconds:g})" if pause.seconds else "spend"
+            send_held_again(self.request, why)
+
+    def end(self) -> None:
+        if self.reached_pool and not self.has_ended and self.outcome(True) is Outcome.FAILED:
+            self.job.failure = failure_of(self, self._is_rejected)
+        super().end()
 
     def drop(self) -> None:
         self.feedback = Feedback(Outcome.UNUSED)

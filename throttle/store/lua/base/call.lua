@@ -11,8 +11,9 @@ local format = string.format
 
 -- Format 1 writes `2` while it repairs itself, so the mark is not that.
 local MARK = constants.FORMAT .. '.0'
+local run = redis.call
 local stored =
-  redis.call('HMGET', KEYS[1], 'format', 'clock', 'ticket', 'heard', 'timers_at', 'epoch', 'sweep', 'rebuild')
+  run('HMGET', KEYS[1], 'format', 'clock', 'ticket', 'heard', 'timers_at', 'epoch', 'sweep', 'rebuild', 'trim_at')
 local mark = stored[1]
 if mark ~= MARK and mark and (tonumber(mark) or math.huge) > constants.FORMAT then
   error({ refusal = 'FORMAT ' .. mark })
@@ -28,7 +29,7 @@ end
 
 local clock = input.now
 if not clock then
-  local time = redis.call('TIME')
+  local time = run('TIME')
   clock = time[1] * 1e6 + time[2]
 end
 -- A clock that steps back grants nothing: time stands still until it has caught up.
@@ -42,6 +43,7 @@ local meta = {
   epoch = stored[6] or '', -- It changes whenever a task spec in force may have.
   sweep = stored[7] or '', -- See queue/sweeps.lua.
   rebuild = stored[8], -- See dispatch/rebuild.lua.
+  trim_at = tonumber(stored[9]) or false, -- See queue/failed.lua.
 }
 local timers_at = meta.timers_at
 
@@ -151,7 +153,7 @@ function call.finish()
 end
 
 if not mark or not tonumber(stored[3]) and not call.is_old_format then
-  if redis.call('EXISTS', prefix .. 'jobs', prefix .. 'owners', prefix .. 'lanes') > 0 then
+  if run('EXISTS', prefix .. 'jobs', prefix .. 'owners', prefix .. 'lanes') > 0 then
     meta.rebuild = cmsgpack.pack({ cause = 'the meta key was missing or unreadable' })
   end
   meta.epoch, meta.sweep = integer(call.new_ticket()), '+'

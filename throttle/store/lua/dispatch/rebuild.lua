@@ -1,5 +1,5 @@
--- Writes every index and count again from the real contents: jobs, leases, limiters, controls and
--- producers' places. That repairs damage, and it migrates a store from an earlier format.
+-- Writes every index and count again from the real contents: jobs, failed jobs, leases, limiters,
+-- controls and producers' places. That repairs damage, and it migrates a store from an earlier format.
 --
 -- It is for the whole partition, or for some lanes, whose jobs keep what they add to shared counts.
 -- Each step is one bounded call, so anyone can go on where another has died. watch.lua keeps other
@@ -12,6 +12,7 @@
 --   restore   only if an operator asked: bring back what was set aside
 --   keys      delete all that is derived, or keep it under `before:` if a later phase consults it
 --   leases    count each owner's running jobs and permits
+--   failed    list the failed jobs again
 --   timers    delete those of jobs
 --   jobs      hold each job again, in the turn that its line had
 --   places    count producers' places
@@ -20,6 +21,7 @@
 --   tidy      delete what was kept under `before:`
 --   deferred  do the work that has waited for a lane
 local backlog = require('queue.backlog')
+local batch_leases = require('workers.batch_leases')
 local call = require('base.call')
 local changes = require('base.changes')
 local counters = require('base.counters')
@@ -27,6 +29,8 @@ local db = require('base.db')
 local depth = require('queue.depth')
 local elections = require('workers.elections')
 local expiry = require('limits.expiry')
+local failed = require('queue.failed')
+local failed_list = require('queue.failed_list')
 local families = require('dispatch.families')
 local format1 = require('dispatch.format1')
 local grants = require('limits.grants')
@@ -44,6 +48,7 @@ local owners = require('workers.owners')
 local schedule = require('queue.schedule')
 local set_aside = require('dispatch.set_aside')
 local sets = require('base.sets')
+local singletons = require('queue.singletons')
 local timers = require('base.timers')
 local turns_before = require('dispatch.turns_before')
 local upcoming = require('queue.upcoming')
@@ -53,7 +58,7 @@ local rebuild = {}
 local run, prefix, meta, integer = redis.call, call.prefix, call.meta, call.integer
 local KEYS_A_STEP, JOBS_A_STEP = 300, 50
 
-local OF_PARTITION = { 'keys', 'leases', 'timers', 'jobs', 'places', 'messages', 'rules', 'tidy', 'deferred' }
+local OF_PARTITION = { 'keys', 'leases', 'failed', 'timers', 'jobs', 'places', 'messages', 'rules', 'tidy', 'deferred' }
 local OF_LANES = { 'keys', 'jobs', 'tidy', 'reopen' }
 
 -- What to do with a family of keys, unless it is just deleted or left alone. All of it can be done twice.
@@ -280,16 +285,30 @@ function phases.leases(progress)
   for _, token in ipairs(leases.tokens(owner)) do
     local lease = leases.read(owner, token)
     if lease.grant then count_permits(lease.grant) end
+    for _, singleton in ipairs(batch_leases.singletons(lease)) do
+      singletons.index_lease(singleton, 1)
+    end
     if lease.has_messages then sets.remove(with_messages, lease.id) end
     if lease.id then meta.ticket = math.max(meta.ticket, tonumber(lease.id, 16)) end
   end
   return is_last
 end
 
+function phases.failed(progress)
+  local page = run('HSCAN', failed_list.key, progress.cursor, 'COUNT', JOBS_A_STEP)
+  for i = 1, #page[2], 2 do
+    failed_list.index(failed_list.unpack(page[2][i], page[2][i + 1]))
+    failed.trim_at(call.now)
+  end
+  progress.cursor = page[1]
+  return page[1] == '0'
+end
+
 function phases.messages()
   local ids = run('SRANDMEMBER', with_messages, JOBS_A_STEP)
   for _, id in ipairs(ids) do
-    if run('HEXISTS', jobs.key, id) == 0 and not set_aside.has_job(id) then messages.delete(id) end
+    local has_record = run('HEXISTS', jobs.key, id) + run('HEXISTS', failed_list.key, id) > 0
+    if not (has_record or set_aside.has_job(id)) then messages.delete(id) end
     sets.remove(with_messages, id)
   end
   return #ids < JOBS_A_STEP

@@ -5,6 +5,7 @@
 -- It is stored as the `discard` of {queue, task, task_id, message}.
 local call = require('base.call')
 local counters = require('base.counters')
+local failed = require('queue.failed')
 local lists = require('base.lists')
 local messages = require('queue.messages')
 local notifier = require('queue.notifier')
@@ -29,6 +30,7 @@ end
 function discards.add(job, discard)
   counters.count(job.demands, discard.reason)
   messages.take(job)
+  failed.keep(job, discard)
   discards.push({
     queue = job.lane.queue,
     task = job.lane.task,

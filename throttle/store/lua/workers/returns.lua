@@ -1,9 +1,11 @@
 -- Ends a lease whose job did not start, or must run again.
 local backlog = require('queue.backlog')
 local call = require('base.call')
+local checkpoints = require('workers.checkpoints')
 local counters = require('base.counters')
 local deliveries = require('workers.deliveries')
 local discards = require('queue.discards')
+local failed = require('queue.failed')
 local feedback = require('limits.feedback')
 local jobs = require('queue.jobs')
 local leases = require('workers.leases')
@@ -35,13 +37,15 @@ local function bring_back(job, how, lease, pause)
   else
     extra.redelivered = true
   end
-  local discard = (how.is_delivery or pause) and deliveries.note_return(job, lease, pause, how.is_delivery)
+  local has_advanced = checkpoints.resume(job, pause)
+  local is_counted = not has_advanced and (how.is_delivery or pause)
+  local discard = is_counted and deliveries.note_return(job, lease, pause, how.is_delivery)
   if discard then return discards.add(job, discard) end
   if how.wait then
     job.since = call.now + how.wait
     job.position = job.since
   end
-  backlog.insert(job, not how.wait)
+  backlog.insert(job, not (how.wait or has_advanced)) -- A job that has had its turn lets other lines have theirs.
 end
 
 local function count(lease, job, outcome, how)
@@ -63,7 +67,8 @@ local function close(owner, token, lease, outcome, pause)
   if how.goes_back and lease.discarded then discards.push(lease.discarded) end
   if grant and pause then
     local must_wait, is_delivery = feedback.refused(grant, pause)
-    how = { goes_back = how.goes_back, is_delivery = is_delivery, wait = must_wait and pause.duration or nil }
+    local wait = must_wait and pause.duration > 0 and pause.duration or nil
+    how = { goes_back = how.goes_back, is_delivery = is_delivery, wait = wait }
   end
   if not job then return end
   if not messages.survive(job) then
@@ -72,6 +77,8 @@ local function close(owner, token, lease, outcome, pause)
     return bring_back(job, how, lease, pause)
   elseif (outcome == 'revoked' or outcome == 'expired') and backlog.insert_standby(job, outcome) then
     return
+  elseif outcome == 'lost' then
+    failed.keep(job, { reason = outcome })
   end
   if lease.has_messages then messages.delete(job.id) end
 end
@@ -86,6 +93,12 @@ function returns.release(owner, token, outcome, pause, strained)
   if strained and lease.grant and not pause then feedback.ended(lease.grant, false, strained) end
   close(owner, token, lease, outcome, pause)
   return true
+end
+
+-- A worker has given up a job, whose lease it is about to end.
+function returns.keep_failed(owner, token, discard)
+  local lease = leases.read(owner, token)
+  if lease and lease.job then failed.keep(jobs.unpack(lease.id, lease.job, lease.lane), discard) end
 end
 
 -- End a lease whose owner no longer has it. The job may have started, so nothing is refunded.

@@ -1,10 +1,10 @@
--- Read the first parcels for a partition, see dispatch/transit.lua.
+-- Read the first parcels for a partition, see queue/transit.lua.
 -- In:  target, and perhaps the number up to which it has `received` them. Those are dropped.
 -- Out: two blobs for each parcel
 local call = require('base.call')
 local lists = require('base.lists')
 local sets = require('base.sets')
-local transit = require('dispatch.transit')
+local transit = require('queue.transit')
 local input, MOST = call.input, 32
 
 local key, received = transit.key(input.target), tonumber(input.received) or 0

@@ -1,11 +1,11 @@
 -- Take in the blobs from parcels.lua, apart from those that have come before.
 -- In:  route, which names their source and target
 -- Out: the number up to which it has `received` them
-local backlog = require('queue.backlog')
 local call = require('base.call')
 local db = require('base.db')
 local declarations = require('workers.declarations')
 local discards = require('queue.discards')
+local failed = require('queue.failed')
 local gates = require('limits.gates')
 local intake = require('dispatch.intake')
 local jobs = require('queue.jobs')
@@ -32,7 +32,7 @@ end
 function receive.moved(contents, blob)
   local job, placement = job_of(contents, blob), contents.placement
   if placement.unique then return intake.file_again(job, placement) end
-  backlog.insert(intake.place(job, placement))
+  intake.hold_again(intake.place(job, placement))
 end
 
 -- A job that came while this partition was down. It is judged now, as any new job is.
@@ -42,6 +42,7 @@ function receive.parked(contents, blob)
   local job = intake.new_job(arrival)
   local discard = intake.take(job, arrival)
   if not discard then return end
+  failed.keep(job, discard)
   discards.push({
     queue = job.lane.queue,
     task = job.lane.task,
@@ -49,6 +50,11 @@ function receive.parked(contents, blob)
     discard = discard,
     message = ARGV[blob + 2],
   })
+end
+
+function receive.failed(contents, blob)
+  contents.record.message = ARGV[blob + 2]
+  failed.add(contents.record)
 end
 
 -- Once the rule is open, what it has here is newer.

@@ -14,12 +14,13 @@ local rules = require('limits.rules')
 local task_specs = require('workers.task_specs')
 local timers = require('base.timers')
 local transfer = require('limits.transfer')
-local transit = require('dispatch.transit')
+local transit = require('queue.transit')
 local input, done = call.input, 0
 
 local function send_job(job, target, lane)
   local extra, options = job.extra, input.unique
   local placement = { lane = lane, line = job.line, costs = job.costs, sizes = extra.sizes, weight = extra.weight }
+  placement.singleton = extra.singleton
   if extra.unique and options and extra.origin and extra.origin[1] == options.selector then
     placement.unique, options.value = options, extra.unique
   end

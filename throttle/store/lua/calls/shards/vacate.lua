@@ -12,7 +12,7 @@ local leases = require('workers.leases')
 local owners = require('workers.owners')
 local rules = require('limits.rules')
 local task_specs = require('workers.task_specs')
-local transit = require('dispatch.transit')
+local transit = require('queue.transit')
 local run, prefix = redis.call, call.prefix
 local NOT_TOTALS = { held = 1, running = 1, changed_at = 1, used_at = 1, on_workers = 1, overridden = 1 }
 

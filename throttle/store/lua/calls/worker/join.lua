@@ -1,9 +1,9 @@
 -- Register a worker, or change what it declares. That may take several calls: see `join` in manifests.py.
 --
--- In:  worker, ttl, capacity (its slots), host, and unless it is shutting down: manifest (an id), app, queues,
---      the `counts` of its code's rules and tasks, perhaps a `page` of those and whether that `is_last`,
---      and `since`, which an earlier join returned. A shard may get the main partition's date of the code
---      as JSON in `dates`, and its `since` if this `is_first`.
+-- In:  worker, ttl, capacity (its slots), host, keeping (see queue/failed.lua), and unless it is shutting down:
+--      manifest (an id), app, queues, the `counts` of its code's rules and tasks, perhaps a `page` of those and
+--      whether that `is_last`, and `since`, which an earlier join returned. A shard may get the main partition's
+--      date of the code as JSON in `dates`, and its `since` if this `is_first`.
 -- Out: since, dates, salt, the rules whose overrides this ended, and whether it `wants_code` or has `more` to do
 --
 -- A worker's record has its `manifest` (empty while it shuts down), its `capacity` and `host`, the `number` and
@@ -13,6 +13,7 @@ local codes = require('workers.codes')
 local db = require('base.db')
 local declarations = require('workers.declarations')
 local elections = require('workers.elections')
+local failed = require('queue.failed')
 local hiding = require('limits.hiding')
 local manifests = require('workers.manifests')
 local owners = require('workers.owners')
@@ -44,6 +45,7 @@ local function declare()
   return true
 end
 
+failed.configure(input.keeping)
 owners.renew(input.worker, input.ttl)
 owners.restore_last_poll(input.worker)
 db.hset(record, 'manifest', manifest, before)

@@ -12,7 +12,7 @@ local messages = require('queue.messages')
 local owners = require('workers.owners')
 local refiling = require('dispatch.refiling')
 local task_specs = require('workers.task_specs')
-local transit = require('dispatch.transit')
+local transit = require('queue.transit')
 local input, run = call.input, redis.call
 local MOST_LANES = 20
 

@@ -4,9 +4,10 @@
 --      number    grows with each new poll. A repeat gets the first answer as `repeated`, and does nothing.
 --      last_answered   the number of the last poll whose answer the worker has had
 --      started   {token, mark}
+--      failures  {token, discard}, for those of the next two that may be kept, see queue/failed.lua
 --      finished  {token, outcome, strained}, for jobs that have run and are done
 --      returned  {token, outcome, pause, strained}, for all others, see workers/returns.lua
---      arrivals, lanes, limits, dropped   see dispatch/intake.lua
+--      arrivals, lanes, limits, dropped   see dispatch/intake.lua. An arrival with a `failure` has already ended.
 --      allowances   see dispatch/rate_limits.lua
 --      has       now and then, the tokens of all leases that the worker knows of
 -- Out: see `Answer` in store/poll.py. With `unknown`, nothing was done, and the worker must join first.
@@ -19,6 +20,7 @@ local db = require('base.db')
 local declarations = require('workers.declarations')
 local discards = require('queue.discards')
 local expiry = require('limits.expiry')
+local failed = require('queue.failed')
 local intake = require('dispatch.intake')
 local leases = require('workers.leases')
 local limiters = require('limits.limiters')
@@ -141,7 +143,8 @@ local function take_arrivals(round)
     local job = intake.new_job(arrival)
     job.arrival = index - 1
     local timers_at = meta.timers_at
-    local discard = intake.take(job, arrival, round)
+    local discard = not arrival.failure and intake.take(job, arrival, round)
+    if job.id and (discard or arrival.failure) then failed.keep(job, discard or arrival.failure) end
     -- A larger size brings back the oversized jobs, which go before later ones.
     if timers_at > now and meta.timers_at <= now then upkeep.run_timers() end
     if discard then note('discards', { index - 1, discard }) end
@@ -160,6 +163,9 @@ if input.limits then declarations.introduce(input.limits) end
 for _, each in ipairs(input.started or none) do
   if not leases.start(worker, each[1], each[2]) then note('lost', each[1]) end
 end
+for _, each in ipairs(input.failures or none) do
+  returns.keep_failed(worker, each[1], each[2])
+end
 for _, each in ipairs(input.finished or none) do
   if not leases.finish(worker, each[1], each[2], each[3]) then note('lost', each[1]) end
 end
@@ -168,6 +174,7 @@ for _, each in ipairs(input.returned or none) do
 end
 if input.has then returns.lose_unknown(worker, input.has) end
 if meta.timers_at <= now then upkeep.run_timers() end
+if meta.trim_at and meta.trim_at <= now and failed.trim() then again = now end
 if meta.sweep ~= '' then again = math.min(again, sweeps.step()) end
 for _, dropped in ipairs(input.dropped or none) do
   intake.count_dropped(dropped)

@@ -6,7 +6,7 @@ local backlog = require('queue.backlog')
 local call = require('base.call')
 local jobs = require('queue.jobs')
 local refiling = require('dispatch.refiling')
-local transit = require('dispatch.transit')
+local transit = require('queue.transit')
 
 local function refile(job, change)
   if change.error then return backlog.discard(job, { reason = 'invalid', error = change.error }) end
