@@ -19,7 +19,7 @@ WAITS = {
     "limit": "It waits for its turn under the limit.",
     "paused": "It is paused: by an operator, by a schedule, or because the downstream asked.",
     "countdown": "Its countdown or eta has not come yet, or it waits for its repeats to stop.",
-    "too costly": "It costs more than the limit in force allows. Raise or clear the override.",
+    "too costly": "It costs more than the limit in force allows. Raise it, or clear the override.",
     "no worker": "Its rules allow it, but no live worker consumes its queue. Start one.",
     "rate limit": "It waits for the task's own rate_limit, which Celery has for each worker.",
     "no slot": "Its rules allow it, but no worker has a free slot.",
@@ -47,6 +47,7 @@ EACH = {"s": "a second", "min": "a minute", "h": "an hour", "d": "a day"}
 LIMIT_SOURCES = {
     "declared": "as declared",
     "override": "set by an override",
+    "set": "set for this key",
     "job": "set by the key's jobs",
     "schedule": "set by the schedule",
     "warm-up": "lowered while it warms up",

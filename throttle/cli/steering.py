@@ -17,7 +17,7 @@ from throttle.cli.options import (
     subject_of,
     warn,
 )
-from throttle.formatting import counted, printable
+from throttle.formatting import counted, printable, sourced
 from throttle.rules.quantities import parse_count
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def override(
 ) -> None:
     """Change one rule's limit, without a deploy.
 
-    LIMIT is a rate such as 50/s, or a count for Concurrency. It outlives restarts.
+    LIMIT is a rate such as 50/s, a count for Concurrency, or unlimited. It outlives restarts.
     """
     operator = open_operator()
     depth = None if burst is None else parse_count(burst, "--burst")
@@ -134,13 +134,34 @@ def clear_override(target: str, key: object, keep_keys: bool | None) -> None:
     warn(warnings)
 
 
+@click.command("set-limit")
+@click.argument("target")
+@click.argument("limit")
+@click.option("--burst", metavar="COUNT", help="A TokenBucket's burst. Default: the declared one.")
+@key_options
+def set_limit(target: str, limit: str, burst: str | None, key: object) -> None:
+    """Give one key a lasting limit of its own, as for its plan.
+
+    LIMIT is as for override, or `none` to take it away. No deploy, reset or clear-override ends it.
+    """
+    operator = open_operator()
+    depth = None if burst is None else parse_count(burst, "--burst")
+    is_removal = limit.strip().lower() == "none"
+    operator.set_limit(target, None if is_removal else limit, key=key, burst=depth)
+    status = operator.key_status(target, key)
+    subject = subject_of(operator, operator.directory().select_keyed_rule(target)[0], key)
+    say(f"The limit for {subject} is now {sourced(status.limit, status.limit_source)}.")
+    if status.set_limit and status.limit_source == "override":
+        say(f"It will be {status.set_limit} when that ends.")
+
+
 @click.command()
 @click.argument("target")
 @key_options
 def reset(target: str, key: object) -> None:
     """Forget what one rule has spent and learnt.
 
-    Its whole quota or burst is then free again. Jobs, pauses and overrides stay.
+    Its whole quota or burst is then free again. Jobs, pauses, overrides and set limits stay.
     """
     operator = open_operator()
     name = operator.directory().select_rule(target, key)[0].name
@@ -167,4 +188,4 @@ def enforce(target: str, off: bool) -> None:
         say(f"{status.name} is enforced, at {status.limit}.")
 
 
-COMMANDS = (pause, resume, override, clear_override, reset, enforce)
+COMMANDS = (pause, resume, override, clear_override, set_limit, reset, enforce)

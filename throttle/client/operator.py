@@ -59,6 +59,7 @@ class Operator:
 
         self.resume = control.resume
         self.clear_override = control.clear_override
+        self.set_limit = partial(control.set_limit, is_recorded=True)
         self.reset = control.reset
         self.enforce = control.enforce
         self.cancel = control.cancel
@@ -165,7 +166,7 @@ class Operator:
         keyed = [name for name in scope.limits if known.may_have_keys(name)]
         key = key if scope.key is None else from_token(scope.key)  # It may have been a digest.
         own = [] if key is ALL else [self.key_status(name, key) for name in keyed]
-        is_controlled = any(each.pauses or each.override for each in own)
+        is_controlled = any(each.pauses or each.override or each.set_limit for each in own)
         is_machine = any(map(known.is_per_host, keyed))
         if own and not (is_controlled or is_machine or self.count(target, key=key)):
             start = key.strip()[:1] if isinstance(key, str) else ""

@@ -28,7 +28,8 @@ local input = call.input
 local closed = {} -- The lanes that this call must keep out of.
 
 -- These need no job, so they may go on while the whole partition is rebuilt.
-local WITHOUT_JOBS = { 'acquire', 'renew', 'finish', 'settle', 'follow', 'give_up', 'pause', 'override', 'enforce' }
+local WITHOUT_JOBS =
+  { 'acquire', 'renew', 'finish', 'settle', 'follow', 'give_up', 'pause', 'override', 'set_limit', 'enforce' }
 -- These go through all lanes, and must not miss one that is being rebuilt.
 local OVER_ALL_LANES = { 'check' }
 -- These only report. To them, such a lane has its description and its count of jobs, and no lines.
