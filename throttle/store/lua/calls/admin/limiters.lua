@@ -4,6 +4,7 @@
 --      false is never.
 local adapt = require('limits.adapt')
 local call = require('base.call')
+local callers = require('limits.callers')
 local depth = require('queue.depth')
 local hashes = require('base.hashes')
 local leaky_bucket = require('limits.algorithms.leaky_bucket')
@@ -87,6 +88,7 @@ local function describe(name, key, tasks)
       table.insert(found.overrides, { key = each, limit = limit.text, ends = from_now(limit.ends) })
     end
   end
+  found.callers = callers.count(name, key)
   found.waiting, found.is_enforced = depth.read('waiting', { limiter = limiter }), limiter.is_enforced
   found.limit, found.source, found.changes_in =
     size_of(limiter.limit), limiter.limit.source, from_now(limiter.changes_at)

@@ -1,7 +1,9 @@
--- One page of the keys that have something: a pause in a `scope`, or a `rule`'s override, entry in `limits` or state.
--- In:  what (pauses, overrides, limits or states), scope or rule, cursor, and `but` to leave out back-offs
+-- One page of the keys that have something: a pause in a `scope`, or a `rule`'s override, entry in `limits`,
+-- waiting caller or state.
+-- In:  what (pauses, overrides, limits, callers or states), scope or rule, cursor, and `but` to leave out back-offs
 -- Out: keys, and a cursor if there may be more
 local call = require('base.call')
+local callers = require('limits.callers')
 local overrides = require('limits.overrides')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
@@ -14,6 +16,8 @@ if input.what == 'limits' then
     keys[#keys + 1] = key
   end
   return { keys = keys }
+elseif input.what == 'callers' then
+  return { keys = callers.keys(input.rule, PAGE) }
 elseif input.what == 'states' then
   local stem = call.prefix .. 'limiter:' .. input.rule .. '|'
   page = redis.call('SCAN', input.cursor, 'MATCH', string.gsub(stem, '[%[%]*?\\]', '\\%0') .. '*', 'COUNT', PAGE)

@@ -3,6 +3,7 @@
 -- Out: see store/admin/statuses.py. If the rule has many lanes, also `next`. A call with that gives only the
 --      `held` and `oldest` of further lanes.
 local call = require('base.call')
+local callers = require('limits.callers')
 local codes = require('workers.codes')
 local counters = require('base.counters')
 local hashes = require('base.hashes')
@@ -69,6 +70,9 @@ for i, side in ipairs(cjson.decode(found.fields.sides or '[]')) do
 end
 
 found.busiest = run('ZRANGE', call.prefix .. 'waiting:' .. rule.name, '0', BUSIEST - 1, 'REV')
+for _, key in ipairs(callers.keys(rule.name, BUSIEST - #found.busiest)) do
+  found.busiest[#found.busiest + 1] = key
+end
 if not is_enforced then found.hit = run('ZRANGE', shadow.keys_key(rule.name), '0', BUSIEST - 1, 'REV') end
 
 -- The same ones each time: the first by name, or of very many, the first that the hash holds.
