@@ -31,6 +31,7 @@ from throttle.rules.kinds import (
     SlidingWindow,
     TokenBucket,
 )
+from throttle.rules.pools import AnyOf
 from throttle.rules.retry_after import RetryAfter
 from throttle.rules.selectors import Header, Host
 from throttle.rules.shards import Shard
@@ -52,6 +53,7 @@ from throttle.store.admin.snapshots import (
 
 __all__ = [
     "Adapt",
+    "AnyOf",
     "BacklogFull",
     "Change",
     "Concurrency",

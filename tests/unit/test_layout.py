@@ -41,7 +41,7 @@ TOP_LEVEL = BELOW_WORKER | {"client", "decorator", "masking"}
 CELERY_IN_RULES = {("schedules", "celery.schedules"), ("conf", "celery.utils.serialization")}
 NAMES = """
     throttled Rule Concurrency FixedWindow LeakyBucket SlidingLog SlidingWindow TokenBucket
-    Adapt Header Host Shard Unique RetryAfter Throttler CurrentJob current_job checkpoint
+    Adapt AnyOf Header Host Shard Unique RetryAfter Throttler CurrentJob current_job checkpoint
     ThrottleError BacklogFull InvalidJob InvalidRule RateLimited StoreUnavailable TooManyDeliveries
     UnknownRule
     Change Forecast QuotaStatus Side

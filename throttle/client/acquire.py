@@ -17,9 +17,11 @@ from throttle.jobs.overload import strained_rules
 from throttle.jobs.refusals import chosen_by_default, note_refused, refused_inside, same_limiter
 from throttle.jobs.reports import Reports
 from throttle.jobs.runtime import RunningJob, count_calls
-from throttle.rules.demands import Demand
+from throttle.rules.demands import Demand, with_key, with_key_of
+from throttle.rules.keys import Key
 from throttle.rules.kinds import Concurrency, Rule, spec_of
 from throttle.rules.permits import Permit, current_permits
+from throttle.rules.pools import AnyOf
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
 from throttle.shards.routing import Router
@@ -80,10 +82,11 @@ class Acquisition:
         self._callers = callers
         self._rules = rules
         self._demands = demands  # A rule that costs 0 has none.
+        self._as_asked = demands  # Without the key that a pool gives the block.
         self._timeout = timeout
         self._urgent = urgent
         self._task = task  # Whose pauses hold it too.
-        self.demands_at = demands_at  # What they would be if each rule had that cost.
+        self._demands_at = demands_at
         self.spent: dict[str, Permit] = {}  # By rule: its latest `spend`.
         self.holder: object = self  # With which it ends.
         self._grace = GRACE
@@ -106,6 +109,13 @@ class Acquisition:
         store, grant = self._caller.store, self._caller.grant
         return store, grant and share_of(store, grant, names)
 
+    def key_from(self, pool: AnyOf) -> Key:
+        return next((each.key for each in self._demands if spec_of(each.rule).pool == pool), None)
+
+    def demands_at(self, cost: float) -> list[Demand]:
+        """Return its demands as they would be if each rule had this cost."""
+        return with_key_of(self, self._demands_at(cost))
+
     def _name_of(self, rule: Rule) -> str | None:
         """Return a rule's name, if it is one of this block's."""
         return rule.name if any(own.name == rule.name for own in self._rules) else None
@@ -113,6 +123,7 @@ class Acquisition:
     def _new_caller(self) -> Caller:
         if self._caller:
             raise InvalidRule("This acquire() is in use. Call acquire() once for each block.")
+        self._demands = self._as_asked
         for demand in self._demands:
             if is_held(demand):
                 raise InvalidRule(
@@ -180,6 +191,8 @@ class Acquisition:
     def _keep(self, caller: Caller) -> None:
         self._caller, self._began = caller, self._callers.now()
         self._entered_at = time.monotonic()
+        if caller.chosen is not None:
+            self._demands = with_key(self._demands, caller.chosen)
         if caller.leased:
             self._callers.keep_alive(caller)
         count_calls(1)

@@ -18,7 +18,7 @@ from throttle.rules.names import check_named
 from throttle.rules.permits import listeners, tell_listeners
 from throttle.rules.quantities import Duration, parse_timeout, show
 from throttle.rules.selectors import Values
-from throttle.rules.task_options import check_count, check_shards
+from throttle.rules.task_options import check_count, check_pools, check_shards
 from throttle.rules.texts import printable
 
 Costs = float | Mapping[Any, float]  # By rule, or by its name.
@@ -76,6 +76,7 @@ def caller_demands(
         named.append((rule.name, rule))
     check_count(rules)
     check_shards(rules)
+    check_pools(rules)
     if (site := current_site()) and hides_arguments(site.headers):  # Its task may pass them on.
         headers = with_hidden_arguments(headers)
     if costs is None:

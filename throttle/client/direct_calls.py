@@ -12,6 +12,8 @@ from celery import Task, current_task
 
 from throttle.client.acquire import Acquisition, Callers, is_held
 from throttle.rules.declarations import ATTRIBUTE, Declaration, ThrottledTask, throttled_task
+from throttle.rules.demands import pool_of, with_key
+from throttle.rules.keys import to_key
 from throttle.rules.kinds import Rule
 from throttle.settings import read_settings
 from throttle.shards.routing import Router
@@ -55,10 +57,12 @@ class CallPermits(Acquisition):
         demands = task.examine(args, kwargs, site.headers)[0]
         held = [each for each in demands if is_held(each)]
         demands = [each for each in demands if each not in held]
+        if pool := pool_of(held):
+            demands = with_key(demands, to_key(pool.chosen))  # That of the permit which it has.
         self._named = [x for x in task.rules if not any(x[1] is each.rule for each in held)]
         rules = [rule for _, rule in self._named]
         super().__init__(callers_of(site.app), rules, demands, timeout, False, task.name)
-        self.demands_at = lambda cost: task.examine(args, kwargs, site.headers, cost)[0]
+        self._demands_at = lambda cost: task.examine(args, kwargs, site.headers, cost)[0]
 
     def _name_of(self, rule: Rule) -> str | None:
         if rule.name:

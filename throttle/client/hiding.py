@@ -58,7 +58,7 @@ class Hiding:
             return True
         # A rule that a deploy has added to a marked task may have keys before it has had a job.
         known, own = self._known, self._known.own_rules(rule)
-        if known.is_per_host(rule) or not known.may_have_keys(rule):
+        if known.is_per_host(rule) or known.pool_of(rule) or not known.may_have_keys(rule):
             return False
         if own and not any(spec_of(each).key_reads_arguments for each in own):
             return False

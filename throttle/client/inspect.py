@@ -24,7 +24,7 @@ from throttle.shards.totals import rule_total, unknown_status
 from throttle.store.admin import changes, controls, reports
 from throttle.store.admin.controls import Scope
 from throttle.store.admin.key_limits import key_limits
-from throttle.store.admin.keys import first_of, page, scan
+from throttle.store.admin.keys import first_of, matching, page, scan
 from throttle.store.admin.snapshots import (
     Change,
     Explanation,
@@ -168,7 +168,7 @@ def _rule_statuses(
         status, history = rule_total(
             known.layout,
             name,
-            lambda store: rule_status(store, *about, seconds, only),
+            lambda store: rule_status(store, *about, seconds, only, known.pool_of(name)),
             unknown_status(*about),
         )
         if status.keyed or known.is_per_host(name):
@@ -195,6 +195,7 @@ def _page_of_keys(
         page(store, name, tasks, lanes, match, after, limit)
         for store, lanes in known.lanes_by_store(name)
     ]
+    pages.append(matching(known.pool_of(name), match, after))
     return _key_statuses(known, name, declared, first_of(pages, match, limit))
 
 

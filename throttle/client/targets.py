@@ -26,6 +26,7 @@ from throttle.store.admin.reports import workers as read_workers
 from throttle.store.connection.script import Store, compact
 from throttle.store.partitions import home_of
 from throttle.store.stores import Stores
+from throttle.store.wire.pools import pool_tokens
 from throttle.store.wire.tokens import to_token
 
 
@@ -115,6 +116,7 @@ class Directory:
 
     def listed_keys(self, name: str) -> Iterator[str]:
         """Yield the tokens of a rule's keys that have jobs or controls, perhaps more than once."""
+        yield from self.pool_of(name)
         for store, lanes in self.lanes_by_store(name):
             yield from keys.every(store, name, self.tasks_of(name), lanes)
 
@@ -123,7 +125,14 @@ class Directory:
 
     def may_have_keys(self, name: str) -> bool:
         """A rule that this process does not declare may have keys for all it knows."""
-        return self._keyed.get(name, True) or self.is_per_host(name)
+        return self._keyed.get(name, True) or self.is_per_host(name) or bool(self.pool_of(name))
+
+    def pool_of(self, name: str) -> tuple[str, ...]:
+        """Return the tokens of the keys in a rule's AnyOf, if it has one."""
+        pools = [spec_of(rule).pool for rule in self.own_rules(name)]
+        own = [token for pool in pools if pool for token in pool_tokens(pool)]
+        held = [token for lane in self.lanes for token in lane.pools.get(name, ())]
+        return tuple(dict.fromkeys(own + held))
 
     def is_per_host(self, name: str) -> bool:
         """Its keys are machines, so no job has one."""

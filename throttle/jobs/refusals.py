@@ -29,14 +29,17 @@ def refused_inside(error: RetryAfter, since: float) -> Sequence[Demand]:
 
 def chosen_by_default(demands: Sequence[Demand]) -> Sequence[Demand]:
     """Return those that a RetryAfter with no `rule=` is for, as limits/feedback.lua chooses."""
+    demands = [each for each in demands if spec_of(each.rule).pool] or demands
     adaptive = [each for each in demands if spec_of(each.rule).adapt]
     return [each for each in adaptive if spec_of(each.rule).key] or adaptive or demands
 
 
 def same_limiter(one: Demand, other: Demand) -> bool:
+    if one.pool or other.pool:  # Its key may turn out to be the other's.
+        return one.name == other.name and spec_of(one.rule).pool == spec_of(other.rule).pool
     return _limiter(one) == _limiter(other)
 
 
 def _limiter(demand: Demand) -> tuple[object, ...]:
     spec = spec_of(demand.rule)
-    return demand.name, demand.key, not spec.key, spec.per_host
+    return demand.name, demand.key, not (spec.key or spec.pool), spec.per_host

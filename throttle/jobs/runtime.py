@@ -31,10 +31,12 @@ from throttle.rules.declarations import (
     declaration_of,
     throttled_task,
 )
-from throttle.rules.demands import Demand
+from throttle.rules.demands import Demand, with_key_of
 from throttle.rules.hiding import hides_arguments
+from throttle.rules.keys import Key
 from throttle.rules.kinds import Rule, spec_of
 from throttle.rules.permits import Permit, current_permits
+from throttle.rules.pools import AnyOf
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
 from throttle.rules.texts import printable
@@ -168,9 +170,10 @@ class RunningJob:
             cause_of(request, self._is_hidden),
         )
         own, keys = list(dict(self._rules)), self.grant.keys
-        adaptive = [name for name, rule in self._rules if spec_of(rule).adapt]
-        if names is None and adaptive:  # The store chooses in the same way.
-            names = [name for name in adaptive if name in keys] or adaptive
+        pooled = [(name, rule) for name, rule in self._rules if spec_of(rule).pool and name in keys]
+        adaptive = [name for name, rule in pooled or self._rules if spec_of(rule).adapt]
+        if names is None and (adaptive or pooled):  # The store chooses in the same way.
+            names = [name for name in adaptive if name in keys] or adaptive or list(dict(pooled))
         chosen = [name for name in own if names is None or name in names]
         touched = name_limiters(store_of(self.task.app, self.grant), chosen, keys)
         cause = request.__cause__ or request.__context__
@@ -204,7 +207,12 @@ class RunningJob:
         if not self._throttled:
             return []
         request = self.request or self.task.request
-        return self._throttled.examine(request.args, request.kwargs, vars(request), cost)[0]
+        demands = self._throttled.examine(request.args, request.kwargs, vars(request), cost)[0]
+        return with_key_of(self, demands)
+
+    def key_from(self, pool: AnyOf) -> Key:
+        names = (name for name, rule in self._rules if spec_of(rule).pool == pool)
+        return next((self.grant.keys[name] for name in names if name in self.grant.keys), None)
 
     def settle(self, rule: Rule, cost: float) -> bool:
         if (spent := self.spent.get(self.name_of(rule) or "")) and spent.settle(rule, cost):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from asyncio import CancelledError
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from traceback import extract_tb
 from typing import NamedTuple, TypeVar
@@ -13,6 +13,7 @@ from throttle.rules.hiding import hides_arguments, with_hidden_arguments
 from throttle.rules.keys import Key, to_key
 from throttle.rules.kinds import Rule, spec_of, to_cost
 from throttle.rules.limits import Limit
+from throttle.rules.pools import AnyOf, KeyHolder
 from throttle.rules.quantities import finite, show
 from throttle.rules.selectors import Picker, Values
 from throttle.rules.texts import printable
@@ -25,10 +26,35 @@ _NOTHING = object()
 class Demand(NamedTuple):
     name: str
     rule: Rule
-    key: Key  # Meaningless if the rule has no key.
+    key: Key  # Meaningless if the rule has no key. Under AnyOf, it is None until it is chosen.
     cost: float
     limit: Limit | None = None  # From `sized_by`. None is the declared one.
     hides: bool = False  # Its key comes from arguments that the producer has hidden.
+
+    @property
+    def pool(self) -> AnyOf | None:
+        """The pool from which its key has yet to be chosen."""
+        return spec_of(self.rule).pool if self.key is None else None
+
+
+def pool_of(demands: Sequence[Demand]) -> AnyOf | None:
+    for demand in demands:
+        if demand.pool:
+            return demand.pool
+    return None
+
+
+def with_key(demands: list[Demand], key: Key) -> list[Demand]:
+    """Return the demands, now that their pool has given them this key."""
+    return [each._replace(key=key) if each.pool else each for each in demands]
+
+
+def with_key_of(holder: KeyHolder, demands: list[Demand]) -> list[Demand]:
+    """Give demands the key of a job or block. One that cost its pool nothing uses `chosen`."""
+    if not (pool := pool_of(demands)):
+        return demands
+    key = holder.key_from(pool)
+    return with_key(demands, to_key(pool.chosen) if key is None else key)
 
 
 def find_demands(

@@ -22,6 +22,7 @@ from throttle.rules.options import (
     make_limit,
 )
 from throttle.rules.permits import innermost_first
+from throttle.rules.pools import AnyOf
 from throttle.rules.quantities import LARGEST_COUNT, Duration, finite, parse_count, show
 from throttle.rules.selectors import (
     Header,
@@ -60,7 +61,7 @@ class Rule:
     _KEYWORDS: ClassVar[frozenset[str]] = WindowOptions.__optional_keys__
 
     name: str | None
-    key: Selector | Host | None
+    key: Selector | Host | AnyOf | None
     cost: float | Selector
     sized_by: Selector | None
     _spec: RuleSpec
@@ -70,12 +71,14 @@ class Rule:
         check_keywords(type(self).__name__, options, self._KEYWORDS)
         key, cost, sized_by = options.get("key"), options.get("cost", 1), options.get("sized_by")
         adapt, per_host = to_adapt(options.get("adapt")), isinstance(key, Host)
+        pool = key if isinstance(key, AnyOf) else None
         name = _check_name(options.get("name"))
         spec = RuleSpec(
             limit=make_limit(self._KIND, size, burst, adapt, options),
             adapt=adapt,
             per_host=per_host,
-            key=None if key is None or per_host else compile_selector(key, "key"),
+            pool=pool,
+            key=None if key is None or per_host or pool else compile_selector(key, "key"),
             cost=_compile_cost(cost),
             sized_by=None if sized_by is None else compile_single(sized_by, "sized_by"),
             has_cost="cost" in options,
@@ -93,7 +96,11 @@ class Rule:
 
     def _check_fit(self, cost: float) -> None:
         reserve = self._spec.limit.reserve or 0
-        for limit in self._spec.limit.sizes():
+        limits, pool = self._spec.limit.sizes(), self._spec.pool
+        if pool and self._spec.limit.limits:  # It is enough to fit one key.
+            own = [self._spec.limit.of_key(key) or self._spec.limit for key in pool._keys]
+            limits = [max(own, key=lambda limit: limit.largest_cost)]
+        for limit in limits:
             if cost > limit.largest_cost - reserve:
                 at = "" if limit is self._spec.limit else f" while it is {limit}"
                 kept = f", with {reserve:g} in reserve" if reserve else ""
@@ -186,7 +193,7 @@ def _check_name(name: object) -> str | None:
 
 
 def _compile_cost(cost: object) -> Picker | None:
-    if isinstance(cost, str | Header | Host) or callable(cost):
+    if isinstance(cost, str | Header | Host | AnyOf) or callable(cost):
         return compile_selector(cost, "cost")
     try:
         to_cost(cost)

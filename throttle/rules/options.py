@@ -13,6 +13,7 @@ from throttle.errors import InvalidRule
 from throttle.rules.adapt import Adapt
 from throttle.rules.keys import Key, to_key
 from throttle.rules.limits import Limit, parse_zone
+from throttle.rules.pools import AnyOf
 from throttle.rules.quantities import (
     Duration,
     parse_choice,
@@ -31,7 +32,7 @@ Size = str | int | tuple[str, float]
 
 
 class Options(TypedDict, total=False):
-    key: Selector | Host | None
+    key: Selector | Host | AnyOf | None
     cost: float | Selector
     name: str | None
     max_waiting: int | None
@@ -106,6 +107,7 @@ def make_limit(
     if tz is not None and not plain.tz and options.get("during") is None:
         raise InvalidRule("tz= is the clock of during=, or of a FixedWindow. Leave it out here.")
     during, warm_up = _schedule(plain, options.get("during")), options.get("warm_up")
+    has_own_key = not isinstance(options.get("key"), Host | AnyOf | None)
     limit = replace(
         plain,
         warm_up=None if warm_up is None else parse_duration(warm_up, "warm_up") or None,
@@ -115,7 +117,7 @@ def make_limit(
         limits=_key_limits(plain, options),
         during=during,
         during_tz=zone if during else None,
-        shard=to_shard(options.get("shard"), not isinstance(options.get("key"), Host | None)),
+        shard=to_shard(options.get("shard"), has_own_key),
         show_keys=_show_keys(options.get("show_keys")),
     )
     return replace(
@@ -171,6 +173,8 @@ def _key_limits(plain: Limit, options: Mapping[str, Any]) -> dict[Key, Limit] | 
                 raise InvalidRule(f"{error}.") from None
             if key in limits:
                 raise InvalidRule('Its key is there twice, as 7 and "7" are one. Leave one out.')
+            if isinstance(options["key"], AnyOf) and key not in options["key"]._keys:
+                raise InvalidRule("Its key is not one of the rule's AnyOf. Check how it is spelt.")
             limits[key] = None if size is None else plain.with_size(size)
     return {key: limit for key, limit in limits.items() if limit} or None
 
@@ -192,6 +196,11 @@ def _is_sized(options: Mapping[str, Any]) -> bool:
         raise InvalidRule(
             "sized_by= cannot go with key=Host(), since a job has no machine until it starts. "
             "Give machines their own limits with limits=."
+        )
+    if isinstance(options["key"], AnyOf):
+        raise InvalidRule(
+            "sized_by= cannot go with key=AnyOf(...), since a job has no such key until it starts. "
+            "Give the keys their own limits with limits=."
         )
     return True
 

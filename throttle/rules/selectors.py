@@ -12,6 +12,7 @@ from typing import Any
 from throttle.errors import InvalidRule
 from throttle.rules.fingerprints import fingerprint
 from throttle.rules.keys import DEEPEST_TUPLE, MOST_PARTS
+from throttle.rules.pools import AnyOf
 from throttle.rules.quantities import show
 
 
@@ -67,9 +68,12 @@ def compile_single(selector: object, what: str) -> Picker:
 def compile_selector(selector: object, what: str, depth: int = 0) -> Picker:
     if selector is Host or selector is Header:
         raise InvalidRule(f'{what}= lacks its brackets. Write Host(), or Header("name").')
-    if isinstance(selector, Host):
+    if selector is AnyOf:
+        raise InvalidRule(f'{what}= lacks its keys. Write AnyOf("us", "eu").')
+    if isinstance(selector, Host | AnyOf):
+        name, key = ("Host()", "machine") if isinstance(selector, Host) else ("AnyOf", "such key")
         raise InvalidRule(
-            "Host() stands alone as a rule's key=, since a job has no machine until it starts. "
+            f"{name} stands alone as a rule's key=, since a job has no {key} until it starts. "
             f"Take it out of {'the tuple' if depth else what + '='}, and give it a rule of its own."
         )
     if isinstance(selector, str) and selector:

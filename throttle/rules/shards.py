@@ -43,7 +43,7 @@ def to_shard(shard: object, has_key: bool) -> Shard | None:
     if shard.ways > 1 and not has_key:
         raise InvalidRule(
             f"{shard} spreads a rule's keys over its ways, so the rule needs a key= that is not "
-            "Host(). Add one, or leave ways= out."
+            "Host() or AnyOf. Add one, or leave ways= out."
         )
     return shard
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from throttle.rules.adapt import Adapt
 from throttle.rules.limits import Limit
+from throttle.rules.pools import AnyOf
 from throttle.rules.quantities import format_period
 from throttle.rules.selectors import Picker
 
@@ -20,13 +21,21 @@ class RuleSpec:
     limit: Limit
     adapt: Adapt | None
     per_host: bool = field(compare=False)
-    key: Picker | None = field(compare=False)  # None for Host(), which no job can tell.
+    key: Picker | None = field(compare=False)  # None for Host() and AnyOf, which no job can tell.
     cost: Picker | None = field(compare=False)  # None if every job costs the same.
     sized_by: Picker | None = field(compare=False)
+    pool: AnyOf | None = field(default=None, compare=False)
     has_cost: bool = field(default=False, compare=False)  # If not, a whole batch costs 1.
 
     @property
+    def is_chosen(self) -> bool:
+        """Whether a job gets its key only as it starts."""
+        return self.per_host or self.pool is not None
+
+    @property
     def key_label(self) -> str | None:
+        if self.pool:  # Without its keys, so that a rule keeps its name when they change.
+            return "AnyOf()"
         return "Host()" if self.per_host else self.key.label if self.key else None
 
     @property

@@ -49,6 +49,21 @@ def check_shards(rules: Sequence[Rule]) -> None:
         )
 
 
+def check_pools(rules: Sequence[Rule]) -> None:
+    pooled = [rule for rule in rules if spec_of(rule).pool]
+    for rule in rules if pooled else ():
+        if spec_of(rule).pool and rule.key != pooled[0].key:
+            raise InvalidRule(
+                f"{pooled[0]!r} and {rule!r} have different AnyOf keys, and only one key is chosen "
+                "at a time. Give them the same AnyOf, or acquire one of them in the body."
+            )
+        if rule.name and not spec_of(rule).pool and rule.name in [each.name for each in pooled]:
+            raise InvalidRule(
+                f"{rule!r} stands here under AnyOf too, and so could be spent twice on one key. "
+                "Give each a name= of its own."
+            )
+
+
 def to_rules(rules: Sequence[object]) -> tuple[Rule, ...]:
     check_count(rules)
     made = []
@@ -59,4 +74,5 @@ def to_rules(rules: Sequence[object]) -> tuple[Rule, ...]:
             )
         made.append(LeakyBucket(rule) if isinstance(rule, str) else rule)
     check_shards(made)
+    check_pools(made)
     return tuple(made)

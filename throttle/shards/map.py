@@ -67,11 +67,11 @@ class ShardMap:
             return " and ".join(f"{x} is in {describe_home(home)}" for home, x in homes.items())
         specs = [spec_of(rule) for _, rule in rules]
         keys = {spec.key and spec.key.version for spec in specs}
-        is_per_host = any(spec.per_host for spec in specs)
+        is_chosen = any(spec.is_chosen for spec in specs)
         for home, name in homes.items():
             if not self.is_listed(home):
                 return f"{name} is in {describe_home(home)}, which is gone"
-            if len(partitions_of(home)) > 1 and (len(keys) > 1 or is_per_host):
+            if len(partitions_of(home)) > 1 and (len(keys) > 1 or is_chosen):
                 return f"{name} is in {describe_home(home)}, where all need the same key="
         return None
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from throttle.errors import RateLimited, StoreUnavailable
 from throttle.rules.demands import Demand
-from throttle.rules.keys import shorten
+from throttle.rules.keys import Key, shorten
 from throttle.rules.kinds import spec_of
 from throttle.rules.limits import Limit
 from throttle.rules.quotas import Quota
@@ -29,15 +29,16 @@ from throttle.store.connection.script import (
 from throttle.store.poll import Pause
 from throttle.store.wire.jobs import Discard, name_limiter
 from throttle.store.wire.placement import encode_limit, encode_size, key_token
+from throttle.store.wire.pools import describe_pool
 from throttle.store.wire.quotas import encode_quotas
-from throttle.store.wire.tokens import to_text, to_token
+from throttle.store.wire.tokens import from_token, to_text, to_token
 
 CALLERS_TOKEN = "0"  # A caller has one lease.
 
 
 @lru_cache(maxsize=1024)
-def _rule_fields(name: str, limit: Limit, per_host: bool) -> str:
-    fields = compact(rule=to_token(name), limit=encode_limit(limit), per_host=per_host or None)
+def _rule_fields(name: str, limit: Limit, chosen: str | None) -> str:
+    fields = compact(rule=to_token(name), limit=encode_limit(limit), chosen=chosen)
     return encode(fields)[1:-1]
 
 
@@ -46,7 +47,8 @@ def encode_demands(demands: list[Demand]) -> str:
     parts = []
     for each in demands:
         spec = spec_of(each.rule)
-        fixed = _rule_fields(each.name, spec.limit, spec.per_host)
+        chosen = "host" if spec.per_host else "pool" if each.pool else None
+        fixed = _rule_fields(each.name, spec.limit, chosen)
         size = f',"size":{encode(encode_size(each.limit))}' if spec.sized_by else ""
         hides = ',"hides":true' if each.hides else ""
         parts.append(f'{{{fixed},"key":"{key_token(each)}","cost":{each.cost!r}{size}{hides}}}')
@@ -78,6 +80,7 @@ class Caller:
         self.id = position.caller if position else os.urandom(10).hex()
         self.grant: bytes | None = None
         self.leased = False
+        self.chosen: Key = None  # Of its pool's keys, once it has a grant.
         self.is_adaptive = False
         self.position = position
         self.retry_after: float | None = None  # While it waits: for how long, if that is known.
@@ -91,6 +94,9 @@ class Caller:
             self.is_adaptive |= spec_of(demand.rule).limit.floor is not None
         if any(spec_of(demand.rule).per_host for demand in demands):
             self._fields += f',"host":"{to_token(shorten(host))}"'
+        self._pool = describe_pool(demands)
+        if self._pool:
+            self._fields += f',"pool":{encode(self._pool)}'
         self._fields += f',"demands":{encode_demands(demands)}'
 
     def keep_sizes(self) -> None:
@@ -144,6 +150,9 @@ class Caller:
     def _keep_grant(self, reply: bytes) -> None:
         self.grant = None if reply.startswith(b"{") else reply[1:]
         self.leased = reply.startswith(b"L")
+        if self.grant and self._pool:
+            place, self.grant = self.grant[0], self.grant[1:]
+            self.chosen = from_token(self._pool["keys"][place - 1])
 
     def _with_grant(self, name: str, fields: dict[str, Any]) -> list[bytes]:
         if self.leased:

@@ -14,7 +14,7 @@ KEYS_A_CALL = 250
 
 
 def scan(store: Store, what: str, **subject: str) -> Iterator[list[str]]:
-    """Yield pages of the keys that have `pauses`, `overrides` or `states`. Some may be empty."""
+    """Yield pages of the keys that have `pauses`, `overrides`, `limits` or `states`, or none."""
     cursor = "0"
     while cursor:
         page = store.call("scan", {"what": what, "cursor": cursor, **subject})[0]
@@ -23,10 +23,11 @@ def scan(store: Store, what: str, **subject: str) -> Iterator[list[str]]:
 
 
 def controlled(store: Store, rule: str, tasks: Iterable[str]) -> Iterator[str]:
-    """Yield the keys that have a pause or an override of their own, perhaps more than once."""
+    """Yield the keys that have a pause, an override or an entry in `limits`, some twice."""
     scopes = [f"rule|{to_token(rule)}", *(f"task|{to_token(task)}" for task in tasks)]
     scans = [scan(store, "pauses", scope=scope) for scope in scopes]
-    for pages in (*scans, scan(store, "overrides", rule=to_token(rule))):
+    scans += [scan(store, what, rule=to_token(rule)) for what in ("overrides", "limits")]
+    for pages in scans:
         for page in pages:
             yield from page
 
@@ -40,24 +41,30 @@ def page(
     after: str | None,
     limit: int,
 ) -> list[str]:
-    """Return the first keys past `after` that have jobs or controls, and begin as `match` does."""
+    """Return the first keys past `after` that `every` yields, and that begin as `match` does."""
     starts, order = _starts(match), _order(match)
     past = "" if after is None else order(after)
     found = {key for key in controlled(store, rule, tasks) if key.startswith(starts)}
-    for lane in lanes:
+    for lane in (None, *lanes):
         if exact := _exact(match):
-            found.update(_held(store, rule, lane, _rank(exact), None, 1))
+            found.update(_in_order(store, rule, lane, _rank(exact), None, 1))
         for start in starts:  # One more, since the exact key may be among them.
             since = after if past >= start else None
-            found.update(_held(store, rule, lane, start, since, limit + 1))
+            found.update(_in_order(store, rule, lane, start, since, limit + 1))
     return nsmallest(limit, (key for key in found if order(key) > past), key=order)
 
 
 def every(store: Store, rule: str, tasks: Iterable[str], lanes: Iterable[str]) -> Iterator[str]:
-    """Yield all keys that have jobs or controls, perhaps more than once."""
+    """Yield all keys that have jobs, controls or a limit of their own, perhaps more than once."""
     yield from controlled(store, rule, tasks)
-    for lane in lanes:
-        yield from _held(store, rule, lane, "", None, sys.maxsize)
+    for lane in (None, *lanes):
+        yield from _in_order(store, rule, lane, "", None, sys.maxsize)
+
+
+def matching(keys: Iterable[str], match: str, after: str | None) -> list[str]:
+    """Return those of these keys that `page` would."""
+    starts, past = _starts(match), "" if after is None else _rank(after)
+    return [key for key in keys if key.startswith(starts) and _rank(key) > past]
 
 
 def first_of(pages: Iterable[list[str]], match: str, limit: int) -> list[str]:
@@ -65,9 +72,10 @@ def first_of(pages: Iterable[list[str]], match: str, limit: int) -> list[str]:
     return nsmallest(limit, {key for page in pages for key in page}, key=_order(match))
 
 
-def _held(
-    store: Store, rule: str, lane: str, start: str, after: str | None, limit: int
+def _in_order(
+    store: Store, rule: str, lane: str | None, start: str, after: str | None, limit: int
 ) -> Iterator[str]:
+    """Yield the keys that have jobs in a lane, or without one those that have a set limit."""
     while limit > 0:
         count = min(limit, KEYS_A_CALL)
         fields = compact(lane=lane, rule=to_token(rule), start=start, after=after, limit=count)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from throttle.rules.limits import Limit
@@ -18,6 +18,7 @@ from throttle.store.connection.script import FAULTS, Store
 from throttle.store.stores import Stores
 from throttle.store.wire.jobs import Job, id_token
 from throttle.store.wire.placement import decode_limit
+from throttle.store.wire.pools import read_pool
 from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 QUEUES_A_CALL = 20
@@ -33,6 +34,7 @@ class Lane:
     priority: int
     is_fair: bool
     per_host: frozenset[str]  # Those of its rules whose key is the machine.
+    pools: Mapping[str, tuple[str, ...]] = field(hash=False)  # For those under AnyOf, the tokens.
     partition: str
 
 
@@ -89,6 +91,7 @@ def catalogue(store: Store) -> Catalogue:
             lane["priority"],
             lane["fair"],
             frozenset(map(to_text, lane["per_host"])),
+            read_pool(lane.get("pool")),
             store.partition,
         )
         for page in pages

@@ -44,10 +44,11 @@ def rule_status(
     keyed: bool,
     history: int = 0,
     only: str | None = None,
+    pool: Sequence[str] = (),
 ) -> tuple[RuleStatus, History]:
     """Return a rule's status, without its forecast, and its last `history` seconds.
 
-    `only` is a task to narrow it to.
+    `only` is a task to narrow it to, and `pool` has the tokens of its AnyOf's keys.
     """
     # A slow rule needs a longer look back before its rate shows.
     window = int(min(max(SHORTEST_RATE_WINDOW, 5 / (declared.per_second or 1)), LONGEST_HISTORY))
@@ -64,7 +65,8 @@ def rule_status(
     counters = dict(found["fields"])
     for total in ("arrived", "started"):
         counters[total] = int(counters.get(total, 0)) + int(counters.get("granted", 0))
-    keys = [key for key in dict.fromkeys([*found.get("hit", ()), *found["busiest"]]) if key != ALL]
+    notable = dict.fromkeys([*found.get("hit", ()), *found["busiest"], *pool])
+    keys = [key for key in notable if key != ALL]
     keyed, keys = keyed or bool(keys), keys[:MOST_BUSIEST]
     whole, *busiest = (x for x, _ in read_limiters(store, [(name, k, tasks) for k in (ALL, *keys)]))
     # Each key has its own warm-up and adapts by itself, so a keyed rule shows their ceiling.

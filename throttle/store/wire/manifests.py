@@ -88,6 +88,8 @@ def join(store: Store, fields: dict[str, Any], manifest: Manifest | None) -> dic
 def _key_version(rule: Rule) -> str:
     """Return a text that changes when the rule's keys may. It is empty if the rule has none."""
     spec = spec_of(rule)
+    if spec.pool:  # A key means the same, whichever others there are.
+        return "pool"
     return "host" if spec.per_host else digest(spec.key.version) if spec.key else ""
 
 

@@ -18,6 +18,7 @@ from throttle.rules.limits import Limit
 from throttle.rules.unique import Unique
 from throttle.store.connection.script import compact, micros
 from throttle.store.partitions import MAIN, home_of, shard_of, shared_partition
+from throttle.store.wire.pools import describe_pool, pool_version
 from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 NO_LARGEST_COST = 1e300  # JSON has no infinity.
@@ -107,7 +108,8 @@ def encode_size(limit: Limit | None) -> dict[str, Any] | bool:
 
 
 def key_token(demand: Demand) -> str:
-    return to_token(demand.key) if spec_of(demand.rule).key else ALL
+    has_key = demand.key is not None or spec_of(demand.rule).key
+    return to_token(demand.key) if has_key else ALL
 
 
 class Placement(NamedTuple):
@@ -240,6 +242,7 @@ class TaskSpec:
             weighted=True if self._weight else None,
             batch=self.batch and _describe_batch(self.batch, [each.rule for each in demands]),
             per_host=per_host if any(per_host) else None,
+            pool=describe_pool(demands),
             partition=partition or None,  # So that no two partitions have a lane of one id.
         )
         text = canonical(lane)
@@ -261,7 +264,7 @@ def _describe_batch(batch: Batch, rules: list[Rule]) -> dict[str, Any]:
 
 
 def _describe_rule(name: str, rule: Rule) -> list[object]:
-    """The last two are left out unless used, so that stored task specs keep their ids."""
+    """The last three are left out unless used, so that stored task specs keep their ids."""
     spec = spec_of(rule)
     limit = spec.limit
     # The sizes that held jobs carry are made from these.
@@ -278,4 +281,5 @@ def _describe_rule(name: str, rule: Rule) -> list[object]:
         limit.max_waiting is None,
         *([sizing] if sizing else []),
         *(["per host"] if spec.per_host else []),
+        *([pool_version(spec.pool)] if spec.pool else []),
     ]

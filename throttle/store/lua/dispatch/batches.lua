@@ -101,7 +101,7 @@ function batches.pop(batch)
   local first = batch.first
   backlog.take_behind(batch.others)
   backlog.pop(first)
-  first.needs, first.others = batch.needs, batch.others
+  first.needs, first.choice, first.others = batch.needs, batch.choice, batch.others
   return first
 end
 

@@ -14,11 +14,12 @@ end
 -- Indexes and counts. They belong to one lane, or list lanes, or are shared by all lanes.
 families.OF_LANE = set_of('lane line heads names keys turns blocked_lines blocks wakes shares')
 families.LISTS_LANES = set_of('lanes queue schedule blocked outdated')
-families.SHARED = set_of('waiting owed places_held upcoming oversized ids tag blocked_queues idle told users')
+families.SHARED = set_of('waiting owed places_held upcoming oversized ids tag blocked_queues pool idle told users')
 -- What a worker writes when it joins.
 families.DECLARED = set_of('owner manifests task_specs codes code_rules code_tasks queues')
 -- What no job and no limit depends on.
-families.HINTS = set_of('history idle told signals notices last_poll would_hold calendars changes strikes queues_left')
+families.HINTS =
+  set_of('history pool idle told signals notices last_poll would_hold calendars changes strikes queues_left')
 
 function families.is_derived(family)
   return families.OF_LANE[family] or families.LISTS_LANES[family] or families.SHARED[family]
@@ -118,6 +119,11 @@ function readers.limiter(packed)
     if (type(value) == 'string') ~= (field == 'shape') then return false end
   end
   return state.shape and state.born and state.expires_at
+end
+
+function readers.pool(packed)
+  local state = cmsgpack.unpack(packed)
+  return state.used[1] and state.hints.ends[1] and state.savers and state.sets and tonumber(state.since)
 end
 
 function readers.log(value, field)

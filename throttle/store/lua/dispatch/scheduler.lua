@@ -15,6 +15,7 @@ local lanes = require('queue.lanes')
 local limiters = require('limits.limiters')
 local lines = require('queue.lines')
 local notifier = require('queue.notifier')
+local pools = require('limits.pools')
 local rate_limits = require('dispatch.rate_limits')
 local reservations = require('limits.reservations')
 local round_robin = require('queue.round_robin')
@@ -172,6 +173,7 @@ end
 
 -- Put a job that cannot start out of sight. What holds it decides where:
 --   one machine's limiter    its lane waits in the set for all machines
+--   all the keys of a pool   its lane waits in the pool's set, as for a limiter without a key
 --   one key's limiter        its line waits in its lane's set for that limiter
 --   a pause of its task      its lane waits in the schedule
 --   a limiter without a key  its lane waits in that limiter's set, unless it is left for a worker with a slot
@@ -181,18 +183,21 @@ local function block(round, entry, job, line_ticket, blocker)
   -- will be free, but a worker that has just filled its slots will probably be back for a timed start.
   local may_reserve = round.slots > 0 or round.had_slot and limiter and not limiter.algorithm.holds_permits
   if blocker.why == 'limit' and not limiter.state.is_reached then
-    signals.reached(limiter, lane.queue, blocker.per_host)
+    signals.reached(limiter, lane.queue, blocker.chosen)
   end
-  if blocker.per_host then
+  if blocker.chosen == 'host' then
     return block_on_host(round, entry, job, blocker)
-  elseif blocker.keyed then
+  elseif blocker.chosen and blocker.why == 'paused' and job.choice.has_misfit then
+    return backlog.hold_oversized(job, blocker.wake) -- Smaller jobs may have a key that is not paused.
+  elseif blocker.keyed and not blocker.chosen then
     -- In a blocked set, only the first line reserves: the others are not woken, and would waste it.
     may_reserve = block_line(job, line_ticket, blocker) and may_reserve
   elseif not limiter then
     if lane.waits_on then blocked_lanes.leave(lane) end
     schedule.set(lane.queue, lane.id, blocker.wake)
   elseif may_reserve or blocker.why == 'paused' then
-    blocked_lanes.block(lane, limiter.id, schedule.rank(lane, job.ticket), blocker.wake)
+    local set = blocker.chosen and pools.blocked_set(job.choice.pool, job.choice.is_narrowed and lane.task)
+    blocked_lanes.block(lane, set or limiter.id, schedule.rank(lane, job.ticket), blocker.wake)
   else
     skip(round, entry, blocker)
   end
@@ -210,11 +215,11 @@ end
 local function examine(round, lane, ticket, entry)
   local line, line_ticket = round_robin.first(lane.turns)
   local was_full = call.is_full()
-  local job = jobs.weigh(lines.first(lane, line))
-  if not job.has_all_rules then call.damaged('a rule is missing') end
+  local job = lines.first(lane, line)
   job.ticket = ticket
   if lane.per_host then job.queue_on_host = 'queue ' .. lane.queue end
   if round.in_order then job.queue_order = round.queue_order end
+  if not jobs.weigh(job).has_all_rules then call.damaged('a rule is missing') end
   local has_expired = job.extra.expires and job.extra.expires <= now
   local costly, is_for_now = admission.too_costly(job)
   if has_expired or costly then
@@ -302,7 +307,7 @@ function scheduler.pass_through(round, job)
     return false
   end
   start(round, job, blocker and blocker.due or now)
-  if job.lane.per_host then signals.after_last(job) end
+  if job.lane.per_host or job.pool then signals.after_last(job) end
   return true
 end
 

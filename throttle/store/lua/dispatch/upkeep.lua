@@ -45,7 +45,7 @@ function actions.batch(subject)
 end
 
 function actions.hosts(subject)
-  signals.clear_hosts(string.match(subject, '(%S+) (.*)'))
+  signals.clear_chosen(string.match(subject, '(%S+) (.*)'))
   return true
 end
 

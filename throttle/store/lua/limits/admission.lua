@@ -8,6 +8,7 @@
 -- reservations, costly jobs and slower queues starve. reservations.lua makes them.
 local adapt = require('limits.adapt')
 local call = require('base.call')
+local choosing = require('limits.choosing')
 local gauges = require('base.gauges')
 local limiters = require('limits.limiters')
 local pauses = require('limits.pauses')
@@ -112,7 +113,7 @@ end
 --   why        `limit` or `paused`
 --   due        when the job may start, as things stand
 --   wake       when to look again: sooner than `due` if the limit may change by itself
---   keyed, per_host   whether it blocks one key, or one machine, only
+--   keyed      whether it blocks one key only, and if so, how that was `chosen`, see `limiters.needs`
 --   is_plain   whether no pause or reservation is in the way at all
 -- Each need gets its `wait`. Its `ahead` is a cost that must fit first.
 function admission.blocker(job)
@@ -156,7 +157,7 @@ function admission.blocker(job)
     due = due,
     wake = found and math.min(due, found.limiter.changes_at) or due,
     keyed = keyed,
-    per_host = keyed and found.per_host,
+    chosen = keyed and found.chosen,
     is_plain = is_plain and resumed <= now,
   }
 end
@@ -214,7 +215,8 @@ function admission.charge(job, time)
   for i = 1, #job.needs do
     charges[i] = admission.charge_need(job, job.needs[i], time)
   end
-  return { time = time, charges = charges }
+  if job.choice then choosing.started(job) end
+  return { time = time, charges = charges, pooled = job.choice and job.pool.rules }
 end
 
 return admission

@@ -33,7 +33,7 @@ function callers.note(caller, ends)
     end
   end
   for _, need in ipairs(caller.needs) do
-    local name, key = need.limiter.rule.name, need.limiter.key
+    local name, key = need.limiter.rule.name, need.chosen == 'pool' and ALL or need.limiter.key
     if not is_seen[name] then set(callers.key(name, ALL), key .. '|' .. caller.id) end
     if key ~= ALL then set(callers.key(name, key), caller.id) end
     is_seen[name] = true

@@ -91,14 +91,16 @@ function feedback.ended(grant, has_succeeded, strained)
   end
 end
 
--- Without names, a RetryAfter is for the job's adaptive limiters if it has any, and among those for
--- the keyed ones if it has any, so that one dead host never stops a shared rule.
+-- Without names, a RetryAfter is for the limiters of the job's pool if it has one. Of those or else of all, it is
+-- for the adaptive ones if there are any, and among those for the keyed ones, so that one dead host never stops
+-- a shared rule.
 local function choose(grant, names)
   local wanted, chosen, best = names and as_set(names), {}, 0
   for _, charge in ipairs(grant.charges) do
     local limiter = (not wanted or wanted[charge.rule]) and limiters.get(charge.rule, charge.key)
     if limiter then
       local grade = not wanted and is_adaptive(limiter) and (limiter.key ~= call.ALL and 2 or 1) or 0
+      if not wanted and grant.pooled and grant.pooled[charge.rule] then grade = grade + 3 end
       if grade > best then
         chosen, best = {}, grade
       end
@@ -109,12 +111,13 @@ local function choose(grant, names)
 end
 
 -- Pass on a RetryAfter: {duration, rules, is_guess, loses_place, cause}. Return whether the job itself
--- must wait, and whether its return counts as a delivery.
+-- must wait, whether its return counts as a delivery, and if only one key of its pool has been stopped, that key.
 function feedback.refused(grant, request)
   local chosen = choose(grant, request.rules)
   local must_wait = request.loses_place or #chosen == 0
-  local is_counted = must_wait
+  local is_counted, may_go_on = must_wait, grant.pooled and not must_wait
   for _, each in ipairs(chosen) do
+    may_go_on = may_go_on and grant.pooled[each.limiter.rule.name]
     local is_slowing = feedback.observe(each.limiter, {
       kind = 'refused',
       started_at = grant.time,
@@ -126,7 +129,7 @@ function feedback.refused(grant, request)
     })
     is_counted = is_counted or not is_slowing
   end
-  return must_wait, is_counted
+  return must_wait, is_counted, may_go_on and chosen[1].limiter.key
 end
 
 function feedback.follow(grant, name, reports)

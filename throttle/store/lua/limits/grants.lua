@@ -1,4 +1,5 @@
--- A grant is the permits of one start: its `time`, and a charge for each limiter. A charge has:
+-- A grant is the permits of one start: its `time`, a charge for each limiter, and perhaps the set of those rules
+-- that are `pooled`, under an `AnyOf`. A charge has:
 --
 -- rule, key, cost
 -- mark     what its algorithm needs to find it again. PERMIT is for one that must be given back.
@@ -16,7 +17,7 @@ function grants.to_stored(grant)
     local charge = grant.charges[i]
     charges[i] = { charge.rule, charge.key, charge.cost, charge.mark, charge.mark and charge.spent, charge.wanted }
   end
-  return { grant.time, charges }
+  return { grant.time, charges, grant.pooled }
 end
 
 function grants.from_stored(stored)
@@ -25,7 +26,7 @@ function grants.from_stored(stored)
     local each = charges[i]
     charges[i] = { rule = each[1], key = each[2], cost = each[3], mark = each[4], spent = each[5], wanted = each[6] }
   end
-  return { time = stored[1], charges = charges }
+  return { time = stored[1], charges = charges, pooled = stored[3] }
 end
 
 -- Whether a charge must be given back.

@@ -8,7 +8,8 @@
 -- charged_at          its last start
 -- spent               all units ever charged, by which quotas.lua tells what came after a job
 -- corrected           what settling and refunds have added to that, or taken from it
--- and the parts of expiry.lua, sizes.lua, adapt.lua, warm_up.lua, shadow.lua, quotas.lua and queue/signals.lua
+-- and the parts of expiry.lua, sizes.lua, adapt.lua, warm_up.lua, shadow.lua, quotas.lua, pools.lua
+-- and queue/signals.lua
 local adapt = require('limits.adapt')
 local call = require('base.call')
 local carry_over = require('limits.carry_over')
@@ -55,7 +56,8 @@ end
 
 -- Work out the limit in force again, after something that it depends on has changed.
 function limiters.update(limiter)
-  if not effective.is_as_declared(limiter.rule) then limiter.limit = effective.limit(limiter) end
+  local was_worked_out = limiter.limit ~= limiter.rule.declared
+  if was_worked_out or not effective.is_as_declared(limiter.rule) then limiter.limit = effective.limit(limiter) end
   if limiter.algorithm.resize and limiter.algorithm.resize(limiter) then limiters.touch(limiter) end
 end
 
@@ -124,21 +126,22 @@ function limiters.wake(limiter)
 end
 
 -- Turn demands ({rule, key, cost}) into needs ({limiter, cost, the `demand`'s index}), one for each limiter.
--- A demand that is `per_host` takes the caller's machine as its key, and without one is left out.
+-- A key may be `chosen` as the job starts: by `host` it is the caller's machine, and by `pool` it is `pool_key`,
+-- see choosing.lua. While there is none, that demand is left out.
 -- The second result is false if a rule is not declared.
-function limiters.needs(demands)
+function limiters.needs(demands, pool_key)
   local needs, is_complete = {}, true
   for i = 1, #demands do
     local demand, place = demands[i], 1
     local key = demand.key
-    if demand.per_host then key = call.input.host end
+    if demand.chosen then key = demand.chosen == 'pool' and pool_key or demand.chosen == 'host' and call.input.host end
     local limiter = key and limiters.get(demand.rule, key)
     if limiter then
       while needs[place] and needs[place].limiter ~= limiter do
         place = place + 1
       end
       local cost = demand.cost + (needs[place] and needs[place].cost or 0)
-      needs[place] = { limiter = limiter, cost = cost, wait = 0, per_host = demand.per_host, demand = i }
+      needs[place] = { limiter = limiter, cost = cost, wait = 0, chosen = demand.chosen, demand = i }
     elseif key then
       is_complete = false
     end

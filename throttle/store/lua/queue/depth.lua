@@ -40,9 +40,9 @@ function depth.of_key(kind, rule, member)
   return math.max(0, (redis.call('ZSCORE', key, member) or 0) + (pending[key] and pending[key][member] or 0))
 end
 
--- A job waits for no machine in particular.
+-- A job whose key is chosen as it starts waits for none in particular.
 function depth.read(kind, need)
-  return depth.of_key(kind, need.limiter.rule.name, need.per_host and call.ALL or need.limiter.key)
+  return depth.of_key(kind, need.limiter.rule.name, need.chosen and call.ALL or need.limiter.key)
 end
 
 -- `kind` is `waiting:` or `places_held:`.

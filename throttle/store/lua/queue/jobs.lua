@@ -7,6 +7,7 @@
 -- position  where it stands in its line: when it was sent, or for a countdown or a retry, when it was due
 -- turn      the tickets that its line had when a repeat postponed it, see backlog.lua
 -- message   see messages.lua
+-- pool      its lane's, if it has an `AnyOf`. limits/choosing.lua has its `choice`, and `extra.refusals`.
 -- extra     what few jobs have: `expires`, `tags`, `misses` (permits that went stale), `returns`,
 --           `first_return`, `most_returns` and `give_up_after` (see workers/deliveries.lua),
 --           `redelivered`, `delayed`, `oversized` (see backlog.hold_oversized), `refusable`,
@@ -14,6 +15,7 @@
 --           `unique`, `first_at`, `origin`, `singleton`, `singleton_from` and `has_run` (see unique.lua),
 --           `standby` (see standbys.lua), and `checkpoint` (see workers/checkpoints.lua)
 local call = require('base.call')
+local choosing = require('limits.choosing')
 local db = require('base.db')
 local lanes = require('queue.lanes')
 local limiters = require('limits.limiters')
@@ -49,6 +51,7 @@ end
 function jobs.place(job, lane, line, costs)
   job.lane, job.line, job.costs, job.needs = lane, line, costs, nil
   job.priority, job.scope = lane.priority, lane.scope
+  if lane.pool then job.pool = lane.pool end
   local demands, position = {}, lane.keyed and string.find(line, '|', 1, true)
   for i = 1, #lane.rules do
     local name, is_keyed = lane.rules[i][1], lane.rules[i][2]
@@ -58,18 +61,22 @@ function jobs.place(job, lane, line, costs)
       position = string.find(line, '|', from, true)
       key = string.sub(line, from, position - 1)
     end
-    demands[i] = { rule = name, key = key, cost = costs[i], per_host = lane.per_host and lane.per_host[i] }
+    local chosen = lane.per_host and lane.per_host[i] and 'host' or lane.pool and lane.pool.rules[name] and 'pool'
+    demands[i] = { rule = name, key = key, cost = costs[i], chosen = chosen }
   end
   job.demands = demands
   return job
 end
 
--- Load the job's limiters. Unless the scheduler says otherwise, it ranks as a newcomer.
+-- Load the job's limiters, under the best key of its pool if it has one. Without a `ticket`, it ranks as a newcomer.
 function jobs.weigh(job)
-  if not job.needs then
+  job.ticket = job.ticket or call.meta.ticket + 1
+  if job.needs then return job end
+  if job.pool then
+    job.needs, job.has_all_rules = choosing.needs(job)
+  else
     job.needs, job.has_all_rules = limiters.needs(job.demands)
   end
-  job.ticket = job.ticket or call.meta.ticket + 1
   return job
 end
 

@@ -6,6 +6,7 @@
 local admission = require('limits.admission')
 local backlog = require('queue.backlog')
 local call = require('base.call')
+local choosing = require('limits.choosing')
 local db = require('base.db')
 local depth = require('queue.depth')
 local hiding = require('limits.hiding')
@@ -19,9 +20,9 @@ local LONGEST_PLACE = 3600 * call.SECOND
 local NEAR_WITHOUT_RATE = 60 * call.SECOND
 local MOST_LINES, MOST_READ = 100, 100
 
--- A job waits for no machine in particular.
+-- A job whose key is chosen as it starts waits for none in particular.
 local function key_of(need)
-  return need.per_host and call.ALL or need.limiter.key
+  return need.chosen and call.ALL or need.limiter.key
 end
 
 -- How many delayed jobs would wait together with one that is not yet due: those that are due within
@@ -50,9 +51,22 @@ local function refused_by(need)
   return {
     reason = 'refused',
     rule = rule.name,
-    key = need.per_host and call.ALL or hiding.shown(rule.name, need.limiter.key),
+    key = need.chosen and call.ALL or hiding.shown(rule.name, need.limiter.key),
     most = rule.declared.max_waiting,
   }
+end
+
+local function cost_ahead(job, need)
+  return depth.read('owed', need) + count_upcoming(job, need) * need.cost
+end
+
+-- Those ahead of a job share its pool's keys. Choose its own again, and return how many of them are ahead there.
+local function ahead_in_pool(job)
+  local ahead = 0
+  for _, need in ipairs(job.needs) do
+    if need.chosen == 'pool' then ahead = math.max(ahead, math.ceil(cost_ahead(job, need) / need.cost - 1e-6)) end
+  end
+  return choosing.choose_behind(job, ahead)
 end
 
 -- Return nil if a new job may wait. Otherwise return its discard, with when a place may be free.
@@ -61,8 +75,9 @@ function max_waiting.refusal(job)
   if not full then return nil end
 
   -- It does not count as waiting if its rules have room now, for it and for all that are ahead.
+  local in_pool = job.pool and ahead_in_pool(job)
   for _, need in ipairs(job.needs) do
-    need.ahead = depth.read('owed', need) + count_upcoming(job, need) * need.cost
+    need.ahead = need.chosen == 'pool' and in_pool * need.cost or cost_ahead(job, need)
   end
   local blocker = admission.blocker(job)
   for _, need in ipairs(job.needs) do

@@ -5,6 +5,7 @@ local call = require('base.call')
 local lanes = require('queue.lanes')
 local limiters = require('limits.limiters')
 local notifier = require('queue.notifier')
+local pools = require('limits.pools')
 local schedule = require('queue.schedule')
 local wakes = {}
 
@@ -42,15 +43,26 @@ local function wake_host(limiter)
   return queues[1] ~= nil
 end
 
+-- Have the first lane of a blocked set looked at, on each queue that has such a set. Return those queues.
+local function wake_set(name)
+  local queues = redis.call('SMEMBERS', blocked_lanes.queues_key(name))
+  for _, queue in ipairs(queues) do
+    schedule.set(queue, name, schedule.UNRANKED)
+    notifier.notify(queue, call.now)
+  end
+  return queues
+end
+
 -- Wake what waits for the limiters that `limiters.wake` was called for.
 function wakes.flush()
   while limiters.woken[1] do
     local limiter = table.remove(limiters.woken)
-    local queues = redis.call('SMEMBERS', blocked_lanes.queues_key(limiter.id))
+    local queues = wake_set(limiter.id)
     limiter.is_woken = false
-    for _, queue in ipairs(queues) do
-      schedule.set(queue, limiter.id, schedule.UNRANKED)
-      notifier.notify(queue, call.now)
+    if limiter.state.pools then
+      for _, name in ipairs(pools.wake(limiter)) do
+        wake_set(name)
+      end
     end
     if limiter.key ~= call.ALL and not (limiter.key == call.input.host and wake_host(limiter)) then
       wake_lines(limiter, queues)

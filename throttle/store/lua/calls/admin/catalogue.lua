@@ -47,6 +47,7 @@ local function add_lane(id)
     priority = lane.priority,
     fair = lane.fair,
     per_host = per_host,
+    pool = lane.pool,
   })
 end
 

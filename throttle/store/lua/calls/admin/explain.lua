@@ -12,9 +12,9 @@ local run = redis.call
 
 local id = lookup.by_task_id(call.input.task_id)
 if not id then return end
-local job = jobs.weigh(jobs.need(id))
-local lane = job.lane
+local job = jobs.need(id)
 job.ticket = 0 -- What is reserved for others of its priority is no reason of its own.
+local lane = jobs.weigh(job).lane
 
 -- How far into a round of the lane's ready lines its own comes, from 0 to 1.
 local function turn()

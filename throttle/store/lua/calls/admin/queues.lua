@@ -33,10 +33,10 @@ local function is_ready(lane)
   local rank = round_robin.first_ticket(lane.turns)
   if not rank then return false end
   for _, line in ipairs(redis.call('ZRANGE', lane.turns.key .. '|' .. lane.turns.group, '0', LOOKS - 1)) do
-    local job = jobs.weigh(lines.first(lane, line))
+    local job = lines.first(lane, line)
     job.ticket = rank
-    local blocker = admission.blocker(job)
-    if not blocker or not blocker.keyed then return not blocker end
+    local blocker = admission.blocker(jobs.weigh(job))
+    if not blocker or not blocker.keyed or blocker.chosen then return not blocker end
   end
   return false
 end

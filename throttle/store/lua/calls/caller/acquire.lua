@@ -1,19 +1,21 @@
 -- Charge a caller outside a job. It is a job without a line, which keeps its first ticket.
 --
 -- In:  demands   each with its rule's declared `limit`, and perhaps the `size` that it gives its key
---      ttl, and perhaps caller (an id, if it may wait or hold a permit), urgent and host
+--      ttl, and perhaps caller (an id, if it may wait or hold a permit), urgent, host and pool
 --      patience  how much longer it will wait, unless for ever. If that cannot be enough, it reserves nothing.
 --      grace     how long a reservation outlasts the caller's next visit
 --      rank      {priority, ticket}, from its last visit
 --      task      whose pauses hold it too, if this is a call of that task's function
 --      grant     a blob: permits that it has and cannot use, as when they reached it too late
 --      keeps_sizes   if its sizes are those that its job or block gave, which newer ones may have replaced
--- Out: `G`, or `L` if it has a lease to renew, and then its grant; or as JSON `invalid`, a rule that is `closed`,
+-- Out: `G`, or `L` if it has a lease to renew, under a pool a byte for its key's place, and then its grant.
+--      Or as JSON `invalid`, a rule that is `closed`,
 --      or the `rule`, `key` and `retry_after` that block it, with `wait` and `rank` if it should return,
 --      and `is_next` if the limiter that blocks it saves for it
 local admission = require('limits.admission')
 local call = require('base.call')
 local callers = require('limits.callers')
+local choosing = require('limits.choosing')
 local counters = require('base.counters')
 local declarations = require('workers.declarations')
 local discards = require('queue.discards')
@@ -55,21 +57,27 @@ end
 local rank = input.rank or { input.urgent and URGENT, call.meta.ticket + 1 }
 local caller = {
   id = input.caller,
-  needs = limiters.needs(demands),
-  priority = rank[1],
+  demands = demands,
+  pool = input.pool,
+  priority = rank[1] or 0,
   ticket = rank[2],
   scope = input.task and 'task|' .. input.task,
   is_caller = true,
   is_urgent = input.urgent,
 }
+caller.needs = caller.pool and choosing.needs(caller) or limiters.needs(demands)
 -- It takes turns with the jobs that it meets, whatever their priority, so that neither starves the other.
+local priority = rank[1]
 for i = 1, #caller.needs do
   local state = caller.needs[i].limiter.state
   local held = state.reservation
   local met = held and held.ends > now and not held.is_caller and held.priority or state.job_priority
-  if met then caller.priority = math.min(caller.priority or met, met) end
+  if met then priority = math.min(priority or met, met) end
 end
-caller.priority = caller.priority or 0
+if priority and priority ~= caller.priority then
+  caller.priority = priority
+  if caller.pool then caller.needs = choosing.needs(caller) end
+end
 
 local sizes_before
 if is_sized and not (input.rank or input.keeps_sizes) then
@@ -91,7 +99,8 @@ if not (costly or blocker) then
     owners.renew(input.caller, input.ttl)
     leases.open(input.caller, leases.CALLERS_TOKEN, { grant = grant })
   end
-  return (is_leased and 'L' or 'G') .. cmsgpack.pack(grants.to_stored(grant))
+  local place = caller.choice and string.char(caller.choice.place) or ''
+  return (is_leased and 'L' or 'G') .. place .. cmsgpack.pack(grants.to_stored(grant))
 end
 
 -- It cannot have its permits now.
@@ -106,7 +115,9 @@ blocker = blocker or { limiter = costly.limiter, due = call.FOREVER, wake = cost
 local function is_hopeless()
   if not input.patience then return false end
   local deadline = now + input.patience
-  if input.patience <= 0 or blocker.why ~= 'limit' and blocker.wake > deadline then return true end
+  if input.patience <= 0 then return true end
+  if blocker.chosen == 'pool' and caller.choice.awaits_permit then return false end
+  if blocker.why ~= 'limit' and blocker.wake > deadline then return true end
   for _, need in ipairs(caller.needs) do
     local limiter = need.limiter
     if not limiter.algorithm.holds_permits and math.min(now + need.wait, limiter.changes_at) > deadline then
