@@ -87,6 +87,8 @@ def _states(status: RuleStatus) -> Iterator[Text]:
     if status.disagreement:
         yield line("live workers disagree, so the lower limit holds:", "yellow")
         yield from (line(f"  {side}", "yellow") for side in status.disagreement)
+    if status.callers:
+        yield line(f"{counted(status.callers, 'caller')} waiting in acquire or spend", "yellow")
     if status.quota:
         yield line(quota_text(**vars(status.quota)), "magenta")
     for each in [each for each in status.busiest_keys if each.quota][:MOST_NOTES]:
@@ -233,6 +235,8 @@ def keys(width: int, title: str, statuses: Sequence[KeyStatus]) -> list[Text]:
             parts.append(LIMIT_SOURCES[each.limit_source])
         if each.set_limit and each.limit_source != "set":
             parts.append(f"set to {each.set_limit}")
+        if each.callers:
+            parts.append(f"{counted(each.callers, 'caller')} waiting")
         if each.quota:
             parts.append(quota_text(**vars(each.quota)))
         if each.would_wait is not None:

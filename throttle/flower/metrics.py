@@ -31,6 +31,7 @@ def _at_once(rule: RuleStatus) -> float | None:
 RULE_GAUGES: dict[str, tuple[str, Callable[[RuleStatus], float | None]]] = {
     "held_jobs": ("Jobs held under the rule", lambda rule: rule.held),
     "running_jobs": ("Jobs running under the rule", lambda rule: rule.running),
+    "callers": ("Callers that wait in acquire or spend", lambda rule: rule.callers),
     "oldest_wait_seconds": ("Wait of the oldest due job", lambda rule: rule.oldest_wait or 0),
     "paused": ("1 if the rule is paused for all keys", lambda rule: rule.paused),
     "limit_per_second": ("The pace in force, for each key", lambda rule: rule.limit_per_second),

@@ -19,7 +19,7 @@ MOST_CONTROLS = 100
 StatusWithHistory = tuple[RuleStatus, History]
 
 _SUMMED = (
-    *("held", "running", "total_wait"),
+    *("held", "running", "callers", "total_wait"),
     *("rate_in", "rate_out", "units_in", "units_out", "growth"),
 )
 _SERIES = ("arrivals", "starts", "units_arrived", "units_started")

@@ -14,7 +14,7 @@ KEYS_A_CALL = 250
 
 
 def scan(store: Store, what: str, **subject: str) -> Iterator[list[str]]:
-    """Yield pages of the keys that have `pauses`, `overrides`, `limits` or `states`, or none."""
+    """Yield pages of the keys that have `what`, such as `pauses`. Some may be empty."""
     cursor = "0"
     while cursor:
         page = store.call("scan", {"what": what, "cursor": cursor, **subject})[0]
@@ -23,10 +23,10 @@ def scan(store: Store, what: str, **subject: str) -> Iterator[list[str]]:
 
 
 def controlled(store: Store, rule: str, tasks: Iterable[str]) -> Iterator[str]:
-    """Yield the keys that have a pause, an override or an entry in `limits`, some twice."""
+    """Yield the keys with a pause, an override, an entry in `limits` or callers, some twice."""
     scopes = [f"rule|{to_token(rule)}", *(f"task|{to_token(task)}" for task in tasks)]
     scans = [scan(store, "pauses", scope=scope) for scope in scopes]
-    scans += [scan(store, what, rule=to_token(rule)) for what in ("overrides", "limits")]
+    scans += [scan(store, what, rule=to_token(rule)) for what in ("overrides", "limits", "callers")]
     for pages in scans:
         for page in pages:
             yield from page

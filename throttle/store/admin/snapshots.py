@@ -81,6 +81,7 @@ class KeyStatus:
     would_wait: float | None = None  # If unenforced: how long its latest job still would.
     quota: QuotaStatus | None = None
     set_limit: str | None = None  # From `set_limit`, even while an override goes before it.
+    callers: int = 0  # How many wait in `acquire` or `spend` now.
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,7 @@ class RuleStatus:
     stuck: int = 0  # The jobs that `time_to_drain` leaves out, and some of their keys.
     stuck_keys: list[StuckKey] = field(default_factory=list)
     schedule: ScheduleStatus | None = None
+    callers: int = 0  # How many wait in `acquire` or `spend` now.
     adaptive: bool = False
     key_limits: KeyLimits | None = None  # If keys adapt, warm up or are sized by their jobs.
     # Its queues that have messages in the broker and no live worker, and how many messages.

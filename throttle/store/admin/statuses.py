@@ -120,6 +120,7 @@ def rule_status(
         limit_ends_in=ends_in,
         units_in=sum(recent.units_arrived) / window,
         units_out=sum(recent.units_started) / window,
+        callers=whole.get("callers", 0),
         key_pauses=found["key_pauses"],
         key_overrides=found["key_overrides"],
         enforced=is_enforced,
@@ -204,6 +205,7 @@ def _key(declared: Limit, tasks: list[str], token: str, found: dict[str, Any]) -
         override=next((_override(x) for x in found["overrides"] if x["key"] != ALL), None),
         would_wait=None if found.get("is_enforced", True) else found.get("would_wait", 0) / 1e6,
         quota=_quota(found),
+        callers=found.get("callers", 0),
     )
 
 

@@ -19,7 +19,7 @@ families.SHARED = set_of('waiting owed places_held upcoming oversized ids tag bl
 families.DECLARED = set_of('owner manifests task_specs codes code_rules code_tasks queues')
 -- What no job and no limit depends on.
 families.HINTS =
-  set_of('history pool idle told signals notices last_poll would_hold calendars changes strikes queues_left')
+  set_of('history pool idle told signals notices last_poll would_hold callers calendars changes strikes queues_left')
 
 function families.is_derived(family)
   return families.OF_LANE[family] or families.LISTS_LANES[family] or families.SHARED[family]
