@@ -79,25 +79,25 @@ class Acquisition:
         task: str | None = None,
         demands_at: Callable[[float], list[Demand]] = lambda _: [],
     ) -> None:
-        self._callers = callers
+        self.callers = callers
         self._rules = rules
-        self._demands = demands  # A rule that costs 0 has none.
+        self.demands = demands  # A rule that costs 0 has none.
         self._as_asked = demands  # Without the key that a pool gives the block.
         self._timeout = timeout
-        self._urgent = urgent
-        self._task = task  # Whose pauses hold it too.
+        self.is_urgent = urgent
+        self.task_name = task  # Whose pauses hold it too.
         self._demands_at = demands_at
         self.spent: dict[str, Permit] = {}  # By rule: its latest `spend`.
         self.holder: object = self  # With which it ends.
         self._grace = GRACE
         self._position: Position | None = None
         self._caller: Caller | None = None
-        self._reports: Reports | None = None
-        self._stale_at = inf
+        self.reports: Reports | None = None
+        self.stale_at = inf
         self._began = self._entered_at = 0.0  # By the callers' clock, and by the real one.
 
     def holds(self, demand: Demand) -> bool:
-        return bool(self._caller) and any(same_limiter(demand, own) for own in self._demands)
+        return bool(self._caller) and any(same_limiter(demand, own) for own in self.demands)
 
     def own_name(self, rule: Rule) -> str | None:
         """Return a rule's name, if it is one of this block's and the block is open."""
@@ -110,7 +110,7 @@ class Acquisition:
         return store, grant and share_of(store, grant, names)
 
     def key_from(self, pool: AnyOf) -> Key:
-        return next((each.key for each in self._demands if spec_of(each.rule).pool == pool), None)
+        return next((each.key for each in self.demands if spec_of(each.rule).pool == pool), None)
 
     def demands_at(self, cost: float) -> list[Demand]:
         """Return its demands as they would be if each rule had this cost."""
@@ -123,22 +123,22 @@ class Acquisition:
     def _new_caller(self) -> Caller:
         if self._caller:
             raise InvalidRule("This acquire() is in use. Call acquire() once for each block.")
-        self._demands = self._as_asked
-        for demand in self._demands:
+        self.demands = self._as_asked
+        for demand in self.demands:
             if is_held(demand):
                 raise InvalidRule(
                     f"{demand.name} is a Concurrency limit that this code already holds, and "
                     "waiting for it again could wait for ever. Acquire it once."
                 )
-        callers = self._callers
+        callers = self.callers
         main = callers.router.stores.main  # Finding its own may take a call, so `_visits` does.
         return Caller(
             main,
-            self._demands,
+            self.demands,
             callers.lease,
-            self._urgent,
+            self.is_urgent,
             callers.host,
-            self._task,
+            self.task_name,
             self._position,
         )
 
@@ -147,13 +147,13 @@ class Acquisition:
 
         A grant that is used late would bunch with the next one. A step after it asks again.
         """
-        now, demands = self._callers.now, self._demands
+        now, demands = self.callers.now, self.demands
         began, grace, allowance = now(), self._grace, self._allowance()
         deadline = began + self._timeout
         if demands:
-            caller.store = self._callers.store_for(demands)
-        while demands or self._task:
-            round_trips = self._callers.round_trips[caller.store]
+            caller.store = self.callers.store_for(demands)
+        while demands or self.task_name:
+            round_trips = self.callers.round_trips[caller.store]
             usual, asked_at = min(round_trips.copy()), now()
             try:
                 wait = caller.ask(deadline - asked_at, grace)
@@ -161,13 +161,13 @@ class Acquisition:
                 if asked_at > max(deadline, began + MOVE_PATIENCE):
                     raise RateLimited(str(error), demands[0].name) from None
                 tried = caller.store
-                caller.store = self._callers.router.after_closed(demands, tried)
+                caller.store = self.callers.router.after_closed(demands, tried)
                 yield MOVE_POLL if caller.store is tried else 0.0
                 continue
             round_trips.append(took := now() - asked_at)
             grace = self._grace + 2 * took
             if wait is None:
-                self._stale_at = asked_at + usual + allowance
+                self.stale_at = asked_at + usual + allowance
                 allowance *= 2  # So that even an overloaded machine starts at last.
                 yield None
             else:
@@ -175,26 +175,26 @@ class Acquisition:
         yield None
 
     def _allowance(self) -> float:
-        allowance = self._callers.lease / 2
-        for demand in self._demands:
+        allowance = self.callers.lease / 2
+        for demand in self.demands:
             limit = spec_of(demand.rule).limit
             if limit.period:
                 allowance = min(allowance, max(limit.margin, SHORTEST_ALLOWANCE))
         return allowance
 
     def _is_late(self) -> bool:
-        return self._callers.now() > self._stale_at
+        return self.callers.now() > self.stale_at
 
     def _sleep(self, caller: Caller, seconds: float) -> None:
-        self._callers.sleep(seconds)
+        self.callers.sleep(seconds)
 
     def _keep(self, caller: Caller) -> None:
-        self._caller, self._began = caller, self._callers.now()
+        self._caller, self._began = caller, self.callers.now()
         self._entered_at = time.monotonic()
         if caller.chosen is not None:
-            self._demands = with_key(self._demands, caller.chosen)
+            self.demands = with_key(self.demands, caller.chosen)
         if caller.leased:
-            self._callers.keep_alive(caller)
+            self.callers.keep_alive(caller)
         count_calls(1)
 
     def take(self) -> None:
@@ -244,40 +244,40 @@ class Acquisition:
 
     def _ending(self, caller: Caller, error: BaseException | None) -> Callable[[], None] | None:
         """Return what the store must be told of how its call ended, if anything."""
-        reports = self._reports
-        pause = self._pause(error) if error or self._callers.refusals else None
+        reports = self.reports
+        pause = self._pause(error) if error or self.callers.refusals else None
         if not (pause or caller.leased or caller.is_adaptive):
             return reports.flush if reports else None
-        rules = [(demand.name, demand.rule) for demand in self._demands]
-        strained = strained_rules(rules, error, self._callers.now() - self._began)
+        rules = [(demand.name, demand.rule) for demand in self.demands]
+        strained = strained_rules(rules, error, self.callers.now() - self._began)
 
         def tell() -> None:
             if reports:
                 reports.flush()
-            self._callers.forget(caller)
+            self.callers.forget(caller)
             _quietly(lambda: caller.finish(pause, strained, succeeded=error is None))
 
         return tell
 
     def _pause(self, error: BaseException | None) -> Pause | None:
-        limiters = tuple((demand.name, demand.key) for demand in self._demands)
+        limiters = tuple((demand.name, demand.key) for demand in self.demands)
         if not (limiters and isinstance(error, RetryAfter)):
-            self._callers.refusals.pop(limiters, None)
+            self.callers.refusals.pop(limiters, None)
             return None
         names = error._names(lambda rule: rule.name or self._name_of(rule))
         if names is not None:
-            note_refused(error, [each for each in self._demands if each.name in names])
+            note_refused(error, [each for each in self.demands if each.name in names])
         elif refused_inside(error, self._entered_at):
             return None
         else:
-            note_refused(error, chosen_by_default(self._demands))
+            note_refused(error, chosen_by_default(self.demands))
         seconds = error._seconds(self._count_refusal(limiters))
-        cause = cause_of(error, has_hidden_keys(self._demands))
+        cause = cause_of(error, has_hidden_keys(self.demands))
         return Pause(seconds, names, error.delay is None, error.keep_place, cause=cause)
 
     def _count_refusal(self, limiters: object) -> int:
         """Return how many came before it in a row. Blocks that were open together count once."""
-        refusals = self._callers.refusals
+        refusals = self.callers.refusals
         count, last_at = refusals.get(limiters, (0, -inf))
         if self._entered_at < last_at:
             return count - 1
@@ -308,9 +308,9 @@ class Acquisition:
         caller, name = self._caller, self._name_of(rule)
         if not (caller and name):
             return False
-        if any(demand.name == name for demand in self._demands):
-            self._reports = self._reports or Reports()
-            self._reports.send(lambda: _quietly(lambda: tell(caller, name)))
+        if any(demand.name == name for demand in self.demands):
+            self.reports = self.reports or Reports()
+            self.reports.send(lambda: _quietly(lambda: tell(caller, name)))
         return True
 
 

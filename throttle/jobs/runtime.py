@@ -59,6 +59,7 @@ class GoesBack(BaseException):
 class RunningJob:
     def __init__(self, task: Any, grant: Grant) -> None:
         self.task = task
+        self.task_name = grant.task
         self.grant = grant
         self.has_begun = False
         self.is_in_body = False
@@ -104,9 +105,13 @@ class RunningJob:
         is_own = getattr(self.task.run, ATTRIBUTE, None) is declaration
         return is_own and not (self.is_in_body or self.has_ended or self.task.request.is_eager)
 
+    @property
+    def stale_at(self) -> float:
+        return self.grant.stale_at
+
     def has_fresh_permits(self) -> bool:
         """Ask for stale permits again. If that fails, the job goes back."""
-        if time.monotonic() > self.grant.stale_at:
+        if time.monotonic() > self.stale_at:
             fresh = regrant(store_of(self.task.app, self.grant), self.grant)
             self.grant, self.back = fresh or self.grant, None if fresh else Outcome.UNUSED
         return not self.back
@@ -158,7 +163,7 @@ class RunningJob:
         seconds, names = request._seconds(returns), request._names(self.name_of)
         inner = refused_inside(request, began_at)
         if inner and names is None:
-            names = [own.name for own in self._demands if any(same_limiter(own, x) for x in inner)]
+            names = [own.name for own in self.demands if any(same_limiter(own, x) for x in inner)]
         is_guess, self.back = request.delay is None, Outcome.DEFERRED
         self.pause = Pause(
             seconds,
@@ -196,11 +201,16 @@ class RunningJob:
             )
 
     def holds(self, demand: Demand) -> bool:
-        return not self.has_ended and any(same_limiter(demand, own) for own in self._demands)
+        return not self.has_ended and any(same_limiter(demand, own) for own in self.demands)
 
     @cached_property
-    def _demands(self) -> list[Demand]:
-        return self.demands_at(None)
+    def demands(self) -> list[Demand]:
+        """The body may have changed its arguments by now, so the keys are the grant's."""
+        keys, names = self.grant.keys, [name for name, _ in self._rules]
+        return [
+            x._replace(key=keys.get(x.name, x.key)) if x.key and names.count(x.name) == 1 else x
+            for x in self.demands_at(None)
+        ]
 
     def demands_at(self, cost: float | None) -> list[Demand]:
         """Return its demands as they would be if each rule had this cost."""
@@ -266,7 +276,8 @@ def run_job(fields: tuple[Any, ...], trace: Callable[..., Any], *args: Any) -> A
         describer.reset(described)
         resumable.reset(resumed)
     if job.back:
-        return Feedback(job.back, None, job.pause, job.strained)
+        pause = job.pause and job.pause._replace(checkpoint=job.new_checkpoint)
+        return Feedback(job.back, None, pause, job.strained)
     if not job.has_begun:  # As when `before_start` fails.
         progress.note_ended(grant.cell, Outcome.FAILED)
     return Feedback(None, result, None, job.strained) if job.strained else result
