@@ -28,16 +28,19 @@ def new_job(
     is_repeat = fields.get("retries") or message.delivery_info.get("redelivered")
     stamp = read_stamp(fields)
     is_awaited = _is_in_canvas(call) or (stamp and stamp.is_awaited)
+    placement = spec.place(queue, priority, call.args, call.kwargs, fields)
+    # A broker delivers again all that a worker had prefetched. Singletons are still skipped.
+    must_run = fields.get("retries") if placement.singleton else is_repeat
     return NewJob(
         fields["id"],
         pack(message),
-        spec.place(queue, priority, call.args, call.kwargs, fields),
+        placement,
         read_time(app, fields.get("eta")),
         read_time(app, fields.get("expires")),
         [*(stamp_tags(app, stamps) if stamps else ()), *chord_tags(call)] or None,
         place,
         refusable=not is_repeat,
-        may_merge=not (is_repeat or fields.get("eta") or is_awaited),
+        may_merge=not (must_run or fields.get("eta") or is_awaited),
         sent=stamp.sent if stamp else None,
         machine=stamp.machine if stamp else None,
         is_retry=bool(fields.get("retries")),

@@ -21,7 +21,7 @@ def announce_retry(task: Any, grant: Grant, fields: Mapping[str, Any]) -> None:
     if not fields.get("retries") or fields.get("id") != task.request.id:
         return
     declaration = declaration_of(task)
-    if not (declaration and declaration.unique and declaration.unique.until == "finished"):
+    if not (declaration and declaration.singleton):
         return
     delay = max(0.0, (read_time(task.app, fields.get("eta")) or 0) - time.time())
     try:

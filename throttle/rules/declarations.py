@@ -34,6 +34,7 @@ class Declaration:
         self.fair_by = options.fair_by
         self.weight = options.weight
         self.unique = unique = options.unique
+        self.singleton = unique if unique and unique.until == "finished" else None
         self.signature = signature_of(function)
         self.owner = f"{function.__module__}.{function.__qualname__}"
         pickers = [self.fair_by, self.weight, unique._picker if unique else None]

@@ -26,6 +26,7 @@ class Encoder:
                 sizes=placement.sizes,
                 weight=placement.weight,
                 unique=placement.unique,
+                singleton=placement.singleton,
                 batch_size=placement.batch_size,
             )
         return fields

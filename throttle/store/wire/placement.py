@@ -19,6 +19,7 @@ from throttle.rules.unique import Unique
 from throttle.store.connection.script import compact, micros
 from throttle.store.partitions import MAIN, home_of, shard_of, shared_partition
 from throttle.store.wire.pools import describe_pool, pool_version
+from throttle.store.wire.singletons import singleton_of
 from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 NO_LARGEST_COST = 1e300  # JSON has no infinity.
@@ -123,6 +124,7 @@ class Placement(NamedTuple):
     partition: str = MAIN
     hidden: list[str] | None = None  # The rules whose keys come from hidden arguments.
     batch_size: int | None = None  # For a retry: the most jobs that its batch may have.
+    singleton: str | None = None  # What it shares with the jobs that it keeps from running.
 
     @property
     def task(self) -> str:
@@ -177,11 +179,13 @@ class TaskSpec:
         self.unique = declaration and declaration.unique and _describe_unique(declaration.unique)
         self.batch = declaration.decorated.batch if declaration else None
         self.home = home_of(spec_of(self.rules[0][1]).limit.shard) if self.rules else MAIN
+        singleton = declaration and declaration.singleton
         version = [
             [_describe_rule(name, rule) for name, rule in self.rules],
             self._fair_by and self._fair_by.version,
             *([self._weight.version] if self._weight else []),
             *([_describe_batch(self.batch, [x for _, x in self.rules])] if self.batch else []),
+            *([["singleton", singleton._picker.version]] if singleton else []),
         ]
         self.id = digest(canonical(version)) if throttled else ""
         self._lanes: dict[tuple[object, ...], tuple[str, str]] = {}
@@ -198,11 +202,15 @@ class TaskSpec:
         task, call = self.throttled, (args, kwargs, headers)
         if not task:
             return self.file(queue, priority, [], None)
-        placement = self.file(queue, priority, *task.examine(*call))
+        demands, group = task.examine(*call)
+        placement = self.file(queue, priority, demands, group)
         if self._weight:
             placement = placement._replace(weight=task.weight(*call))
         if self.unique and (value := task.unique_value(*call)):
-            placement = placement._replace(unique={"value": value, **self.unique})
+            singleton = singleton_of(task, queue, priority, value, demands, group)
+            placement = placement._replace(
+                unique={"value": value, **self.unique}, singleton=singleton
+            )
         if self.batch:
             placement = placement._replace(batch_size=size_of_retry(headers))
         return placement

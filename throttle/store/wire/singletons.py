@@ -19,8 +19,7 @@ def singleton_of(
     leaves out all that may change its line without telling jobs apart: the names and order of the
     rules, and any key that follows from the `value`.
     """
-    unique = task.declaration.unique
-    if not (unique and unique.until == "finished"):
+    if not (unique := task.declaration.singleton):
         return None
     picked = [(task.declaration.fair_by, group), *((spec_of(x.rule).key, x.key) for x in demands)]
     keys = {ascii((by.version, key)) for by, key in picked if by and not unique._decides(by)}

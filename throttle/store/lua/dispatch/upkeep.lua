@@ -9,6 +9,7 @@ local past_limits = require('limits.past_limits')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
 local signals = require('queue.signals')
+local singletons = require('queue.singletons')
 local sweeps = require('queue.sweeps')
 local timers = require('base.timers')
 local upkeep = {}
@@ -51,6 +52,10 @@ end
 
 function actions.place(id)
   max_waiting.free_place(id)
+end
+
+function actions.retry(task_id)
+  singletons.forget_retry(task_id)
 end
 
 function actions.pause(subject)

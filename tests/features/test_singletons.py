@@ -1,0 +1,65 @@
+"""`Unique(until="finished")` on real workers."""
+
+import pytest
+from celery.exceptions import TaskRevokedError
+
+from harness.processes import wait_for
+
+TASKS = """
+    @task(bind=True)
+    @throttled(unique=Unique("account", until="finished"))
+    def sync(self, account):
+        attempt = f"{account}-{self.request.retries}-{current_job().deliveries}"
+        record(account)
+        if account != "quick":
+            wait_for_file(attempt)
+        if attempt == "acme-0-1":
+            raise RetryAfter(0.1)
+        if attempt == "acme-0-2":
+            raise self.retry(countdown=0.1)
+"""
+
+
+def assert_skipped(result, running):
+    with pytest.raises(TaskRevokedError, match=f"merged into {running.id}"):
+        result.get(60)
+
+
+def test_one_runs_through_a_deferral_and_a_retry(project):
+    sync, throttler = project.define(TASKS).sync, project.throttler
+    worker = project.worker()
+    first = sync.delay("acme")
+    project.wait_records(1, "acme")
+    assert_skipped(sync.delay("acme"), first)
+    sync.delay("quick").get(60)
+    project.touch("acme-0-1")
+    assert_skipped(sync.delay("acme"), first)
+    project.wait_records(2, "acme")
+
+    # The retry stays in the broker, so only its announcement keeps the value.
+    project.wait_listening(worker)
+    assert project.app.control.cancel_consumer("celery", reply=True, limit=1, timeout=60)
+    project.touch("acme-0-2")
+    wait_for(lambda: throttler.status("sync")[0].totals["retried"], "the job had ended")
+    assert_skipped(throttler.enqueue(sync.s("acme")), first)
+    project.app.control.add_consumer("celery")
+    project.wait_records(3, "acme")
+    assert_skipped(sync.delay("acme"), first)
+
+    project.touch("acme-1-1")
+    first.get(60)
+    wait_for(lambda: not throttler.status("sync")[0].running, "its end was reported")
+    [status] = throttler.status("sync")
+    assert (status.held, status.totals["merged"], status.totals["failed"]) == (0, 4, 0)
+    sync.delay("acme")
+    project.wait_records(4, "acme")
+
+
+def test_the_next_runs_after_its_worker_is_killed(project):
+    sync, throttler = project.define(TASKS, throttle_lease=3).sync, project.throttler
+    worker = project.worker(pool="threads")
+    sync.delay("stuck")
+    wait_for(lambda: throttler.status("sync")[0].totals["started"], "its start was reported")
+    worker.kill()
+    project.worker(pool="threads")
+    wait_for(lambda: sync.delay("stuck") and project.records("stuck")[1:], "another", pause=0.5)
