@@ -202,6 +202,16 @@ def record_large_jobs(url, padding):
     return copy(world.store)
 
 
+def record_busy_workers(url, workers, each):
+    """For a release: return a store in which many workers have each taken many jobs."""
+    world = World(url, *(Worker(lease=LEASE) for _ in range(workers)))
+    world.task("send", Concurrency(workers * each, name="db"))
+    for worker in world.workers:
+        world.poll(worker, [world._make("send", None, duration=inf)[1] for _ in range(each)])
+    assert world.status("db").running == workers * each
+    return copy(world.store)
+
+
 def try_to_read(url, prefix):
     """For a release: return its error, or nothing."""
     from throttle.store.address import parse_address

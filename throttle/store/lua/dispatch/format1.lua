@@ -42,9 +42,14 @@ local RENAMED_TIMERS = { reservation = 'place', shelf = 'oversized' }
 -- the cursor of the next. A scan may come to a key twice, so each must be safe to repeat.
 local conversions = {}
 
+local values_done = 0 -- In this step, over all keys.
+
+local function has_done_enough()
+  return values_done >= FIELDS_A_STEP or call.is_full()
+end
+
 -- Replace some of a hash's values with what `convert` returns for them. Return the next cursor.
 local function convert_values(key, cursor, convert)
-  local done = 0
   repeat
     local page = run('HSCAN', key, cursor, 'COUNT', 4)
     for i = 1, #page[2], 2 do
@@ -52,8 +57,8 @@ local function convert_values(key, cursor, convert)
       call.bytes = call.bytes + #value
       db.hset(key, field, convert(value, field), value)
     end
-    cursor, done = page[1], done + 4
-  until cursor == '0' or done >= FIELDS_A_STEP or call.is_full()
+    cursor, values_done = page[1], values_done + math.max(1, #page[2] / 2)
+  until cursor == '0' or has_done_enough()
   return cursor
 end
 
@@ -84,8 +89,8 @@ function conversions.ended(key, subject, cursor)
     if not packed then return nil end
     run('LSET', key, index, cmsgpack.pack(convert_discarded(cmsgpack.unpack(packed))))
     db.undo_with('LSET', key, index, packed)
-    index, call.bytes = index + 1, call.bytes + #packed
-  until index % FIELDS_A_STEP == 0 or call.is_full()
+    index, values_done, call.bytes = index + 1, values_done + 1, call.bytes + #packed
+  until has_done_enough()
   return call.integer(index)
 end
 
