@@ -34,6 +34,7 @@ class Setup:
     store: str = ""  # Its URL, if that is not the broker's.
     ways: int = 0  # Of the shard of OUR_KEYS, if it has one.
     replicas: int | None = None
+    database: str = ""  # The URL of the PostgreSQL that each job writes a row to.
 
 
 def _plain(app: Any, setup: Setup, body: Body) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from celery import Celery, signals
 
-from benchmarks import record
+from benchmarks import record, writers
 from benchmarks.contenders import DECLARE, Setup
 from benchmarks.downstream import tasks
 
@@ -52,6 +52,8 @@ def announce(sender: Any, **_: Any) -> None:
 
 if SETUP.caller:
     tasks.declare(app, tasks.Caller(**SETUP.caller), partial(record.write, f"{FOLDER}/job"))
+elif SETUP.database:
+    writers.declare(app, SETUP)
 else:
     DECLARE[SETUP.contender](app, SETUP, job)
 app.task(name="ordinary")(ordinary)

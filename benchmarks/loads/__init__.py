@@ -8,6 +8,7 @@ from types import ModuleType
 NAMES = (
     "noop",
     "drain",
+    "batches",
     "ordinary",
     "nginx",
     "slow",

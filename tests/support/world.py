@@ -14,7 +14,7 @@ from throttle.store.admin import integrity
 from throttle.store.connection.address import parse_address
 from throttle.store.connection.script import Store
 from throttle.store.permits import Caller, settle_job
-from throttle.store.poll import Release
+from throttle.store.poll import Release, part_token
 from throttle.store.wire.jobs import NewJob
 from throttle.store.wire.manifests import Manifest
 from throttle.store.wire.placement import TaskSpec
@@ -39,6 +39,7 @@ class Job:
     ended_at: float = inf
     worker: object = None
     token: str = ""
+    call: list = field(default_factory=list, repr=False)  # The jobs that it last started with.
 
     @property
     def started_at(self):
@@ -70,7 +71,7 @@ class World(Fleet):
         store = Store(address, prefix, lambda: clock.unix_time() + self.skew)
         super().__init__(store, clock, max_deliveries)
         self.plans, self.jobs, self.started, self.at = {}, {}, [], clock.at
-        self.signals, self.notices = [], []
+        self.calls, self.signals, self.notices = [], [], []
         self._numbers = itertools.count()
         backend = SimpleNamespace(store_result=lambda *_, **__: None)
         app = SimpleNamespace(
@@ -150,7 +151,9 @@ class World(Fleet):
 
     def _file(self, plan, job):
         arguments = {"user": 0, "bot": 0, "cost": 1, "group": None, **job.arguments}
-        return plan.place(job.queue, job.priority, (), arguments, {})
+        size = arguments.get("batch_size")
+        headers = {"retries": 1, "throttle_batch": size} if size else {}
+        return plan.place(job.queue, job.priority, (), arguments, headers)
 
     def poll(self, worker, arrivals=()):
         answer = super().poll(worker, arrivals)
@@ -162,9 +165,10 @@ class World(Fleet):
         return self.jobs[stored.message.decode().removeprefix("r")[1:].strip()]
 
     def on_claim(self, worker, claim):
-        job = self._find(claim)
-        job.worker, job.token = worker, claim.token
-        self._start(job, claim.delay)
+        self.calls.append(call := [self._find(each) for each in claim.each()])
+        for job in call:
+            job.worker, job.token, job.call = worker, claim.token, call
+            self._start(job, claim.delay)
 
     def on_discard(self, stored):
         job = self._find(stored)
@@ -177,12 +181,25 @@ class World(Fleet):
     def _start(self, job, delay=0):
         job.starts.append(round(self.now + delay, 6))
         self.started.append(job)
-        if job.worker and job.duration < inf:
+        if job.worker and job.duration < inf and job is job.call[0]:
             self.at(self.now + delay + job.duration, lambda: self.finish(job))
 
     def finish(self, job, outcome="succeeded", pause=None, strained=(), failure=None):
         self.release(job.worker, Release(job.token, outcome, pause, strained, failure))
-        job.ended_at = self.now
+        self._report_end(job)
+
+    def finish_each(self, job, outcomes, keeper):
+        """End each job of a batch in its own way."""
+        job.worker.report.splits[job.token] = keeper
+        job.worker.slots += 1
+        for place, outcome in enumerate(outcomes, 1):
+            token = job.token if place == keeper else part_token(job.token, place)
+            job.worker.report.released.append(Release(token, outcome))
+        self._report_end(job)
+
+    def _report_end(self, job):
+        for each in job.call or [job]:
+            each.ended_at = self.now
         if self.now < job.worker.dies_at:
             self.poll(job.worker)
             self.wake(but=job.worker)

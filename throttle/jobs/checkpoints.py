@@ -13,7 +13,8 @@ from typing import Any, Protocol
 
 from celery._state import get_current_task
 
-from throttle.errors import InvalidJob
+from throttle.errors import InvalidJob, InvalidRule
+from throttle.rules.declarations import declaration_of
 
 HEADER = "throttle_checkpoint"
 MARK = b"c"  # A stored message that begins so has a line with its checkpoint in front.
@@ -64,7 +65,12 @@ class Checkpoint:
 
     def save(self, value: Any) -> None:
         """Say that the job may be stopped from here on, and go on from `value`."""
-        text = _encode(value)
+        text, task = _encode(value), get_current_task()
+        if task and (declaration := declaration_of(task)) and declaration.decorated.batch:
+            raise InvalidRule(
+                f"{task.name} has a Batch, whose jobs may come back in other batches, so it cannot "
+                "save a checkpoint. Make the batches small enough to repeat."
+            )
         if own := _own():
             own.save(text)
 

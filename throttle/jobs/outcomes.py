@@ -25,6 +25,7 @@ class Outcome(str, Enum):
 
 
 GOES_BACK = (Outcome.UNUSED, Outcome.DEFERRED, Outcome.REJECTED, Outcome.RETURNED)
+UNSTARTED = (Outcome.UNUSED, Outcome.REVOKED, Outcome.INVALID)
 _RAISED = {Retry: Outcome.RETRIED, Ignore: Outcome.IGNORED, Reject: Outcome.REJECTED}
 
 

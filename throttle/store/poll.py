@@ -93,9 +93,14 @@ class Outdated(NamedTuple):
 
 @dataclass(slots=True)
 class Report:
-    """What a worker has to say. `started` maps a token to whether its job must not run again."""
+    """What a worker has to say. `started` maps a token to whether its job must not run again.
+
+    `splits` are for batches whose jobs are released one by one. Each maps a batch's token to the
+    place, from 1, of the job that keeps the token and the grant. The others get `part_token`.
+    """
 
     started: dict[str, bool] = field(default_factory=dict)
+    splits: dict[str, int] = field(default_factory=dict)
     released: list[Release] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
     has: list[str] | None = None
@@ -247,6 +252,8 @@ def _encode(report: Report, fields: dict[str, Any], keeping: Keeping) -> None:
         fields["started"] = [
             (token, "final" if is_final else "late") for token, is_final in report.started.items()
         ]
+    if report.splits:
+        fields["splits"] = list(report.splits.items())
     for token, outcome, pause, names, failure in report.released:
         if failure and keeping.keeps(failure.reason):
             fields.setdefault("failures", []).append((token, failure._asdict()))
@@ -307,6 +314,10 @@ def _decode_repeat(first: dict[str, Any]) -> Answer:
     answer = _decode(first | {"due": 0, "wake": 0, "place": 0}, [], [])
     answer.unused = [job["token"] for job in (*claims, *discarded)]
     return answer
+
+
+def part_token(token: str, place: int) -> str:
+    return f"{token}.{place}"
 
 
 def poll_of(token: str) -> int:

@@ -130,12 +130,12 @@ class AppFleet(Fleet):
         return self._held > 0
 
     def on_claim(self, worker: Worker, job: Job) -> None:
-        call = _read(job.message)
-        start = Start(
-            self.clock.now, job.task, tuple(call.args), dict(call.kwargs), call.fields["id"]
-        )
-        self.starts.append(start)
-        self._held -= 1
+        for call in (_read(each.message) for each in job.each()):
+            start = Start(
+                self.clock.now, job.task, tuple(call.args), dict(call.kwargs), call.fields["id"]
+            )
+            self.starts.append(start)
+            self._held -= 1
         self._running += 1
         self.clock.at(self.clock.now + self._runtime, lambda: self._finish(job.token))
 

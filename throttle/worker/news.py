@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
 from throttle.jobs.outcomes import GOES_BACK, Outcome
-from throttle.store.poll import Dropped, Pause
+from throttle.store.poll import Dropped, Pause, part_token
 from throttle.worker.job import Arrival, GrantedJob, State
 
 QUICK_JOB = 0.005  # A start waits this long for its release, to share a round trip.
@@ -21,12 +22,22 @@ class Started(NamedTuple):
     is_final: bool  # The job must not run again if this worker is lost.
 
 
+class Part(NamedTuple):
+    """How one job of a batch has ended."""
+
+    place: int  # From 1.
+    job: GrantedJob
+    outcome: Outcome
+    pause: Pause | None
+
+
 class Ended(NamedTuple):
     token: str
     outcome: Outcome
     pause: Pause | None = None
     strained: tuple[str, ...] = ()
     is_urgent: bool = False  # Some job may be waiting for it.
+    parts: Sequence[Part] = ()  # The token is a batch's, and passes to the first of these.
 
 
 class Revoke(NamedTuple):
@@ -88,6 +99,18 @@ class News:
             is_urgent = job.claim.has_permit or outcome in GOES_BACK
             ended = Ended(job.claim.token, outcome, pause, strained, is_urgent)
             self.items.append((job.partition, ended))
+
+    def release_each(self, batch: GrantedJob, parts: list[Part], strained: tuple[str, ...]) -> None:
+        """Release a batch's jobs one by one. The first of the `parts` answers for the grant."""
+        if not batch.move(State.RELEASED):
+            return
+        (keeper, *others), token = parts, batch.claim.token
+        for part in others:
+            part.job.claim.token = part_token(token, part.place)
+        ended = Ended(token, keeper.outcome, keeper.pause, strained, True, parts)
+        self.items.append((batch.partition, ended))
+        for part in others:
+            self.release(part.job, part.outcome, part.pause)
 
     def wake_for_end(self, job: GrantedJob, outcome: Outcome, is_strained: bool) -> None:
         """Have a job's release sent as soon as it matters. Until then it can share another poll."""

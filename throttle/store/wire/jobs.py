@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from throttle.errors import BacklogFull, InvalidJob, ThrottleError, TooManyDeliveries
@@ -117,6 +118,15 @@ class Job:
     waited: float = 0.0
     keys: dict[str, Key] = field(default_factory=dict)  # By rule, for those that have one.
     has_permit: bool = False  # Of a Concurrency, which others may wait for.
+    # If it is the first of a batch, each other job's task id, message and `redelivered`.
+    others: Sequence[tuple[str, bytes, bool]] = ()
+
+    def each(self) -> list[Job]:
+        """Return the jobs of its batch, or itself alone."""
+        return [replace(self, others=()) if self.others else self] + [
+            replace(self, task_id=task_id, message=message, redelivered=is_again, others=())
+            for task_id, message, is_again in self.others
+        ]
 
     @classmethod
     def read(cls, found: dict[str, Any], blobs: list[bytes]) -> Job:
@@ -136,4 +146,5 @@ class Job:
             found.get("waited", 0) / 1e6,
             {to_text(rule): from_token(key) for rule, key in found.get("keys", {}).items()},
             "has_permit" in found,
+            [(to_text(x), blobs[blob], again) for x, blob, again in found.get("others", ())],
         )

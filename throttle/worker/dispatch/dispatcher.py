@@ -9,7 +9,7 @@ from contextlib import suppress
 from math import inf
 
 from throttle.errors import StoreUnavailable
-from throttle.jobs.outcomes import Outcome
+from throttle.jobs.outcomes import UNSTARTED, Outcome
 from throttle.jobs.rate_limits import RateLimits
 from throttle.store.poll import Answer
 from throttle.store.wire.manifests import Manifest
@@ -33,7 +33,6 @@ GATHER = 0.005  # While quick jobs stream, news gathers for this long between po
 WAY_TURN = 0.01  # Of the ways that have only news which can wait, one is polled this often.
 # Among several partitions, one that is this slow to answer is left behind until it has.
 PATIENCE, PATIENCE_AT_THE_END = 0.2, 2.0
-UNSTARTED = (Outcome.UNUSED, Outcome.REVOKED, Outcome.INVALID)
 
 
 class Dispatcher:

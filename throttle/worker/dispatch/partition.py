@@ -9,6 +9,7 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -20,9 +21,10 @@ from throttle.jobs.outcomes import GOES_BACK, Outcome
 from throttle.store.admin.controls import revoke
 from throttle.store.partitions import home_at, partitions_of
 from throttle.store.poll import Answer, Dropped, Release, Report, Session, poll_of
+from throttle.store.wire.jobs import Job
 from throttle.worker.dispatch.link import Link, Poll
 from throttle.worker.job import Arrival, GrantedJob
-from throttle.worker.news import BrokerLost, Ended, Item, Revoke, Started, comes_again
+from throttle.worker.news import BrokerLost, Ended, Item, Part, Revoke, Started, comes_again
 from throttle.worker.specs import Specs
 
 logger = logging.getLogger("throttle")
@@ -94,7 +96,7 @@ class Partition:
     @property
     def must_report(self) -> bool:
         """Whether it has more to say than can wait for a later report."""
-        many_starts = len(self._starts) >= MOST_REPORTS
+        many_starts = sum(self._size(each.token) for each in self._starts) >= MOST_REPORTS
         return bool(self._ends or self._drops or many_starts)
 
     @property
@@ -153,14 +155,21 @@ class Partition:
         if not self.link.is_up:
             return report
         self._is_urgent = False
-        while self._ends and len(report.released) < MOST_REPORTS:
-            token, outcome, pause, strained, _ = self._ends.popleft()
+        room = MOST_REPORTS - len(report.released)
+        while self._ends and room > 0:
+            token, outcome, pause, strained, _, parts = self._ends.popleft()
+            room -= self._size(token)
+            if parts:
+                report.splits[token] = parts[0].place
+                self._split(token, parts)
             failure = self.jobs[token].failure if token in self.jobs else None
             report.released.append(Release(token, outcome.value, pause, strained, failure))
         released = {release.token for release in report.released}
-        while self._starts and len(report.started) < MOST_REPORTS:
+        room = MOST_REPORTS - len(report.started)
+        while self._starts and room > 0:
             token, is_final = self._starts.popleft()
-            if token in self.jobs and token not in released:
+            if token in self.jobs and (token not in released or token in report.splits):
+                room -= self._size(token)
                 report.started[token] = is_final
         while self._drops and len(report.dropped) < MOST_REPORTS:
             report.dropped.append(self._drops.popleft())
@@ -168,6 +177,16 @@ class Partition:
             self._audit_at = now + self._heartbeat
             report.has = [*self.jobs, *self.discarded]
         return report
+
+    def _size(self, token: str) -> int:
+        """A report on a batch is as much work for the store as one on each of its jobs."""
+        return 1 + len(job.claim.others) if (job := self.jobs.get(token)) else 1
+
+    def _split(self, token: str, parts: Sequence[Part]) -> None:
+        is_covered = self.jobs[token].is_covered
+        for part in parts:
+            part.job.is_covered = is_covered
+            self.jobs[part.job.claim.token] = part.job
 
     # After a poll.
 
@@ -206,7 +225,7 @@ class Partition:
             self.discarded.discard(release.token)
             job = self.jobs.pop(release.token, None)
             if job and release.token in answer.lost and _is_only_here(job, release.outcome):
-                again.append(self._as_arrival(job, now))
+                again += [self._as_arrival(claim, now) for claim in job.claim.each()]
         if answer.lost:
             logger.warning(
                 "This worker lost %d leases: it was silent for longer than throttle_lease, or the "
@@ -217,8 +236,7 @@ class Partition:
         self.discarded.update(job.token for job in answer.discarded)
         return again
 
-    def _as_arrival(self, job: GrantedJob, now: float) -> Arrival:
-        claim = job.claim
+    def _as_arrival(self, claim: Job, now: float) -> Arrival:
         message = self._specs.unpack(claim.message)
         new = self._specs.new_job(claim.task, claim.queue, message, read_call(message))
         new = replace(new, message=claim.message, refusable=False, may_merge=False)
@@ -242,9 +260,10 @@ class Partition:
         """Return the task ids of jobs that should run again, and that only this worker knows of."""
         ends: list[Release | Ended] = [*self.report.released, *self._ends]
         return [each.job.task_id for each in self.arrivals if not each.broker_has_it] + [
-            job.claim.task_id
+            claim.task_id
             for each in ends
             if (job := self.jobs.get(each.token)) and _is_only_here(job, each.outcome)
+            for claim in job.claim.each()
         ]
 
 

@@ -6,6 +6,8 @@ Only Celery's loop feeds the pool. The sections below say which thread calls eac
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from math import inf
 from typing import Any
@@ -25,6 +27,7 @@ from throttle.worker.celery_compat.run import Run
 from throttle.worker.celery_compat.shutdown import is_shutting_down
 from throttle.worker.celery_compat.strategies import Requests
 from throttle.worker.job import GrantedJob, State
+from throttle.worker.loop.batch import BatchRun, PartRun
 from throttle.worker.loop.discards import Discards
 from throttle.worker.loop.run import JobRun, Reply
 from throttle.worker.loop.slots import Offer, Slots
@@ -184,33 +187,66 @@ class Executor:
 
     def _start_job(self, job: GrantedJob, now: float) -> None:
         on_end = partial(self._on_job_end, now)
-        run = JobRun(job, self._worker, progress.open_cell(), self._on_job_start, on_end)
+        is_batch = job.claim.others or (
+            (spec := self._specs.by_task.get(job.claim.task)) and spec.batch
+        )
+        run = (BatchRun if is_batch else JobRun)(
+            job, self._worker, progress.open_cell(), self._on_job_start, on_end
+        )
         self.runs.add(run)
         if not (self.is_open and now <= job.timing.hand_over_by and job.move(State.HANDED_OVER)):
             self.take_back(job)  # Those behind it must not overtake it.
             run.drop()
             return
         try:
-            message = job.decoded or self._specs.unpack(job.claim.message)
-            if job.claim.redelivered:
-                message.delivery_info["redelivered"] = True
-            if request := self._requests.make(job.claim.task, message, run.ack, run.reject):
-                self._pool.before_cancel(request, run.cancel)
-                self._pool.execute(run, request)
+            if isinstance(run, BatchRun):
+                self._execute_batch(run)
+            else:
+                self._execute(run)
         except Exception as error:
             # A signal handler may just have stopped the pool.
             if is_shutting_down() and not job.has_run:
                 self.take_back(job)
             else:
-                self._fail(job, Discard("invalid", as_invalid(error)))
+                self._announce_invalid(job, error)
+                self._news.release(job, Outcome.FAILED if job.has_run else Outcome.INVALID)
         finally:
             if not run.reached_pool:
                 run.end()
 
-    def _fail(self, job: GrantedJob, discard: Discard) -> None:
+    def _execute(self, run: JobRun) -> None:
+        job = run.job
+        message = job.decoded or self._specs.unpack(job.claim.message)
+        if job.claim.redelivered:
+            message.delivery_info["redelivered"] = True
+        if request := self._requests.make(job.claim.task, message, run.ack, run.reject):
+            self._pool.before_cancel(request, run.cancel)
+            self._pool.execute(run, request)
+
+    def _execute_batch(self, run: BatchRun) -> None:
+        for part in run.parts:
+            with self._failing([part]):
+                self._execute(part)
+        with self._failing(run.parts):
+            run.hand_over()
+
+    @contextmanager
+    def _failing(self, parts: list[PartRun]) -> Iterator[None]:
+        """An error in the block fails these jobs of a batch, and no others."""
+        try:
+            yield
+        except Exception as error:
+            if is_shutting_down():
+                raise
+            for part in parts:
+                if not (part.has_ended or part.is_discarded):
+                    self._announce_invalid(part.job, error)
+                    part.pass_over(Outcome.FAILED if part.job.has_run else Outcome.INVALID)
+
+    def _announce_invalid(self, job: GrantedJob, error: Exception) -> None:
+        discard = Discard("invalid", as_invalid(error))
         self._discards.of_stored(job.claim, discard)
         job.failure = Failure(discard.reason, cut(str(discard.error)))
-        self._news.release(job, Outcome.FAILED if job.has_run else Outcome.INVALID)
 
     # What the pool calls, on a thread of its choice.
 
@@ -229,7 +265,10 @@ class Executor:
         outcome = run.outcome(self.is_open)
         if outcome is Outcome.UNUSED and run.reached_pool:
             self.take_back(run.job)
-        self._news.release(run.job, outcome, pause, strained)
+        if isinstance(run, BatchRun) and (parts := run.separate_ends(self.is_open)):
+            self._news.release_each(run.job, parts, strained)
+        else:
+            self._news.release(run.job, outcome, pause, strained)
         progress.close_cell(run.cell)
         if pause:
             self.take_back()

@@ -7,6 +7,7 @@
 -- more has its `room`, see queue/filling.lua, and when that wait `ends`.
 local admission = require('limits.admission')
 local backlog = require('queue.backlog')
+local batch_leases = require('workers.batch_leases')
 local call = require('base.call')
 local filling = require('queue.filling')
 local jobs = require('queue.jobs')
@@ -14,7 +15,6 @@ local lines = require('queue.lines')
 local batches = {}
 local now = call.now
 local MOST_BYTES, PAGE = 2 ^ 21, 100
-local WORK_OF_A_JOB = 2 ^ 12 -- As bytes, so that some hundreds fill a call however small they are.
 
 local function new_batch(first, others)
   local batch, costs = { first = first, others = others }, {}
@@ -64,7 +64,6 @@ local function read_others(first, room, size)
     for i = 1, #entries, 2 do
       if tonumber(entries[i + 1]) > now or room.jobs <= 0 then return others end
       local job = jobs.need(entries[i])
-      if job.extra.delayed then return others end
       if (job.extra.expires or call.FOREVER) > now then
         if not filling.take(room, job) then return others end
         job.score, others[#others + 1] = entries[i + 1], job
@@ -83,7 +82,7 @@ function batches.gather(first, size, horizon)
   if size == 0 or blocker and blocker.due > horizon then return alone end
   local room, within = empty_room(alone, size), first.lane.batch.within
   local batch = filling.take(room, first) and new_batch(first, read_others(first, room, size)) or alone
-  call.bytes = call.bytes + #batch.others * WORK_OF_A_JOB
+  batch_leases.count_work(batch.others)
   if within and not filling.is_full(room) then
     local since = first.since
     for _, job in ipairs(batch.others) do

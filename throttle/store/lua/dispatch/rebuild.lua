@@ -264,8 +264,8 @@ function phases.places(progress)
   return page[1] == '0'
 end
 
-local function count_permits(grant)
-  counters.count(grant.charges, 'running')
+local function count_permits(grant, running)
+  counters.count(grant.charges, 'running', running)
   for _, charge in ipairs(grant.charges) do
     local limiter = grants.is_permit(charge) and limiters.get(charge.rule, charge.key)
     if limiter then
@@ -284,12 +284,14 @@ function phases.leases(progress)
   owner = owner or set_aside.OWNER
   for _, token in ipairs(leases.tokens(owner)) do
     local lease = leases.read(owner, token)
-    if lease.grant then count_permits(lease.grant) end
+    if lease.grant then count_permits(lease.grant, batch_leases.size(lease)) end
     for _, singleton in ipairs(batch_leases.singletons(lease)) do
       singletons.index_lease(singleton, 1)
     end
-    if lease.has_messages then sets.remove(with_messages, lease.id) end
-    if lease.id then meta.ticket = math.max(meta.ticket, tonumber(lease.id, 16)) end
+    for _, part in ipairs(lease.others and batch_leases.parts(lease, 1) or { lease }) do
+      if part.has_messages then sets.remove(with_messages, part.id) end
+      if part.id then meta.ticket = math.max(meta.ticket, tonumber(part.id, 16)) end
+    end
   end
   return is_last
 end

@@ -3,10 +3,17 @@
 -- A batch whose jobs have all succeeded ends as one. Otherwise its lease is split into one for each job,
 -- and those end as any lease does. One of them keeps the token and the grant. The rest are riders: their
 -- grant charges nothing, and says nothing of the downstream. Each remembers its `batch_size`.
+local call = require('base.call')
 local counters = require('base.counters')
 local messages = require('queue.messages')
 local batch_leases = {}
 local ID, JOB, WAITED, HAS_MESSAGES, SINGLETON = 1, 2, 3, 4, 5
+local BYTES_A_JOB = 2 ^ 12
+
+-- Count the work for a batch's other jobs as bytes, so that some hundreds fill a call however small they are.
+function batch_leases.count_work(others)
+  call.bytes = call.bytes + #others * BYTES_A_JOB
+end
 
 -- Return what a batch keeps of the lease that one of its other jobs would have had alone.
 function batch_leases.to_stored(lease)

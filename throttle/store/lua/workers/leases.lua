@@ -131,10 +131,11 @@ function leases.tokens(owner)
 end
 
 -- Give each job of a batch a lease of its own. The one at the place `keeper` keeps the token, and the others
--- add their places to it. Return all their tokens in order, or only this one if it is of no batch.
+-- add their places to it. Return all their tokens, in order.
 function leases.split(owner, token, keeper)
   local lease, tokens = leases.read(owner, token), {}
-  if not (lease and lease.others) then return { token } end
+  if not (lease and lease.others) then return tokens end
+  batch_leases.count_work(lease.others)
   free_singletons(lease)
   for place, part in ipairs(batch_leases.parts(lease, keeper)) do
     tokens[place] = place == keeper and token or token .. '.' .. place
@@ -146,7 +147,7 @@ function leases.split(owner, token, keeper)
   return tokens
 end
 
-local function count_start(lease)
+function leases.count_start(lease)
   counters.started(lease.grant.charges, lease.waited, 1)
   if lease.others then batch_leases.count_starts(lease) end
 end
@@ -155,7 +156,7 @@ end
 function leases.start(owner, token, mark)
   local lease = leases.read(owner, token)
   if not lease then return false end
-  if not lease.mark then count_start(lease) end
+  if not lease.mark then leases.count_start(lease) end
   db.hset(leases.key(owner), '!' .. token, mark, lease.mark)
   return true
 end
@@ -189,7 +190,7 @@ function leases.finish(owner, token, outcome, strained)
   local lease = leases.read(owner, token)
   if not lease then return false end
   if lease.grant and lease.waited then
-    if not lease.mark then count_start(lease) end
+    if not lease.mark then leases.count_start(lease) end
     counters.count(lease.grant.charges, outcome, batch_leases.size(lease))
     if not lease.is_rider then observe(lease, outcome == 'succeeded', strained) end
   end

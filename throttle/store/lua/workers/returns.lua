@@ -37,7 +37,11 @@ local function bring_back(job, how, lease, pause)
   else
     extra.redelivered = true
   end
-  local has_advanced = checkpoints.resume(job, pause)
+  -- A worker may die once for reasons of its own. If that repeats, one job of the batch may be to blame.
+  if lease.batch_size and how.is_delivery and not pause and extra.returns then
+    extra.batch_size = math.max(1, math.floor(lease.batch_size / 2))
+  end
+  local has_advanced = not lease.is_rider and checkpoints.resume(job, pause)
   local is_counted = not has_advanced and (how.is_delivery or pause)
   local discard = is_counted and deliveries.note_return(job, lease, pause, how.is_delivery)
   if discard then return discards.add(job, discard) end
@@ -45,7 +49,8 @@ local function bring_back(job, how, lease, pause)
     job.since = call.now + how.wait
     job.position = job.since
   end
-  backlog.insert(job, not (how.wait or has_advanced)) -- A job that has had its turn lets other lines have theirs.
+  -- A job that has had its turn lets other lines have theirs.
+  backlog.insert(job, not (how.wait or has_advanced or lease.is_rider))
 end
 
 local function count(lease, job, outcome, how)
@@ -58,19 +63,7 @@ local function count(lease, job, outcome, how)
   end
 end
 
-local function close(owner, token, lease, outcome, pause)
-  local how, grant = EFFECTS[outcome], lease.grant
-  local job = lease.job and jobs.unpack(lease.id, lease.job, lease.lane)
-  count(lease, job, outcome, how)
-  if grant and how.is_unstarted then refunds.refund(grant) end
-  leases.close(owner, token, lease)
-  if how.goes_back and lease.discarded then discards.push(lease.discarded) end
-  if grant and pause then
-    local must_wait, is_delivery = feedback.refused(grant, pause)
-    local wait = must_wait and pause.duration > 0 and pause.duration or nil
-    how = { goes_back = how.goes_back, is_delivery = is_delivery, wait = wait }
-  end
-  if not job then return end
+local function end_job(job, lease, outcome, how, pause)
   if not messages.survive(job) then
     if how.goes_back then counters.count(job.demands, 'lost') end
   elseif how.goes_back then
@@ -83,15 +76,42 @@ local function close(owner, token, lease, outcome, pause)
   if lease.has_messages then messages.delete(job.id) end
 end
 
+-- Return the effects of a RetryAfter, which its rules hear of now.
+local function refuse(grant, outcome, pause)
+  local must_wait, is_delivery = feedback.refused(grant, pause)
+  local wait = must_wait and pause.duration > 0 and pause.duration or nil
+  return { goes_back = EFFECTS[outcome].goes_back, is_delivery = is_delivery, wait = wait }
+end
+
+-- `refusal` is what `refuse` gave for an earlier job of the same batch. Return that.
+local function close(owner, token, lease, outcome, pause, refusal)
+  local how, grant = EFFECTS[outcome], lease.grant
+  local job = lease.job and jobs.unpack(lease.id, lease.job, lease.lane)
+  count(lease, job, outcome, how)
+  if grant and how.is_unstarted and not lease.is_rider then refunds.refund(grant) end
+  leases.close(owner, token, lease)
+  if how.goes_back and lease.discarded then discards.push(lease.discarded) end
+  refusal = refusal or grant and pause and refuse(grant, outcome, pause)
+  if job then end_job(job, lease, outcome, refusal or how, pause) end
+  return refusal
+end
+
+-- The jobs of a batch go back in one call, or a claim in between would change their order.
+local function close_all(owner, token, lease, outcome, pause)
+  if not lease.others then return close(owner, token, lease, outcome, pause) end
+  local refusal
+  for _, part in ipairs(leases.split(owner, token, 1)) do
+    refusal = close(owner, part, leases.read(owner, part), outcome, pause, refusal)
+  end
+end
+
 -- `pause` is a RetryAfter, see feedback.refused. Return false if the lease had been lost.
 function returns.release(owner, token, outcome, pause, strained)
   local lease, how = leases.read(owner, token), EFFECTS[outcome]
   if not lease then return false end
-  if lease.waited and lease.grant and not lease.mark and not how.is_unstarted then
-    counters.started(lease.grant.charges, lease.waited, 1)
-  end
+  if lease.waited and lease.grant and not lease.mark and not how.is_unstarted then leases.count_start(lease) end
   if strained and lease.grant and not pause then feedback.ended(lease.grant, false, strained) end
-  close(owner, token, lease, outcome, pause)
+  close_all(owner, token, lease, outcome, pause)
   return true
 end
 
@@ -104,7 +124,7 @@ end
 -- End a lease whose owner no longer has it. The job may have started, so nothing is refunded.
 function returns.lose(owner, token)
   local lease = leases.read(owner, token)
-  close(owner, token, lease, lease.mark == 'final' and 'lost' or 'returned')
+  close_all(owner, token, lease, lease.mark == 'final' and 'lost' or 'returned')
 end
 
 -- End the leases of an owner that are not among the `tokens` which it knows of.

@@ -4,6 +4,7 @@
 --      number    grows with each new poll. A repeat gets the first answer as `repeated`, and does nothing.
 --      last_answered   the number of the last poll whose answer the worker has had
 --      started   {token, mark}
+--      splits    {token, keeper}, for batches whose jobs end one by one, see leases.split
 --      failures  {token, discard}, for those of the next two that may be kept, see queue/failed.lua
 --      finished  {token, outcome, strained}, for jobs that have run and are done
 --      returned  {token, outcome, pause, strained}, for all others, see workers/returns.lua
@@ -78,6 +79,14 @@ local function lease(granted)
   return leases.open(worker, string.format('%d.%d', input.number, tokens - 1), granted)
 end
 
+local function describe_others(others)
+  local found = {}
+  for i, job in ipairs(others) do
+    found[i] = { job.task_id, call.attach(messages.read(job)), job.extra.redelivered or false }
+  end
+  return found
+end
+
 local function start(job, grant)
   local lane, extra, margin, keys, has_permit = job.lane, job.extra, nil, nil, nil
   for i = 1, #job.needs do
@@ -105,6 +114,7 @@ local function start(job, grant)
     redelivered = extra.redelivered,
     arrival = job.arrival,
     message = not job.arrival and call.attach(messages.read(job)) or nil,
+    others = job.others and describe_others(job.others),
   })
 end
 
@@ -162,6 +172,9 @@ end
 if input.limits then declarations.introduce(input.limits) end
 for _, each in ipairs(input.started or none) do
   if not leases.start(worker, each[1], each[2]) then note('lost', each[1]) end
+end
+for _, each in ipairs(input.splits or none) do
+  leases.split(worker, each[1], each[2])
 end
 for _, each in ipairs(input.failures or none) do
   returns.keep_failed(worker, each[1], each[2])
