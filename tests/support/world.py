@@ -273,7 +273,7 @@ class World(Fleet):
         lasting = (
             *("meta", "rules", "rule:", "limiter:", "log:", "history:", "calendars"),
             *("manifests", "members:", "consumers:", "owner", "idle:", "told"),
-            *("changes", "would_hold:", "last_poll:", "expiries"),
+            *("changes", "would_hold:", "last_poll:", "expiries", "pool:"),
             *("task_specs", "codes", "code_", "users:", "queues"),
             "failed",
         )

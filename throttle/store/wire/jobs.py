@@ -111,6 +111,7 @@ class Job:
     discard: Discard | None = None
     margin: float | None = None  # The narrowest of its rules with a rate.
     returns: int = 0
+    refusals: int = 0  # By its pool's chosen key, beyond those that `returns` counts.
     misses: int = 0
     redelivered: bool = False
     arrival: int | None = None  # Its index among this poll's arrivals, if it was never held.
@@ -139,6 +140,7 @@ class Job:
             Discard.read(found["discard"]) if "discard" in found else None,
             seconds(found.get("margin")),
             found.get("returns", 0),
+            found.get("refusals", 0),
             found.get("misses", 0),
             "redelivered" in found,
             found.get("arrival"),

@@ -25,7 +25,7 @@ local function riders_grant(grant)
   for i, charge in ipairs(grant.charges) do
     charges[i] = { rule = charge.rule, key = charge.key, cost = 0 }
   end
-  return { time = grant.time, charges = charges }
+  return { time = grant.time, charges = charges, pooled = grant.pooled }
 end
 
 -- Return how many jobs a lease of any kind has.

@@ -2,6 +2,7 @@
 local backlog = require('queue.backlog')
 local call = require('base.call')
 local checkpoints = require('workers.checkpoints')
+local choosing = require('limits.choosing')
 local counters = require('base.counters')
 local deliveries = require('workers.deliveries')
 local discards = require('queue.discards')
@@ -76,14 +77,15 @@ local function end_job(job, lease, outcome, how, pause)
   if lease.has_messages then messages.delete(job.id) end
 end
 
--- Return the effects of a RetryAfter, which its rules hear of now.
-local function refuse(grant, outcome, pause)
-  local must_wait, is_delivery = feedback.refused(grant, pause)
+-- Return the effects of a RetryAfter on a job. `refusal` is what feedback.refused has said of it.
+local function effects_of(refusal, job, pause)
+  local must_wait, is_delivery, pool_key = unpack(refusal, 1, 3)
+  if pool_key then is_delivery = choosing.refused(job, pool_key, call.now + pause.duration, is_delivery) end
   local wait = must_wait and pause.duration > 0 and pause.duration or nil
-  return { goes_back = EFFECTS[outcome].goes_back, is_delivery = is_delivery, wait = wait }
+  return { goes_back = true, is_delivery = is_delivery, wait = wait }
 end
 
--- `refusal` is what `refuse` gave for an earlier job of the same batch. Return that.
+-- The rules hear of a batch's RetryAfter only once. So this returns the `refusal`, for its next job.
 local function close(owner, token, lease, outcome, pause, refusal)
   local how, grant = EFFECTS[outcome], lease.grant
   local job = lease.job and jobs.unpack(lease.id, lease.job, lease.lane)
@@ -91,8 +93,9 @@ local function close(owner, token, lease, outcome, pause, refusal)
   if grant and how.is_unstarted and not lease.is_rider then refunds.refund(grant) end
   leases.close(owner, token, lease)
   if how.goes_back and lease.discarded then discards.push(lease.discarded) end
-  refusal = refusal or grant and pause and refuse(grant, outcome, pause)
-  if job then end_job(job, lease, outcome, refusal or how, pause) end
+  refusal = refusal or grant and pause and { feedback.refused(grant, pause) }
+  if job and refusal and how.goes_back then how = effects_of(refusal, job, pause) end
+  if job then end_job(job, lease, outcome, how, pause) end
   return refusal
 end
 

@@ -110,6 +110,7 @@ local function start(job, grant)
     has_permit = has_permit,
     delay = grant.time > now and grant.time - now or nil,
     returns = extra.returns,
+    refusals = extra.refusals and job.choice and extra.refusals.counts[job.choice.key],
     misses = extra.misses,
     redelivered = extra.redelivered,
     arrival = job.arrival,
