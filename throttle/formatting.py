@@ -19,6 +19,7 @@ WAITS = {
     "limit": "It waits for its turn under the limit.",
     "paused": "It is paused: by an operator, by a schedule, or because the downstream asked.",
     "countdown": "Its countdown or eta has not come yet, or it waits for its repeats to stop.",
+    "batch": "It waits for more jobs to join its batch, until that is full or `within` has passed.",
     "too costly": "It costs more than the limit in force allows. Raise it, or clear the override.",
     "no worker": "Its rules allow it, but no live worker consumes its queue. Start one.",
     "rate limit": "It waits for the task's own rate_limit, which Celery has for each worker.",

@@ -8,13 +8,13 @@ from tests.support.world import Worker
 from throttle import (
     Adapt,
     AnyOf,
-    Batch,
     Concurrency,
     LeakyBucket,
     SlidingLog,
     TokenBucket,
     Unique,
 )
+from throttle.rules.batch import Batch
 from throttle.store.admin import integrity
 from throttle.store.poll import Pause
 
@@ -77,7 +77,7 @@ def test_within_counts_from_the_oldest_job(world, key):
     world.send("t", 3)
     world.run(1.5)
     assert world.faults() == []
-    world.send("t")
+    assert world.throttler.explain(world.send("t").id).reason == "batch"
     world.run(5)
     assert sizes(world) == [(2, 4)]
     assert_clean(world)

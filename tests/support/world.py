@@ -57,6 +57,10 @@ def make_plan(name, *rules, **options):
     def run(**_):
         pass
 
+    def run_batch(user, bot, cost, group, record, plan, n):  # A Batch takes no `**`.
+        pass
+
+    run = run_batch if options.get("batch") else run
     run.__qualname__ = name
     task = SimpleNamespace(name=name, run=throttled(*rules, **options)(run) if rules else run)
     return TaskSpec(name, throttled_task(task))

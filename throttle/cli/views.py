@@ -87,6 +87,9 @@ def _states(status: RuleStatus) -> Iterator[Text]:
     if status.disagreement:
         yield line("live workers disagree, so the lower limit holds:", "yellow")
         yield from (line(f"  {side}", "yellow") for side in status.disagreement)
+    if status.batch_size:
+        size, pace = number(status.batch_size, 3), number(status.batches_out, 2)
+        yield line(f"in batches of {size} on average, {pace} a second", "magenta")
     if status.callers:
         yield line(f"{counted(status.callers, 'caller')} waiting in acquire or spend", "yellow")
     if status.quota:

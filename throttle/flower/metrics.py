@@ -37,6 +37,7 @@ RULE_GAUGES: dict[str, tuple[str, Callable[[RuleStatus], float | None]]] = {
     "limit_per_second": ("The pace in force, for each key", lambda rule: rule.limit_per_second),
     "limit_at_once": ("The Concurrency limit in force, for each key", _at_once),
     "units_per_second": ("Units of cost that started lately", lambda rule: rule.units_out),
+    "batch_size": ("Mean number of jobs in recent batches", lambda rule: rule.batch_size),
     "drain_seconds": ("Forecast time until the backlog ends", lambda rule: rule.time_to_drain),
     "stalled": ("1 if the backlog cannot end as things stand", is_stalled),
     "paused_keys": ("Keys with a pause or back-off of their own", lambda rule: rule.key_pauses),

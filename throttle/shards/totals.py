@@ -20,7 +20,7 @@ StatusWithHistory = tuple[RuleStatus, History]
 
 _SUMMED = (
     *("held", "running", "callers", "total_wait"),
-    *("rate_in", "rate_out", "units_in", "units_out", "growth"),
+    *("rate_in", "rate_out", "units_in", "units_out", "growth", "batches_out"),
 )
 _SERIES = ("arrivals", "starts", "units_arrived", "units_started")
 
@@ -85,6 +85,8 @@ def _counts(parts: Sequence[RuleStatus]) -> dict[str, Any]:
     for name in ("totals", "waits"):
         tables = [getattr(each, name) for each in parts]
         found[name] = {key: sum(table.get(key, 0) for table in tables) for key in tables[-1]}
+    batched = sum(each.batches_out * (each.batch_size or 0) for each in parts)
+    found["batch_size"] = batched / found["batches_out"] if batched else None
     return found | {"oldest_wait": _most(each.oldest_wait for each in parts)}
 
 

@@ -150,6 +150,8 @@ class RuleStatus:
     key_limits: KeyLimits | None = None  # If keys adapt, warm up or are sized by their jobs.
     # Its queues that have messages in the broker and no live worker, and how many messages.
     unattended: dict[str, int] = field(default_factory=dict)  # `Throttler` asks no broker.
+    batches_out: float = 0.0  # Batches a second, lately, and how many jobs they had on average.
+    batch_size: float | None = None
 
 
 @dataclass(frozen=True)
@@ -195,7 +197,7 @@ class Explanation:
     task_id: str
     task: str
     queue: str
-    # "limit", "paused", "countdown", "too costly", "rate limit", "no worker" or "no slot"
+    # "limit", "paused", "countdown", "batch", "too costly", "rate limit", "no worker" or "no slot"
     reason: str
     rule: str | None
     keyed: bool

@@ -90,6 +90,10 @@ def rule_status(
     paused = None in stopped or (bool(tasks) and stopped >= set([only] if only else tasks))
     series, second = read_series(found), int(now)
     recent = traffic(series, second, window)
+    batches, batched = (
+        sum(count for at, count in series[letter].items() if second - window <= at < second)
+        for letter in "bj"
+    )
     is_enforced = whole.get("is_enforced", not declared.unenforced)
     would_waits = [wait for at, wait in series["w"].items() if at >= second - LONGEST_HISTORY]
     bounds = [*map(format_number, found["bounds"]), "+Inf"]
@@ -118,6 +122,8 @@ def rule_status(
         overrides=[_override(each) for each in found["overrides"]],
         limit_source=source,
         limit_ends_in=ends_in,
+        batches_out=batches / window,
+        batch_size=batched / batches if batches else None,
         units_in=sum(recent.units_arrived) / window,
         units_out=sum(recent.units_started) / window,
         callers=whole.get("callers", 0),

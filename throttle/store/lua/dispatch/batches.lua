@@ -95,12 +95,13 @@ function batches.gather(first, size, horizon)
   return batch
 end
 
--- Take a batch's jobs out of their line to start them. Return the first, with the needs of all and the `others`.
+-- Take a batch's jobs out of their line to start them. Return the first, admitted as the batch was.
 function batches.pop(batch)
   local first = batch.first
   backlog.take_behind(batch.others)
   backlog.pop(first)
-  first.needs, first.choice, first.others = batch.needs, batch.choice, batch.others
+  first.needs, first.choice, first.resumed = batch.needs, batch.choice, batch.resumed
+  first.others = batch.others
   return first
 end
 

@@ -3,6 +3,7 @@
 -- Out: nothing if it is not held; else see client/explain.py
 local admission = require('limits.admission')
 local call = require('base.call')
+local filling = require('queue.filling')
 local jobs = require('queue.jobs')
 local lines = require('queue.lines')
 local lookup = require('queue.lookup')
@@ -26,6 +27,10 @@ local function turn()
 end
 
 local blocker, costly = admission.blocker(job), admission.too_costly(job)
+local is_paused = blocker and blocker.why == 'paused'
+if lane.batch and filling.ends(lane, job.line) and job.since <= call.now and not is_paused then
+  blocker = { why = 'batch' }
+end
 if costly then blocker = { limiter = costly.limiter, why = 'too costly' } end
 local limiter = blocker and blocker.limiter
 return {
