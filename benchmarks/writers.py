@@ -38,11 +38,12 @@ def declare(app: Any, setup: Setup) -> None:
     if setup.contender == PLAIN:
         app.task(name="job")(insert_one)
     elif setup.contender == OURS:
-        from throttle import Batch, throttled
+        from throttle import throttled
+        from throttle.rules.batch import Batch
 
         app.task(name="job")(throttled(f"{setup.per_second}/s", batch=Batch(SIZE))(insert_many))
     else:
-        from celery_batches import Batches
+        from celery_batches import Batches  # type: ignore[import-untyped]
 
         app.conf.worker_prefetch_multiplier = SIZE  # A batch must fit into the prefetch window.
         app.task(name="job", base=Batches, flush_every=SIZE, flush_interval=1)(insert_requests)

@@ -152,6 +152,7 @@ class RuleStatus:
     unattended: dict[str, int] = field(default_factory=dict)  # `Throttler` asks no broker.
     batches_out: float = 0.0  # Batches a second, lately, and how many jobs they had on average.
     batch_size: float | None = None
+    failed: int = 0  # Its tasks' jobs that were given up, and are kept for a replay.
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,20 @@ class HeldJob:
     place: int  # In its line, from 1.
     waited: float
     due_in: float  # Above 0 while a countdown runs.
+
+
+@dataclass(frozen=True)
+class FailedJob:
+    task_id: str
+    task: str
+    queue: str
+    args: str  # These three are as in a HeldJob. A job whose selectors failed has no keys.
+    kwargs: str
+    keys: dict[str, Key]
+    reason: str  # "exhausted", "invalid", "lost", "rejected" or "failed".
+    error: str
+    deliveries: int
+    failed_at: str  # ISO 8601, in UTC. No two jobs have the same.
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The call of Celery's tracer that a request hands to the pool."""
+"""The call of Celery's tracer that a request hands to the pool, and what the pool answers."""
 
 from __future__ import annotations
 
@@ -6,10 +6,19 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from billiard.einfo import ExceptionInfo
 from celery import states
 from celery.app.task import Context
-from celery.exceptions import BackendGetMetaError
+from celery.exceptions import BackendGetMetaError, WorkerLostError
 from kombu.serialization import loads, prepare_accept_content
+
+
+def as_worker_lost(why: str) -> Any:
+    """Return what a pool gives a request whose process has died."""
+    try:
+        raise WorkerLostError(why)
+    except WorkerLostError:
+        return ExceptionInfo()
 
 
 class Trace:

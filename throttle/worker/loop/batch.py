@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-from billiard.einfo import ExceptionInfo
-from celery.exceptions import WorkerLostError
-
 from throttle.jobs import progress
 from throttle.jobs.outcomes import GOES_BACK, UNSTARTED, Feedback, Outcome
 from throttle.worker.batch_runtime import run_batch
 from throttle.worker.celery_compat.run import Run, Target
 from throttle.worker.celery_compat.strategies import forget_request
+from throttle.worker.celery_compat.traces import as_worker_lost
 from throttle.worker.job import GrantedJob, State
 from throttle.worker.loop.run import JobRun, Reply
 from throttle.worker.news import Part
@@ -121,7 +119,8 @@ class BatchRun(JobRun):
         finally:
             if revoked:
                 others = [part for part in self._unrecorded if not part.has_ended]
-                _tell(others, "error_callback", _lost_with(revoked[0].job.claim.task_id))
+                why = f"Its batch was terminated with the job {revoked[0].job.claim.task_id}."
+                _tell(others, "error_callback", as_worker_lost(why))
 
     def drop(self) -> None:
         for part in self.in_pool:
@@ -159,13 +158,6 @@ def _keeper(outcomes: list[Outcome]) -> int:
     if Outcome.SUCCEEDED in outcomes:
         return outcomes.index(Outcome.SUCCEEDED)
     return next((index for index, each in enumerate(outcomes) if each not in UNSTARTED), 0)
-
-
-def _lost_with(task_id: str) -> ExceptionInfo:
-    try:
-        raise WorkerLostError(f"It ran in a batch with {task_id}, which was terminated.")
-    except WorkerLostError:
-        return ExceptionInfo()
 
 
 def _tell(parts: list[PartRun], callback: str, *args: Any) -> None:
