@@ -50,7 +50,9 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
     rules = (name for lane in known.lanes if lane.id == focus.lane for name, _ in lane.rules)
     if moving := next(filter(layout.map.is_moving, rules), None):
         reason, rule, key, wait, no_start = "paused", moving, ALL, None, "paused"
-    declared = known.limits.get(rule or "")
+    if rule and (known.is_per_host(rule) or known.pool_of(rule)):
+        key = ALL  # It gets one only as it starts.
+    declared = None if known.pool_of(rule or "") else known.limits.get(rule or "")
     limit = source = quota = None
     if declared:
         limit, source, quota = limit_in_force(layout.of_limiter(rule, key), rule, declared, key)

@@ -12,11 +12,12 @@ from operator import itemgetter
 from typing import Any
 
 from throttle.client.targets import Directory, Selection
-from throttle.forecast.backlog import Estimate, Limiter, Line, Load
+from throttle.forecast.backlog import Batching, Estimate, Limiter, Line, Load
 from throttle.forecast.endings import Ending, ending, stuck_on
 from throttle.forecast.estimate import estimate
 from throttle.forecast.rivals import Rivals
 from throttle.formatting import number
+from throttle.rules.kinds import spec_of
 from throttle.rules.limits import Limit
 from throttle.store.admin.reports import Lane
 from throttle.store.admin.snapshots import Forecast, StuckKey
@@ -45,7 +46,7 @@ class Forecaster:
         self._workers = known.workers()
         per_host = set(filter(known.is_per_host, known.limits))
         self._surveyor = Surveyor(
-            known.layout, known.limits, known.varied(), per_host, self._workers
+            known.layout, known.limits, known.varied(), per_host, self._pool_of, self._workers
         )
         self._rate_limits: dict[str, Limiter] = {}  # By task.
 
@@ -97,6 +98,8 @@ class Forecaster:
         found = self._surveyor.read(lanes, selection.parts, also=[(task, *key) for key in keys])
         wanted = [line for line in found.lines if _is_meant(line, selection)]
         held = self._count(found, wanted, selection)
+        if any(scope.key in line.choices for line in wanted):
+            notes.append("It is for all the jobs, since each gets its key only as it starts.")
         if add and wanted:
             _add_behind(wanted, found, add)
         elif add:
@@ -122,6 +125,11 @@ class Forecaster:
         return Forecast(
             held + add, seconds, ends_at, rule_of(binding), reason, notes, **self._stuck(end)
         )
+
+    def _pool_of(self, task: str, rule: str) -> tuple[str, ...]:
+        """Tasks that share a rule may each have a pool of their own."""
+        lanes = (lane for lane in self._known.pooled_lanes if lane.task == task)
+        return next((x.pools.get(rule, ()) for x in lanes), None) or self._known.pool_of(rule)
 
     def _stuck(self, end: Ending) -> dict[str, Any]:
         """Return the fields that name what an end leaves out, the largest backlogs first."""
@@ -186,7 +194,7 @@ class Forecaster:
     @staticmethod
     def _count(found: Survey, wanted: list[Line], selection: Selection) -> int:
         scope = selection.scope
-        if scope.key is None:
+        if scope.key is None or any(scope.key in line.choices for line in wanted):
             return sum(lane.held for lane in selection.lanes)
         # A key may have more lines than were read, and its counter leaves out countdowns.
         limiter = found.limiters.get((scope.name, scope.key))
@@ -208,6 +216,11 @@ class Forecaster:
         line = self._surveyor.line_of(task, queue, keys, [(cost or 0,) for cost in costs])
         if line.stranded:
             notes.append("It assumes that a worker will run them: none is live now.")
+        if batch := self._known.batch_of(task):
+            own = {rule: self._known.own_rules(rule) for rule, _ in keys}
+            summed = (rule for rule in own if any(spec_of(each).has_cost for each in own[rule]))
+            line.batch = Batching(batch.size, frozenset(summed))
+            line.fills_until = batch.within if add % batch.size else 0
         return replace(line, jobs=add, stranded=None)
 
 
@@ -230,7 +243,7 @@ def _is_meant(line: Line, selection: Selection) -> bool:
     limiters = [each.limiter for each in line.demands if each.limiter.rule in scope.limits]
     if scope.key is None:
         return scope.kind == "task" or bool(limiters)
-    return any(limiter.key == scope.key for limiter in limiters)
+    return any(scope.key in (limiter.key, *limiter.members) for limiter in limiters)
 
 
 def _add_behind(wanted: list[Line], found: Survey, add: int) -> None:

@@ -34,13 +34,11 @@ class Queues:
 
     def with_depths(self, depths: Mapping[str, int]) -> Queues:
         """Add how many messages the broker has. A queue that was left is listed if it has any."""
-        unattended = set(filter(depths.get, self.without_workers))
-        found = {name: QueueStatus(name, 0, 0, needs_worker=False) for name in unattended}
-        found |= {each.name: each for each in self.statuses}
-        statuses = [
-            replace(x, broker_depth=depths.get(name), unattended=x.unattended or name in unattended)
-            for name, x in sorted(found.items())
-        ]
+        found = {each.name: each for each in self.statuses}
+        for name in filter(depths.get, self.without_workers):
+            status = found.get(name) or QueueStatus(name, 0, 0, needs_worker=True)
+            found[name] = replace(status, needs_worker=True, unattended=True)
+        statuses = [replace(found[name], broker_depth=depths.get(name)) for name in sorted(found)]
         return replace(self, statuses=statuses)
 
     def mark(self, rule: RuleStatus) -> RuleStatus:

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from celery.utils.time import rate
 
 from throttle.client.hiding import Hiding
 from throttle.errors import InvalidRule, UnknownRule
+from throttle.rules.batch import Batch
 from throttle.rules.configured import shares_rate_limit
 from throttle.rules.declarations import throttled_tasks
 from throttle.rules.keys import shorten, to_key
@@ -69,6 +71,7 @@ class Directory:
         self.limits = dict(catalogue.limits)  # What the store has is what is in force.
         self.tasks = {task: list(names) for task, names in catalogue.tasks.items()}
         self.hiding = Hiding(self)
+        self.pooled_lanes = [lane for lane in self.lanes if lane.pools]
         self._keyed: dict[str, bool] = {}
         self._own_rules: dict[str, list[Rule]] = {}
         self._per_host = {name for lane in self.lanes for name in lane.per_host}
@@ -100,8 +103,16 @@ class Directory:
         """Raise unless all partitions that these jobs belong in have answered."""
         self.layout.require(self.layout.homes_of(scope.limits, scope.key))
 
+    @cached_property
+    def _tasks_by_rule(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for task in sorted(self.tasks):
+            for name in self.tasks[task]:
+                found.setdefault(name, []).append(task)
+        return found
+
     def tasks_of(self, name: str) -> list[str]:
-        return sorted(task for task, names in self.tasks.items() if name in names)
+        return list(self._tasks_by_rule.get(name, ()))
 
     def own_rules(self, name: str) -> list[Rule]:
         """Return the rule objects of this name that are on the app's tasks."""
@@ -131,7 +142,7 @@ class Directory:
         """Return the tokens of the keys in a rule's AnyOf, if it has one."""
         pools = [spec_of(rule).pool for rule in self.own_rules(name)]
         own = [token for pool in pools if pool for token in pool_tokens(pool)]
-        held = [token for lane in self.lanes for token in lane.pools.get(name, ())]
+        held = [token for lane in self.pooled_lanes for token in lane.pools.get(name, ())]
         return tuple(dict.fromkeys(own + held))
 
     def is_per_host(self, name: str) -> bool:
@@ -173,6 +184,9 @@ class Directory:
         if not rules or any(spec_of(rule).cost for rule in rules):
             return None
         return sum(to_cost(rule.cost) for rule in rules)
+
+    def batch_of(self, task: str) -> Batch | None:
+        return self._own[task].decorated.batch if task in self._own else None
 
     def varied(self) -> set[str]:
         """Return the rules under which held jobs may differ in cost."""

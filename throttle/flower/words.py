@@ -15,6 +15,7 @@ WAITS = {
     "limit": "Waiting for its turn under a limit",
     "paused": "Paused",
     "countdown": "Not due yet",
+    "batch": "Waiting for its batch to fill",
     "too costly": "Costs more than the limit allows",
     "no worker": "No live worker",
     "rate limit": "Waiting for Celery's rate_limit",

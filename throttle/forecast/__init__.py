@@ -3,6 +3,7 @@
 backlog.py    what is held, as the store describes it
 ceilings.py   a limiter's limit at each time to come
 meters.py     how a limiter fills and empties
+batches.py    lines of batches as lines of starts
 flows.py      lines as streams of work, with similar ones merged
 choices.py    streams that may take any one of several keys
 sharing.py    how streams share what the meters allow

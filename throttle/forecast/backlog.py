@@ -60,6 +60,11 @@ class Load(NamedTuple):
         return sum(self.costs) / len(self.costs)
 
 
+class Batching(NamedTuple):
+    size: int
+    summed: frozenset[str]  # The rules that charge each job's cost. Others charge 1 for the batch.
+
+
 @dataclass(eq=False)
 class Line:
     """Jobs that start in order. A line from a sample stands for `copies` like it."""
@@ -77,6 +82,8 @@ class Line:
     paused_by: str | None = None  # A rule. None if it is the task that is paused.
     paused_key: Limiter | None = None  # Set if only that key's pause has no end.
     choices: dict[str, float] = field(default_factory=dict)  # Until when each member is paused.
+    batch: Batching | None = None
+    fills_until: float = 0  # Until when its last batch waits for more jobs.
     run_time: float | None = None
     stranded: str | None = None  # Why no worker will take it.
 

@@ -8,6 +8,7 @@ from math import inf
 from statistics import fmean
 
 from throttle.forecast.backlog import SHORTEST_RUN, Estimate, Limiter, Line, Load
+from throttle.forecast.batches import as_starts
 from throttle.forecast.choices import ways_of
 from throttle.forecast.flows import merged, relevant, spaced, split_by_cost, users_of
 from throttle.forecast.meters import INSTANT, Meter, Smoothed, Traffic, meters_of
@@ -28,7 +29,10 @@ def estimate(
     With `last_only` they are the parts of one line, and only its last job matters.
     """
     parts = {
-        line: {fits: spaced(part, now) for fits, part in split_by_cost(line, now).items()}
+        line: {
+            fits: spaced(as_starts(part, now), now)
+            for fits, part in split_by_cost(line, now).items()
+        }
         for line in lines
     }
     lines = [part for line in lines for part in parts[line].values()]
@@ -59,6 +63,9 @@ def estimate(
             if is_whole:
                 found = finer
                 break
+    fills_until = max(line.fills_until for line in wanted)
+    if found.seconds is not None and found.seconds < fills_until:
+        found = Estimate(fills_until)
     return found if (found.seconds or 0) < LONGEST else Estimate(None, found.limiter, "too far")
 
 

@@ -68,7 +68,7 @@ class Meter:
         """Return how much of a window or of a count of permits whole jobs can fill."""
         count = limit.count if limit.period else max(1, floor(limit.count * self._share + 1e-9))
         count -= self.limiter.declared.reserve or 0
-        return _filled(count, self.traffic.costs, self.limiter.settled)
+        return filled(count, self.traffic.costs, self.limiter.settled)
 
     def _length(self, limit: Limit) -> float:
         """Return for how long a start counts."""
@@ -219,7 +219,7 @@ def meters_of(limiter: Limiter, traffic: Traffic, finest: float) -> Iterator[Met
 
 
 @lru_cache(maxsize=1024)
-def _filled(count: float, costs: tuple[float, ...], settled: float) -> float:
+def filled(count: float, costs: tuple[float, ...], settled: float) -> float:
     """Return the units that jobs use of a count, on average. One that does not fit waits."""
     stated = sum(costs) / len(costs)
     if min(costs) == max(costs):

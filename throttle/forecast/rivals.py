@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from throttle.forecast.backlog import Estimate, Line
+from throttle.forecast.batches import as_starts
 from throttle.forecast.estimate import estimate
 from throttle.forecast.flows import MOST_LINES, Crowd, users_of
 
@@ -21,6 +22,8 @@ class Rivals:
 
     def __init__(self, lines: list[Line], now: float) -> None:
         self._now = now
+        self._starts = {line: as_starts(line, now) for line in lines}
+        lines = list(self._starts.values())
         self._order = {line: index for index, line in enumerate(lines)}
         self._users = users_of([line for line in lines if line.can_move])
         self._crowded = {
@@ -34,6 +37,7 @@ class Rivals:
         self._stand_in_of = {x: line for line, alike in self._stand_ins.items() for x in alike}
 
     def estimate(self, wanted: Sequence[Line]) -> Estimate:
+        wanted = [self._starts[line] for line in wanted]
         near = self._near(wanted)
         replaced: dict[Line, float] = defaultdict(float)  # The jobs that need no stand-in.
         for line in near:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 from throttle.rules.limits import Limit
@@ -12,6 +12,7 @@ from throttle.store.admin.snapshots import History
 from throttle.store.wire.placement import decode_limit
 
 LEAST_GROWTH = 2  # Jobs. One more or less depends on the moment of looking.
+SIGNS = {"a": 1, "r": 1, "s": -1, "x": -1}  # What adds to a backlog, and what takes from it.
 
 Series = dict[str, dict[int, int]]  # By the letters of lua/base/counters.lua, then by Unix second.
 
@@ -66,16 +67,16 @@ def growth(series: Series, second: int, window: int) -> float:
     if second - last > gaps[-2] + 1:  # The longest gap may be the calm before they began.
         return 0.0
 
-    def gain(since: int) -> int:
-        signs = {"a": 1, "r": 1, "s": -1, "x": -1}
-        seconds = range(since + 1, last + 1)
-        return sum(sign * series[x].get(at, 0) for x, sign in signs.items() for at in seconds)
+    def gain(earlier: int, later: int) -> int:
+        seconds = range(earlier + 1, later + 1)
+        return sum(sign * series[x].get(at, 0) for x, sign in SIGNS.items() for at in seconds)
 
     if moments[1] - first > 2 * gaps[-2]:
-        first = moments[1]
-    # A burst that is followed by a trickle has stopped growing.
-    is_growing = gain(first) >= LEAST_GROWTH and gain(moments[(len(moments) - 1) // 2]) > 0
-    return gain(first) / (last - first) if is_growing else 0.0
+        del moments[0]
+    gains = [*starmap(gain, pairwise(moments))]
+    # It must still be growing, and not by one burst alone.
+    is_growing = sum(gains[len(gains) // 2 :]) > 0 and sum(gains) - max(gains) >= LEAST_GROWTH
+    return sum(gains) / (last - moments[0]) if is_growing else 0.0
 
 
 def past_limits(
@@ -105,27 +106,28 @@ def _ceilings(
 ) -> list[float | None]:
     """Return the ceiling in each of these seconds, and now."""
     is_overridden, overriding = override is not None, _level(override) if override else None
-    standing, holds_since = None, seconds.stop + 1
+    base, entry, entry_since = _level(declared), None, seconds.stop + 1
     found: list[float | None] = []
     for at in range(seconds.stop, seconds.start - 1, -1):
-        if at < holds_since:
-            standing, holds_since = _scheduled(declared, at)
-        found.append(overriding if is_overridden else standing)
+        if at < entry_since:
+            entry, entry_since = _scheduled(declared, at)
+        found.append(overriding if is_overridden else _level(entry) if entry else base)
         if at in series["o"]:
             is_overridden, overriding = series["o"][at] != 0, _decoded(series["o"][at])
         if at in series["d"]:
-            standing, holds_since = _decoded(series["d"][at]), 0
+            base = _decoded(series["d"][at])
+            if not series["d"][at]:  # Nor does today's schedule say anything of the time before.
+                entry, entry_since = None, 0
     return found[::-1]
 
 
-def _scheduled(declared: Limit, second: int) -> tuple[float | None, int]:
-    """Return what the declaration says for a second, and since which second it has."""
+def _scheduled(declared: Limit, second: int) -> tuple[Limit | None, int]:
+    """Return the limit that the schedule has for a second, if any, and since which second."""
     if not declared.during:
-        return _level(declared), 0
+        return None, 0
     crons = [cron for cron, _ in declared.during]
     phase = phase_at(second * 10**6, crons, declared.during_tz or "UTC")
-    entry = None if phase.entry is None else declared.during[phase.entry][1]
-    return _level(entry or declared), phase.start // 10**6
+    return None if phase.entry is None else declared.during[phase.entry][1], phase.start // 10**6
 
 
 def _level(limit: Limit) -> float | None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from math import ceil, inf, log2
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from throttle.forecast.backlog import Limiter, Line, Load
+from throttle.forecast.backlog import Batching, Limiter, Line, Load
 from throttle.rules.limits import Limit
 from throttle.shards.layout import Layout
 from throttle.store.admin.controls import Part
@@ -65,7 +66,10 @@ class _Run:
 
 
 class Surveyor:
-    """`varied` names the rules whose jobs may differ in cost, and `per_host` those of machines."""
+    """`varied` names the rules whose jobs may differ in cost, and `per_host` those of machines.
+
+    `pool_of` gives the keys of a task's AnyOf under a rule.
+    """
 
     def __init__(
         self,
@@ -73,10 +77,11 @@ class Surveyor:
         limits: Mapping[str, Limit],
         varied: Collection[str],
         per_host: Collection[str],
+        pool_of: Callable[[str, str], Iterable[str]],
         workers: list[Workers],
     ) -> None:
         self._layout, self._limits, self._varied, self._workers = layout, limits, varied, workers
-        self._per_host = per_host
+        self._per_host, self._pool_of = per_host, pool_of
         self._run_times: dict[tuple[str, ...], float | None] = {}  # By task and rules.
         self._host_slots: dict[frozenset[int], Limiter] = {}  # As `Survey.slots`.
         self.found = Survey()
@@ -95,7 +100,8 @@ class Surveyor:
         self._sample_costs(runs)
         needs = {(run.lane.task, *each) for run in runs for each in _keys(run)}
         needs.update(also)
-        chosen = {(task, rule, key) for task, rule, _ in needs for key in self._choices(task, rule)}
+        open_needs = [(task, rule) for task, rule, key in needs if key == ALL]
+        chosen = {(*each, key) for each in open_needs for key in self._choices(*each)}
         self._read_limiters(needs | chosen)
         for _, rule, key in sorted(chosen):
             self.found.limiters[rule, ALL].members[key] = self.found.limiters[rule, key]
@@ -135,6 +141,7 @@ class Surveyor:
             rest = found["held"] - sum(line["length"] for line in lines if not line["sampled"])
             self.found.is_sampled |= bool(sampled)
             for line in lines:
+                line["batch"] = found.get("batch")
                 line["copies"] = max(1.0, rest / sampled) if line["sampled"] else 1
                 for first, jobs, due in line["runs"]:
                     yield _Run(lane, line, first, jobs, due / 1e6)
@@ -209,7 +216,10 @@ class Surveyor:
         ]
         line = self.line_of(lane.task, lane.queue, keys, samples, found["copies"])
         line.jobs, line.due, line.priority = run.jobs, run.due, lane.priority
-        line.weight = found.get("weight", 1)
+        line.weight, line.fills_until = found.get("weight", 1), found.get("fills_in", 0) / 1e6
+        if batch := found["batch"]:
+            summed = compress((name for name, _ in lane.rules), batch["summed"])
+            line.batch = Batching(batch["size"], frozenset(summed))
         if not (lane.is_fair and found["sampled"]):
             line.group = lane.id, found["name"].partition("|")[0]
         return line
@@ -234,7 +244,7 @@ class Surveyor:
             self._run_times[(task, *rules)] = run_time_of(task, map(found.usage.__getitem__, rules))
         line.run_time = self._run_times[(task, *rules)]
         self._add_pauses(line, keys)
-        self._add_choices(line, rules)
+        self._add_choices(line, [rule for rule, key in keys if key == ALL])
         pool = self._pool(queue)
         if not pool:
             line.stranded = "no worker"
@@ -264,7 +274,7 @@ class Surveyor:
     def _choices(self, task: str, rule: str, queue: str | None = None) -> set[str]:
         """Return the keys of which a job gets one as it starts, if a rule has such."""
         if rule not in self._per_host:
-            return set()
+            return set(self._pool_of(task, rule))
         takers = (x for x in self._workers if task in x.tasks and queue in (None, *x.queues))
         return {host for workers in takers for host in workers.hosts}
 

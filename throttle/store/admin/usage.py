@@ -16,7 +16,7 @@ _RUN = re.compile(r" (\w+):(\d+)")
 
 class Usage(NamedTuple):
     ended: float
-    run_time: float  # The mean of all that have ended.
+    run_time: float  # The mean of all that have ended. A batch counts once.
     cost: float  # As stated.
     settled: float  # The share of that which they turned out to cost.
     latest_runs: list[tuple[str, float]]  # The mark of each one's task, and its run time.
@@ -31,7 +31,8 @@ class Usage(NamedTuple):
         stated = cost * max(1, started - count["running"])
         settled = max(0.01, 1 + change / stated) if stated > 0 else 1.0
         runs = [(mark, int(time) / 1000) for mark, time in _RUN.findall(latest_runs)]
-        return cls(ended, count["ran_ms"] / 1000 / (ended or 1), max(0.0, cost), settled, runs)
+        calls = max(1, ended - count["batched"] + count["batches"])
+        return cls(ended, count["ran_ms"] / 1000 / calls, max(0.0, cost), settled, runs)
 
 
 def run_time_of(task: str, usages: Iterable[Usage]) -> float | None:

@@ -34,7 +34,7 @@ function gauges.override_until(name, limit, time)
   set_once(key, field, level(limit))
 end
 
--- `d` is the declared limit that held until this second, or none if it was of another unit.
+-- `d` is the declared limit that held until this second, or none if it had another unit or schedule.
 function gauges.declared_until(name, limit)
   local key, field = counters.history(name, 'd')
   set_once(key, field, level(limit))

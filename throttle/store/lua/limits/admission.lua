@@ -193,11 +193,7 @@ function admission.charge_need(job, need, time)
   if state.followed then quotas.charge(limiter, cost) end
   if rule.declared.warm_up then state.active_until = algorithm.idle_at(limiter) end
   if rule.declared.floor and not limiter.limit.is_unlimited then adapt.note_start(limiter, cost) end
-  if
-    limiter.key == ALL
-    and not limiter.limit.is_unlimited
-    and (limiter.limit.source or rule.declared.floor or rule.declared.warm_up or rule.declared.during)
-  then
+  if limiter.key == ALL and (rule.declared.floor or rule.declared.warm_up) then
     gauges.limit(rule.name, limiter.limit)
   end
   state.charged_at = now

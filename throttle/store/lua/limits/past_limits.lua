@@ -15,10 +15,15 @@ function past_limits.override_changes(name)
   gauges.override_until(name, nil, now)
 end
 
+local function schedule_of(limit)
+  return limit.during and cjson.encode({ limit.schedule, limit.during })
+end
+
 -- Call this before a deploy replaces a rule's declared limit.
 function past_limits.declaration_changes(rule, new)
-  local is_comparable = (rule.declared.period > 0) == (new.period > 0)
-  gauges.declared_until(rule.name, is_comparable and rule.declared or nil)
+  local old = rule.declared
+  local is_comparable = (old.period > 0) == (new.period > 0) and schedule_of(old) == schedule_of(new)
+  gauges.declared_until(rule.name, is_comparable and old or nil)
 end
 
 -- Only starts note a limit that `adapt` or `warm_up` lowers, and an idle rule has none. So call this

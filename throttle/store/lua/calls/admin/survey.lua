@@ -1,8 +1,8 @@
 -- A sample of each lane's lines, for a forecast. It has all lines of a small lane. Of a large one
 -- it has those that may end last, and others at even steps, which are marked as `sampled`.
 -- In:  items: {lane, most (lines), and perhaps a rule and key to include, and a focus: {line, place}}
--- Out: now, and for the first few items: {held, lines}. A line has its name, keys, length, weight and
---      runs: {first position, jobs, due in}.
+-- Out: now, and for the first few items: {held, batch, lines}. A line has its name, keys, length, weight,
+--      fills_in, and runs: {first position, jobs, due in}.
 local call = require('base.call')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
@@ -30,6 +30,13 @@ local function runs_of(lane, line, length)
   end
   if timed < length then runs[#runs + 1] = { timed, length - timed, 0 } end
   return runs
+end
+
+-- Return for how long the batch of the job at this place still waits for more jobs, if it is not full.
+local function fills_in(lane, line, length, place)
+  if not (lane.batch and lane.batch.within) then return nil end
+  local first = place - 1 - (place - 1) % lane.batch.size
+  return length - first < lane.batch.size and math.min(score(lane, line, first), now) + lane.batch.within - now or nil
 end
 
 -- Return keys of a rule that may end last: the busiest, the paused and the overridden.
@@ -87,6 +94,7 @@ for _, item in ipairs(call.input.items) do
       keys[i] = demand.key
     end
     local is_cut = item.focus and item.focus.line == name
+    local last = is_cut and math.min(length, item.focus.place) or length
     local share = lane.weighted and run('HGET', lane.key, 'weight|' .. round_robin.group_of(name))
     seen[name], chosen[#chosen + 1] =
       true, {
@@ -96,10 +104,12 @@ for _, item in ipairs(call.input.items) do
         sampled = sampled or false,
         is_cut = is_cut,
         weight = share and cmsgpack.unpack(share).weight or 1,
-        runs = runs_of(lane, name, is_cut and math.min(length, item.focus.place) or length),
+        runs = runs_of(lane, name, last),
+        fills_in = fills_in(lane, name, length, last),
       }
   end
   if lane then choose(lane, item, add) end
-  found[#found + 1], spent = { held = lane and lane.held or 0, lines = chosen }, spent + 2 + #chosen
+  found[#found + 1] = { held = lane and lane.held or 0, batch = lane and lane.batch, lines = chosen }
+  spent = spent + 2 + #chosen
 end
 return { now = integer(now), items = found }
