@@ -202,7 +202,8 @@ function admission.charge_need(job, need, time)
     state.reservation = nil
   end
   limiters.touch(limiter)
-  return { rule = rule.name, key = limiter.key, cost = cost, mark = mark, spent = state.spent }
+  local is_failing = state.failing and true
+  return { rule = rule.name, key = limiter.key, cost = cost, mark = mark, spent = state.spent, is_failing = is_failing }
 end
 
 -- Charge a job that has no blocker, or that can be granted ahead. Return its grant.

@@ -12,8 +12,18 @@ local now = call.now
 local PARTS = 20
 local MOST_NAMES, SHORTEST_MEMORY = 4, 86400 * call.SECOND
 -- The fields of a state that mean the same under any kind and period.
-local KEPT =
-  { 'born', 'spent', 'corrected', 'charged_at', 'size', 'is_reached', 'reached_at', 'expires_at', 'replaced_at' }
+local KEPT = {
+  'born',
+  'spent',
+  'corrected',
+  'charged_at',
+  'size',
+  'failing',
+  'is_reached',
+  'reached_at',
+  'expires_at',
+  'replaced_at',
+}
 local KEPT_BY_RATES = { 'adapt', 'warm_from', 'active_until', 'last_pause', 'followed', 'quota' }
 local KEPT_BY_BUCKETS = { 'level', 'at', 'interval', 'burst', 'automatic' }
 
@@ -122,6 +132,13 @@ end
 -- Return the name of the rule that has taken this one's place, if any has.
 function carry_over.successor(rule)
   return redis.call('HGET', rule.key, 'replaced_by')
+end
+
+-- Return that rule if it did so lately, so that old code may still be running.
+function carry_over.recent_successor(rule)
+  local name = carry_over.successor(rule)
+  local successor = name and rules.get(name)
+  return successor and successor.replaces and successor.replaces.ends > now and successor
 end
 
 return carry_over

@@ -11,6 +11,7 @@ local adapt = require('limits.adapt')
 local call = require('base.call')
 local carry_over = require('limits.carry_over')
 local db = require('base.db')
+local failing = require('limits.failing')
 local limiters = require('limits.limiters')
 local pauses = require('limits.pauses')
 local quotas = require('limits.quotas')
@@ -35,6 +36,7 @@ local function pause(limiter, outcome)
   local successor = name and limiters.get(name, limiter.key)
   if successor and successor.rule.replaces and successor.rule.replaces.at >= outcome.started_at then
     pause(successor, outcome)
+    failing.refused(successor, outcome)
     limiters.touch(successor)
   end
 end
@@ -63,6 +65,7 @@ function feedback.observe(limiter, outcome)
     limiters.update(limiter)
     if limiter.limit.count > before then limiters.wake(limiter) end
   end
+  if outcome.kind == 'refused' then failing.refused(limiter, outcome) end
   if outcome.stops_limiter and not (can_slow and outcome.is_guess) then pause(limiter, outcome) end
   limiters.touch(limiter)
   return can_slow and not is_stray
@@ -82,7 +85,9 @@ function feedback.ended(grant, has_succeeded, strained)
   for _, charge in ipairs(grant.charges) do
     local declared = rules.get(charge.rule).declared
     local kind = strained[charge.rule] and 'strained' or has_succeeded and 'good'
-    if kind and declared and declared.floor then
+    local has_recovered = has_succeeded and charge.is_failing
+    if declared and has_recovered then limiters.get(charge.rule, charge.key).state.failing = nil end
+    if kind and declared and (declared.floor or has_recovered) then
       feedback.observe(
         limiters.get(charge.rule, charge.key),
         { kind = kind, started_at = grant.time, cost = charge.cost }

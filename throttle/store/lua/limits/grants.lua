@@ -5,6 +5,7 @@
 -- mark     what its algorithm needs to find it again. PERMIT is for one that must be given back.
 -- spent    the limiter's count of all units, just after it
 -- wanted   its cost, while it has been refunded and is to be made again
+-- is_failing   set if the limiter was in a run of RetryAfters, which its job's success ends
 local call = require('base.call')
 local limiters = require('limits.limiters')
 local shadow = require('limits.shadow')
@@ -16,6 +17,7 @@ function grants.to_stored(grant)
   for i = 1, #grant.charges do
     local charge = grant.charges[i]
     charges[i] = { charge.rule, charge.key, charge.cost, charge.mark, charge.mark and charge.spent, charge.wanted }
+    charges[i][7] = charge.is_failing
   end
   return { grant.time, charges, grant.pooled }
 end
@@ -25,6 +27,7 @@ function grants.from_stored(stored)
   for i = 1, #charges do
     local each = charges[i]
     charges[i] = { rule = each[1], key = each[2], cost = each[3], mark = each[4], spent = each[5], wanted = each[6] }
+    charges[i].is_failing = each[7]
   end
   return { time = stored[1], charges = charges, pooled = stored[3] }
 end

@@ -8,8 +8,8 @@
 -- charged_at          its last start
 -- spent               all units ever charged, by which quotas.lua tells what came after a job
 -- corrected           what settling and refunds have added to that, or taken from it
--- and the parts of expiry.lua, sizes.lua, adapt.lua, warm_up.lua, shadow.lua, quotas.lua, pools.lua
--- and queue/signals.lua
+-- and the parts of expiry.lua, sizes.lua, adapt.lua, warm_up.lua, shadow.lua, quotas.lua, pools.lua,
+-- failing.lua and queue/signals.lua
 local adapt = require('limits.adapt')
 local call = require('base.call')
 local carry_over = require('limits.carry_over')
@@ -32,6 +32,7 @@ local function save(limiter)
     state.followed and quotas.kept_until(limiter) or 0,
     state.adapt and now + adapt.KEPT_FOR or 0,
     state.size and state.size.kept_until or 0,
+    state.failing and state.failing.ends or 0,
     state.kept_until or 0
   )
   local before, expires_at = state.expires_at, math.min(needed_until + constants.LINGER, FOREVER)

@@ -7,6 +7,7 @@
 -- `<old key>|<new key>`, so that a job which comes late does not undo a resume.
 local call = require('base.call')
 local db = require('base.db')
+local pause_notes = require('limits.pause_notes')
 local pauses = require('limits.pauses')
 
 local pause_transfer = {}
@@ -16,14 +17,20 @@ local SETS = { paused = pauses.key, dormant = pauses.dormant_key, back_offs = pa
 
 -- The functions that take a cursor do one page, and return the next cursor if there is more to do.
 
--- Add the pauses of single keys in one sorted set to another, of this scope.
-local function add_keys(cursor, source, target, scope, is_move)
+-- Add the pauses of single keys in one sorted set to another, of this scope. Their notes come along if
+-- the first is `from` another scope.
+local function add_keys(cursor, source, target, scope, is_move, from)
   local page, last = run('ZSCAN', source, cursor, 'COUNT', PAGE), 0
   for i = 1, #page[2], 2 do
     local key, ends = page[2][i], tonumber(page[2][i + 1])
     if key ~= ALL then
       local own = run('ZSCORE', target, key)
-      if ends > (tonumber(own) or 0) then db.zset(target, key, integer(ends), own) end
+      if ends > (tonumber(own) or 0) then
+        db.zset(target, key, integer(ends), own)
+        if from and ends >= (tonumber(run('ZSCORE', pauses.key(scope), key)) or 0) then
+          pause_notes.copy(from, key, ends, scope, key)
+        end
+      end
       if is_move then db.zset(source, key, false, page[2][i + 1]) end
       if ends < call.FOREVER then last = math.max(last, ends) end
     end
@@ -44,6 +51,7 @@ function pause_transfer.forget_carried(cursor, scope)
   for _, key in ipairs(keys) do
     db.zset(pauses.dormant_key(scope), key, false)
     db.zset(carried, key, false)
+    pauses.tidy(scope, key)
   end
   return pause_transfer.has_carried(scope) and cursor or nil
 end
@@ -53,13 +61,14 @@ function pause_transfer.copy_whole(from, to)
   local ends = pauses.ends(from, ALL)
   if ends <= math.max(now, (pauses.ends(to, ALL))) then return end
   pauses.set(to, ALL, ends)
+  pause_notes.copy(from, ALL, ends, to, ALL)
   local back_offs, own = pauses.back_offs_key(from), pauses.back_offs_key(to)
   if own and back_offs and tonumber(run('ZSCORE', back_offs, ALL)) == ends then db.zset(own, ALL, integer(ends)) end
 end
 
 -- Add the single keys in one of the SETS of the scope `from` to one of the scope `to`.
 function pause_transfer.copy_keys(cursor, from, to, from_set, to_set)
-  return add_keys(cursor, SETS[from_set](from), SETS[to_set](to), to)
+  return add_keys(cursor, SETS[from_set](from), SETS[to_set](to), to, false, from)
 end
 
 function pause_transfer.copy_to_dormant(cursor, scope)
@@ -85,6 +94,7 @@ function pause_transfer.delete(scope)
   for _, set in ipairs(pauses.sets(scope)) do
     db.delete(set)
   end
+  db.delete(pause_notes.key(scope))
   pauses.changed(scope)
 end
 
@@ -129,6 +139,7 @@ local function pass_on(pause, key)
   if key ~= pause.key then db.zset(carried, pause.key, ends) end
   if pause.ends <= select(2, pauses.ends(scope, key)) then return end
   pauses.set(scope, key, pause.ends)
+  pause_notes.copy(scope, pause.key, pause.ends, scope, key)
   if pause.is_back_off then db.zset(pauses.back_offs_key(scope), key, ends) end
 end
 

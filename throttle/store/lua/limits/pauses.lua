@@ -2,6 +2,7 @@
 -- pause_transfer.lua explains the `dormant` and `carried` ones.
 local call = require('base.call')
 local db = require('base.db')
+local pause_notes = require('limits.pause_notes')
 local timers = require('base.timers')
 local pauses = {}
 local MOST_EXPIRED = 20
@@ -50,12 +51,19 @@ function pauses.expire_at(scope, time)
   timers.set('pause', scope .. ' ' .. call.integer(time), time)
 end
 
+-- A key has left one of a scope's sets. Its note goes when its pause is not even dormant.
+function pauses.tidy(scope, key)
+  local ends = redis.call('ZSCORE', pauses.key(scope), key) or redis.call('ZSCORE', pauses.dormant_key(scope), key)
+  if not ends then pause_notes.set(scope, key, nil) end
+end
+
 -- Forget some of a scope's pauses that have ended.
 function pauses.expire(scope)
   for _, set in ipairs(pauses.sets(scope)) do
     local ended = redis.call('ZRANGE', set, '-inf', call.integer(call.now), 'BYSCORE', 'LIMIT', '0', MOST_EXPIRED)
     for _, key in ipairs(ended) do
       db.zset(set, key, false)
+      pauses.tidy(scope, key)
     end
     if #ended == MOST_EXPIRED then pauses.expire_at(scope, call.now) end
   end

@@ -6,6 +6,7 @@ local db = require('base.db')
 local expiry = require('limits.expiry')
 local hiding = require('limits.hiding')
 local overrides = require('limits.overrides')
+local pause_notes = require('limits.pause_notes')
 local pauses = require('limits.pauses')
 local set_limits = require('limits.set_limits')
 local shadow = require('limits.shadow')
@@ -70,9 +71,11 @@ local function take_controls(rule, tasks, key, record)
   for _, scope in ipairs(scopes_of(rule, tasks)) do
     for place, set in ipairs(pauses.sets(scope)) do
       local ends = run('ZSCORE', set, key)
-      if ends then table.insert(record.pauses, { scope, place, tonumber(ends) }) end
+      local note = ends and pause_notes.get(scope, key, tonumber(ends))
+      if ends then table.insert(record.pauses, { scope, place, tonumber(ends), note }) end
       db.zset(set, key, false, ends)
     end
+    pause_notes.set(scope, key, nil)
     timers.clear('pause', scope .. ' ' .. key)
     if key == call.ALL and hiding.is_marked(scope) then table.insert(record.hidden, scope) end
   end
@@ -112,9 +115,10 @@ local function write_limiter(rule, key, record, generation)
   end
 end
 
-local function write_pause(key, scope, place, ends)
+local function write_pause(key, scope, place, ends, note)
   local set = pauses.sets(scope)[place]
   if ends <= (tonumber(run('ZSCORE', set, key)) or 0) then return end
+  if note then pause_notes.set(scope, key, note) end
   if set == pauses.key(scope) then return pauses.set(scope, key, ends) end
   db.zset(set, key, call.integer(ends))
   pauses.changed(scope)

@@ -1,5 +1,6 @@
 -- Forgets the tasks and rules that no live code declares any more, and all that is kept for them.
 local call = require('base.call')
+local carry_over = require('limits.carry_over')
 local changes = require('base.changes')
 local chores = require('workers.chores')
 local codes = require('workers.codes')
@@ -54,6 +55,12 @@ function leftovers.forget_task(task)
   return task_specs.rule_names(specs)
 end
 
+-- Old code may still set limits under this name, which are for its successor.
+local function forwards_limits(rule)
+  local successor = carry_over.recent_successor(rule)
+  return successor and successor.has_set_limits
+end
+
 local function is_unused(rule)
   return not codes.rule_versions(rule.name)[1]
     and now - (rule.used_at or 0) > DAY
@@ -61,6 +68,7 @@ local function is_unused(rule)
     and counters.read(rule.name, 'running') == 0
     and not counters.has_changes(rule.name)
     and not has_controls(rule.name)
+    and not forwards_limits(rule)
     and run('EXISTS', task_specs.users_key(rule.name), prefix .. 'places_held:' .. rule.name) == 0
 end
 

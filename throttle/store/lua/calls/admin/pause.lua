@@ -1,6 +1,6 @@
 -- Pause or resume rules or tasks, for one key or all. The first scope is the one that was named.
--- In:  scopes, rules (those that they affect), limits, by, and perhaps key; then perhaps a duration,
---      or `resume` and whether it `ends_keys`
+-- In:  scopes, rules (those that they affect), limits, by, and perhaps key; then perhaps a duration and
+--      a reason, or `resume` and whether it `ends_keys`
 -- Out: keys: how many single keys' pauses a resume ended; from a shard, the change
 local call = require('base.call')
 local changes = require('base.changes')
@@ -8,6 +8,8 @@ local db = require('base.db')
 local declarations = require('workers.declarations')
 local gates = require('limits.gates')
 local limiters = require('limits.limiters')
+local pause_notes = require('limits.pause_notes')
+local pause_transfer = require('limits.pause_transfer')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
 local sweeps = require('queue.sweeps')
@@ -28,16 +30,21 @@ for _, scope in ipairs(input.scopes) do
   before = math.max(before, old)
   if input.ends_keys and not input.key then
     keys = keys + redis.call('ZCOUNT', sets[1], '(' .. call.integer(now), '+inf') - (old > now and 1 or 0)
-    for _, set in ipairs(sets) do
-      db.delete(set)
-    end
+    pause_transfer.delete(scope)
   else
     keys = keys + (input.resume and input.key and old > now and 1 or 0)
     for _, set in ipairs(sets) do
       db.zset(set, key, false)
     end
   end
-  if not input.resume then pauses.set(scope, key, ends) end
+  if input.resume then
+    pause_notes.set(scope, key, nil)
+  else
+    local earlier = old > now and pause_notes.get(scope, key, old)
+    local since = earlier and earlier.since or now
+    pauses.set(scope, key, ends)
+    pause_notes.set(scope, key, { by = input.by, reason = input.reason, since = since, ends = ends })
+  end
   -- Jobs that cost nothing are in no rule's lanes.
   if old > ends and not input.key and string.find(scope, '^task|') then sweeps.all() end
 end
@@ -62,6 +69,7 @@ local change = changes.add({
   key = input.key,
   before = left(before),
   after = left(ends),
+  reason = input.reason,
   keys = not input.key and keys or nil,
 })
 return { keys = keys, change = change }

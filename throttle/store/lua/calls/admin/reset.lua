@@ -14,9 +14,9 @@ gates.require_unsealed(rule)
 for _, key in ipairs(call.input.keys) do
   local limiter = limiters.get(rule.name, key)
   local old = limiter.state
-  -- Running jobs keep their permits, held jobs their size, and a signal its pair.
+  -- Running jobs keep their permits, held jobs their size, a back-off its cause, and a signal its pair.
   local state = { shape = old.shape, born = call.now, size = old.size, replaced_at = old.replaced_at }
-  state.is_reached, state.reached_at = old.is_reached, old.reached_at
+  state.is_reached, state.reached_at, state.failing = old.is_reached, old.reached_at, old.failing
   if old.leases then
     state.leases, state.permits, state.permits_since = old.leases, old.permits, old.permits_since or old.born
     state.used = limiter.algorithm.holds_permits and old.used or nil

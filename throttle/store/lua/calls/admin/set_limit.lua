@@ -27,16 +27,9 @@ local function set(rule, size)
   return before, figures(limiter.standing)
 end
 
--- Return the rule that a deploy has lately put in this one's place. The caller may still have the old code.
-local function successor_of(rule)
-  local name = carry_over.successor(rule)
-  local successor = name and rules.get(name)
-  return successor and successor.replaces and successor.replaces.ends > call.now and successor
-end
-
 declarations.introduce(input.limits)
 local rule = rules.get(input.rule)
-local successor = successor_of(rule)
+local successor = carry_over.recent_successor(rule) -- The caller may still have the old code.
 local before, after = set(rule, (not successor or successors.is_in_use(rule.name)) and input.size or nil)
 if successor then
   before, after = set(successor, input.size)
