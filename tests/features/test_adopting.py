@@ -66,6 +66,9 @@ def test_they_behave_as_decorated_tasks_do(project):
     ways = tasks.both.s(1), tasks.both.map([1]), tasks.caller.s()
     assert [each.delay().get(60) for each in ways] == [1, [1], [None, 1]]
     assert [each.totals["started"] for each in throttler.status("both")] == [3, 3]
+    project.wait_listening(worker)
+    shown = project.app.control.inspect([worker.name], timeout=60).conf()[worker.name]
+    assert "name='calls'" in shown["throttle_rules"]["re*"]
     throttler.pause("plain", key="bob")
     held = tasks.plain.delay("bob")
     project.wait_held("plain", 1)
@@ -126,3 +129,13 @@ def test_a_spawned_pool_needs_no_import_either(unchanged):
     tasks.caller.delay().get(60)
     tasks.free.delay()
     unchanged.wait_held("free", 1)  # The direct call has spent the permit.
+
+
+def test_a_spawned_pool_says_what_it_cannot_pickle(project):
+    source = """
+    app.conf.throttle_rules = {"free": Concurrency(1, key=lambda: 1)}
+    """
+    project.define(UNCHANGED + source, worker_pool_start_method="spawn")
+    worker = project.worker(wait=False)
+    assert worker.popen.wait(60) == 1
+    assert "Use named functions for lambdas" in worker.output

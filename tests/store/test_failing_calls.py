@@ -10,12 +10,13 @@ import redis
 from tests.store.shard_stories import KEYS, ShardStory
 from tests.store.stories import Story
 from tests.support.world import World
-from throttle import Shard, SlidingLog, StoreUnavailable
+from throttle import Shard, SlidingLog, StoreUnavailable, Unique
 from throttle.rules.quotas import Quota
 from throttle.store.admin import hiding, integrity, tags
 from throttle.store.connection import linker
 from throttle.store.connection.clients import ServerClient
 from throttle.store.permits import follow_job, regrant_job
+from throttle.store.retries import await_retry
 from throttle.store.spends import Lease, save_checkpoint, share_of
 from throttle.store.wire.manifests import successions
 
@@ -95,7 +96,7 @@ def sabotaged(monkeypatch, fresh_redis):
 
 def call_from_a_running_job(world):
     """A story makes these calls only by chance."""
-    world.task("send", SlidingLog("4/10s", name="rate"))
+    world.task("send", SlidingLog("4/10s", name="rate"), unique=Unique(until="finished"))
     job = world.send("send", duration=inf)
     lease = world.store, job.worker.session.id, job.token
     regrant_job(*lease, job.task)
@@ -103,6 +104,7 @@ def call_from_a_running_job(world):
     world.settle(job, "rate", 2)
     share_of(world.store, Lease(*lease[1:]), ["rate"])
     save_checkpoint(world.store, Lease(*lease[1:]), "2")
+    await_retry(*lease, job.id, 1)
     assert world.faults() == []
 
 

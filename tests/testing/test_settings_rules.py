@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 from celery.signals import before_task_publish
+from prometheus_client import generate_latest
 
 from throttle import (
     Concurrency,
@@ -16,6 +17,7 @@ from throttle import (
     UnknownRule,
     throttled,
 )
+from throttle.flower.metrics import Scrape
 from throttle.rules.configured import check_settings
 from throttle.rules.declarations import throttled_task, throttled_tasks
 
@@ -169,12 +171,14 @@ def test_fair_by_alone_shares_the_slots(app, simulate):
 
     with simulate(slots=2, runtime=10) as simulation:
         simulation.throttler.pause("job")
-        for tenant in ["big"] * 1000 + ["small"] * 2:
-            simulation.send(job.s(tenant))
+        ids = [simulation.send(job.s(tenant)) for tenant in ["big"] * 1000 + ["small"] * 2]
         [status] = simulation.throttler.status("job")
         assert (status.limit, status.held, status.paused) == ("unlimited", 1002, True)
         simulation.throttler.resume("job")
         simulation.run(25)
+        assert simulation.throttler.explain(ids[999]).reason == "no slot"
+        metrics = generate_latest(Scrape(True, simulation.throttler.status(), [])).decode()
+        assert f'throttle_running_jobs{{rule="{status.name}"}} 2.0' in metrics
         assert [each.args[0] for each in simulation.starts].count("small") == 2
 
 

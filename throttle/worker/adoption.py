@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import pickle
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from throttle.client.connection import Connection
 from throttle.client.control import Control
 from throttle.decorator import wrap
+from throttle.errors import InvalidRule
 from throttle.rules.configured import rate_limit_name, to_rate
 from throttle.rules.declarations import (
     ATTRIBUTE,
@@ -21,6 +23,7 @@ from throttle.rules.declarations import (
 from throttle.rules.kinds import Rule, spec_of
 from throttle.worker.celery_compat.builtins import trace_again
 from throttle.worker.celery_compat.commands import take_rate_limit_command
+from throttle.worker.celery_compat.pool import assigned_settings, is_spawned
 from throttle.worker.celery_compat.rate_limits import lift_rate_limit
 
 logger = logging.getLogger("throttle")
@@ -29,6 +32,8 @@ logger = logging.getLogger("throttle")
 def adopt_in_worker(consumer: Any) -> None:
     """Call this before the pool starts."""
     app = consumer.app
+    if is_spawned(consumer):
+        _require_picklable(app)
     adopt_tasks(app, consumer.hostname)
     if any(map(_rate_limit_rule, app.tasks.values())):
         consumer.reset_rate_limits()
@@ -45,6 +50,17 @@ def adopt_tasks(app: Any, hostname: str) -> None:
             trace_again(task, hostname)
         if _rate_limit_rule(task):
             lift_rate_limit(task)  # Or each worker would keep to it, whatever an override says.
+
+
+def _require_picklable(app: Any) -> None:
+    """A spawned process gets all that was assigned to `app.conf` as a pickle."""
+    try:
+        pickle.dumps(assigned_settings(app).get("throttle_rules"))
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise InvalidRule(
+            f"This pool spawns its processes, so Celery must pickle throttle_rules: {error}. Use "
+            "named functions for lambdas, or load the setting with config_from_object."
+        ) from None
 
 
 def _decorate(task: Any, declaration: Declaration) -> None:

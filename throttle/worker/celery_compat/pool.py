@@ -25,6 +25,11 @@ def is_spawned(consumer: Any) -> bool:
     return bool(has_processes and (chosen != "fork" or billiard.get_start_method() != "fork"))
 
 
+def assigned_settings(app: Any) -> dict[str, Any]:
+    """Return the settings that a spawned process is sent. It loads the others itself."""
+    return dict(app.__reduce_keys__()["changes"])
+
+
 def import_in_spawned(app: Any, module: str) -> None:
     """Have each spawned process import a module as it starts, though the app may not."""
     app.conf.include = (*app.conf.include, module)
