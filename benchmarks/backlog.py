@@ -19,6 +19,7 @@ from throttle.rules.kinds import Rule
 from throttle.settings import read_settings
 from throttle.store.connection.script import Store
 from throttle.store.poll import Answer, Release, Report, Session
+from throttle.store.wire.failures import Keeping
 from throttle.store.wire.jobs import NewJob
 from throttle.store.wire.manifests import Manifest
 from throttle.store.wire.placement import TaskSpec
@@ -63,8 +64,9 @@ class Tasks:
         self._store = Store(self._settings.address, self._settings.prefix, clock)
         bench.callback(self._store.close)
 
-    def join(self, queue: str = QUEUE) -> Session:
+    def join(self, queue: str = QUEUE, keeping: Keeping | None = None) -> Session:
         session = Session(self._store, LEASE, self._settings.max_deliveries)
+        session.keeping = keeping or session.keeping
         session.declare(Manifest("bench", [queue], self._specs.values()))
         session.poll(Report(), [], 0)
         return session

@@ -22,6 +22,7 @@ from throttle.jobs import stamps as _stamps
 from throttle.jobs.checkpoints import checkpoint
 from throttle.jobs.current import CurrentJob, current_job
 from throttle.rules.adapt import Adapt
+from throttle.rules.batch import Batch
 from throttle.rules.kinds import (
     Concurrency,
     FixedWindow,
@@ -39,6 +40,7 @@ from throttle.rules.unique import Unique
 from throttle.store.admin.snapshots import (
     Change,
     Explanation,
+    FailedJob,
     Forecast,
     HeldJob,
     History,
@@ -55,10 +57,12 @@ __all__ = [
     "Adapt",
     "AnyOf",
     "BacklogFull",
+    "Batch",
     "Change",
     "Concurrency",
     "CurrentJob",
     "Explanation",
+    "FailedJob",
     "FixedWindow",
     "Forecast",
     "Header",

@@ -22,3 +22,12 @@ def test_a_host_in_trouble_slows_only_itself_and_loses_nothing(site, provider, s
 
     second_host.answer = lambda call: reply()
     assert finish(stuck) == [200] * 3
+
+
+def test_an_event_that_a_host_rejects_is_kept_and_can_be_sent_again(site, provider):
+    provider.next_replies = [reply(status=404)]
+    site.send(DELIVER, provider.url, {"id": 1})
+    [job] = wait_for(lambda: site.throttler.failed("webhooks", key=provider.host), "a failed job")
+    assert (job.reason, "HTTP 404" in job.error) == ("rejected", True)
+    assert site.throttler.replay("webhooks", key=provider.host) == 1
+    wait_for(lambda: len(provider.calls) == 2, "the second call")

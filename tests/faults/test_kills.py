@@ -40,7 +40,7 @@ def late(n):
 def test_a_killed_workers_acks_late_job_comes_back_and_its_other_started_job_does_not(project):
     proj = project.define(BLOCKING, throttle_lease=3)
     worker = project.worker()
-    proj.early.delay(0)
+    early = proj.early.delay(0)
     late = proj.late.delay(0)
     wait_starts_known(project, "early", 1)
     wait_starts_known(project, "late", 1)
@@ -54,6 +54,9 @@ def test_a_killed_workers_acks_late_job_comes_back_and_its_other_started_job_doe
     assert (late.get(timeout=60), held.get(timeout=60)) == (0, 1)
     wait_idle(project)
     assert (numbers(project, "early"), numbers(project, "late")) == ([0, 1], [0, 0])
+    assert [(job.task_id, job.reason) for job in project.throttler.failed()] == [(early.id, "lost")]
+    assert (project.throttler.replay(), project.throttler.replay(reason="lost")) == (0, 1)
+    assert early.get(timeout=60) == 0
 
 
 def test_a_job_that_was_claimed_but_not_started_comes_back(project):

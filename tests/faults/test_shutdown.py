@@ -181,10 +181,12 @@ def refused():
     project.touch("go")
     wait_log(worker, "waits 1 s")
     assert worker.stop() == 0
-    assert f"will not run again: {refused.id}" in worker.output
+    assert f"--reason lost` will list them: {refused.id}" in worker.output
 
     proxy.mend()
     project.worker()
+    [lost] = wait_for(project.throttler.failed, "the lost job to be listed")
+    assert (lost.task_id, lost.reason) == (refused.id, "lost")
     wait_numbers(project, 20)
     assert numbers(project) == list(range(20))
 

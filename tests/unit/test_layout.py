@@ -17,8 +17,9 @@ FOR_SHOWING = BELOW_STORE | {
     "settings",
     "store.admin.snapshots",
 }
-FOR_SHOWING |= {"client.operator", "client.control", "formatting"}
+FOR_SHOWING |= {"client.operator", "client.control", "client.failed", "formatting"}
 FOR_WORKERS = {"client.direct_calls", "client.maps", "client.connection", "client.control"}
+FOR_SHOWING |= {"client.depths", "client.queues", "client.one_job"}
 MAY_IMPORT = {
     "errors": set(),
     "rules": {"errors"},
@@ -41,10 +42,11 @@ TOP_LEVEL = BELOW_WORKER | {"client", "decorator", "masking"}
 CELERY_IN_RULES = {("schedules", "celery.schedules"), ("conf", "celery.utils.serialization")}
 NAMES = """
     throttled Rule Concurrency FixedWindow LeakyBucket SlidingLog SlidingWindow TokenBucket
-    Adapt AnyOf Header Host Shard Unique RetryAfter Throttler CurrentJob current_job checkpoint
+    Adapt Batch AnyOf Header Host Shard Unique RetryAfter Throttler CurrentJob current_job
+    checkpoint
     ThrottleError BacklogFull InvalidJob InvalidRule RateLimited StoreUnavailable TooManyDeliveries
     UnknownRule
-    Change Forecast QuotaStatus Side
+    Change FailedJob Forecast QuotaStatus Side
     Explanation HeldJob History KeyStatus OverrideStatus PauseStatus QueueStatus RuleStatus
 """
 
@@ -91,7 +93,9 @@ def test_the_public_names():
         *("acquire", "cancel", "changes", "clear_override", "enforce", "enqueue", "enqueue_many"),
         *(
             "explain",
+            "failed",
             "forecast",
+            "forget",
             "jobs",
             "keys",
             "migrate",
@@ -99,7 +103,8 @@ def test_the_public_names():
             "pause",
             "purge",
             "queues",
+            "replay",
             "requeue",
         ),
-        *("reset", "resume", "status"),
+        *("reset", "resume", "set_limit", "status"),
     ]

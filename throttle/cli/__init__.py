@@ -11,7 +11,7 @@ from typing import Any
 import click
 from celery.bin.base import handle_preload_options
 
-from throttle.cli import migrating, reading, removing, steering
+from throttle.cli import failed, migrating, reading, removing, steering
 from throttle.errors import ThrottleError
 from throttle.formatting import printable
 
@@ -57,6 +57,8 @@ def flower(ctx: click.Context, args: tuple[str, ...]) -> None:
     run(ctx, args)
 
 
-_writing = map(migrating.migrating_first, (*steering.COMMANDS, *removing.COMMANDS))
-for _command in (*reading.COMMANDS, *_writing, migrating.migrate, flower):
+_writing = map(
+    migrating.migrating_first, (*steering.COMMANDS, *removing.COMMANDS, *failed.COMMANDS)
+)
+for _command in (*reading.COMMANDS, failed.failed, *_writing, migrating.migrate, flower):
     throttle.add_command(_command)

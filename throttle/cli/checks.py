@@ -22,6 +22,7 @@ from throttle.formatting import cause, counted, short_span
 from throttle.rules.configured import check_settings
 from throttle.rules.declarations import ThrottledTask, throttled_tasks
 from throttle.settings import is_enabled, misspelt_settings
+from throttle.store.admin.failed import Dropped
 from throttle.store.admin.reports import Workers
 from throttle.store.admin.snapshots import RuleStatus
 from throttle.store.connection.script import Store
@@ -89,6 +90,7 @@ def _store(app: Any, operator: Operator, deep: bool, repair: bool) -> Iterator[F
     yield from disagreements(statuses)
     yield from pauses(statuses)
     yield from results(app, statuses)
+    yield from dropped_failed_jobs(operator.dropped())
     yield from deploy_checks.examine(app, layout, known.stored, statuses)
 
 
@@ -103,6 +105,19 @@ def _server(store: Store) -> Iterator[Finding]:
     if found.level != "fault":
         yield from (server.eviction(info), *server.memory(info), server.persistence(info, place))
         yield from server.replicas(store, info)
+
+
+def dropped_failed_jobs(dropped: Mapping[str, Dropped]) -> Iterator[Finding]:
+    for task, each in dropped.items():
+        if each.seconds_ago < 86400:
+            yield Finding(
+                "failed jobs",
+                "warning",
+                f"{counted(each.count, 'failed job')} of {task} had to be dropped, the latest "
+                f"{short_span(round(each.seconds_ago))} ago. Those can no longer be replayed.",
+                "Replay or forget what `celery throttle failed` lists, or raise "
+                "throttle_failed_max. They also take at most 128 MiB, or a tenth of maxmemory.",
+            )
 
 
 def workers(known: Directory, live: Sequence[Workers]) -> list[Finding]:

@@ -61,10 +61,11 @@ def purge(target: str, key: object, force: bool) -> None:
             return warn(operator.warnings("purge", target, key=key))
         tasks = ", ".join(f"{count:,} of {task}" for task, count in sorted(held.items()))
         jobs = f"{counted(sum(held.values()), 'held job')} of {subject}"
-        _confirm(
-            f"Revoke {jobs}{f' ({tasks})' if set(held) != {target} else ''}? They will never run."
+        confirm(
+            f"Revoke {jobs}{f' ({tasks})' if set(held) != {target} else ''}? They will never run.",
+            "purged",
         )
-    count = _in_batches(
+    count = in_batches(
         "Purging",
         "result backend",
         lambda bar: operator.purge_gradually(target, key=key, progress=bar),
@@ -72,13 +73,13 @@ def purge(target: str, key: object, force: bool) -> None:
     say(f"Purged {counted(count, 'job')} of {subject}.")
 
 
-def _confirm(question: str) -> None:
+def confirm(question: str, done: str) -> None:
     try:
         if click.confirm(printable(question), err=True):
             return
     except click.Abort:  # Ctrl-C, or a script with nobody to answer.
         click.echo(err=True)
-    raise click.ClickException("Nothing was purged. Answer y, or give --force.")
+    raise click.ClickException(f"Nothing was {done}. Answer y, or give --force.")
 
 
 @click.command()
@@ -97,7 +98,7 @@ def requeue(target: str | None, queue: str | None) -> None:
             "To uninstall, restart them with throttle_enabled = False, then requeue.",
             err=True,
         )
-    count = _in_batches(
+    count = in_batches(
         "Requeuing",
         "broker",
         lambda bar: operator.requeue_gradually(or_all(target), queue=queue, progress=bar),
@@ -120,7 +121,12 @@ def _throttled_queues(operator: Operator, target: str | None) -> list[str]:
     return [each.name for each in operator.queues() if each.workers and each.name in queues]
 
 
-def _in_batches(label: str, service: str, work: Callable[[Progress], int]) -> int:
+def in_batches(
+    label: str,
+    service: str,
+    work: Callable[[Progress], int],
+    advice: str = "`status` shows what is still held.",
+) -> int:
     """Run `work` under a progress bar. If it stops early, say how far it got."""
     from throttle.cli.screen import progress_bar
 
@@ -146,7 +152,7 @@ def _in_batches(label: str, service: str, work: Callable[[Progress], int]) -> in
         f"{why} {label} stopped part-way, with at least {counted(done, 'job')} done. "
         "Run it again for the rest."
         if done
-        else f"{why} {label} stopped at its first batch. `status` shows what is still held."
+        else f"{why} {label} stopped at its first batch. {advice}"
     )
 
 

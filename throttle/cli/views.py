@@ -26,6 +26,7 @@ from throttle.formatting import (
 from throttle.store.admin.snapshots import (
     Change,
     Explanation,
+    FailedJob,
     Forecast,
     HeldJob,
     KeyStatus,
@@ -72,6 +73,8 @@ def _states(status: RuleStatus) -> Iterator[Text]:
     """Say why the limit is what it is, and why the backlog does not move."""
     if status.missing:
         yield line(f"these figures leave out {' and '.join(status.missing)}: no answer", "red")
+    if status.failed:
+        yield line(f"{counted(status.failed, 'failed job')}: `failed` lists them", "yellow")
     if status.moving:
         yield line("moving to another shard, and paused until it is there", "yellow")
     if status.limit_source not in ("declared", "override"):
@@ -187,7 +190,23 @@ def jobs(width: int, held: Sequence[HeldJob]) -> list[Text]:
     return table(width, headings, rows, [[_call(job, width - 2)] for job in held])
 
 
-def _call(job: HeldJob, width: int) -> Text:
+def failed(width: int, found: Sequence[FailedJob]) -> list[Text]:
+    rows = [
+        (
+            job.task_id,
+            job.failed_at,
+            job.reason,
+            f"{job.deliveries:,}",
+            ", ".join(dict.fromkeys(map(key_text, job.keys.values()))),
+        )
+        for job in found
+    ]
+    key = "Key" if any(row[4] for row in rows) else ""
+    notes = [[_call(job, width - 2), line(job.error)] for job in found]
+    return table(width, ("Task id", "Failed at", "Reason", ">Deliveries", key), rows, notes)
+
+
+def _call(job: HeldJob | FailedJob, width: int) -> Text:
     parts = [part for part in (job.task, job.args, job.kwargs) if part not in ("", "()", "{}")]
     call = line(" ".join(parts), "dim")
     call.truncate(max(width, len(job.task) + 20), overflow="ellipsis")

@@ -14,6 +14,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from throttle.client import removal
 from throttle.client.connection import Connection
+from throttle.client.failed import FailedJobs, Filters
 from throttle.client.migration import migrate
 from throttle.client.targets import ALL, Directory, Target
 from throttle.client.warnings import requeue_warnings
@@ -313,6 +314,22 @@ class Control:
         else:
             known.require(known.select(target).scope)
         return done
+
+    @migrates
+    def replay(self, filters: Filters, progress: Progress = lambda *_: None) -> int:
+        return self._take_failed("replay", "replayed {}", filters, progress)
+
+    @migrates
+    def forget(self, filters: Filters, progress: Progress = lambda *_: None) -> int:
+        return self._take_failed("forget", "deleted {} that had failed", filters, progress)
+
+    def _take_failed(self, action: str, detail: str, filters: Filters, progress: Progress) -> int:
+        known, is_replay = self._connection.directory(), action == "replay"
+        jobs = FailedJobs(self._connection.app, known, filters, is_replay)
+        if jobs.scope:  # Without one, nothing would say whether the key may be shown.
+            known.hiding.before_change(jobs.scope)
+        key = jobs.scope.key if jobs.scope else None
+        return self._count(jobs.take(is_replay), None, progress, action, jobs.name, key, detail)
 
     def _queue_name(self, queue: object) -> str | None:
         if queue is None:

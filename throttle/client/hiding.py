@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,7 +15,14 @@ from throttle.rules.kinds import spec_of
 from throttle.store.admin import changes, keys
 from throttle.store.admin.controls import Scope
 from throttle.store.admin.hiding import digest_of, hide, is_digest
-from throttle.store.admin.snapshots import Change, HeldJob, KeyStatus, PauseStatus, RuleStatus
+from throttle.store.admin.snapshots import (
+    Change,
+    FailedJob,
+    HeldJob,
+    KeyStatus,
+    PauseStatus,
+    RuleStatus,
+)
 from throttle.store.partitions import MAIN
 from throttle.store.wire.tokens import ALL, to_token
 
@@ -174,6 +181,21 @@ class Hiding:
         args, kwargs = ("(hidden)" if _quotes(x, hidden) else x for x in (job.args, job.kwargs))
         shown = {rule: self._shown(self.hides_rule(rule), key) for rule, key in job.keys.items()}
         return replace(job, args=args, kwargs=kwargs, keys=shown)
+
+    def of_failed(self, job: FailedJob, were_hidden: Collection[str]) -> FailedJob:
+        """`were_hidden` names rules as they were when it failed. They may have gone since."""
+        rules = [rule for rule in job.keys if rule in were_hidden or self.hides_rule(rule)]
+        hidden = tuple(job.keys[rule] for rule in rules)
+        has_unknown_keys = not job.keys and self.hides_task(job.task)
+        args, kwargs = (
+            "(hidden)" if has_unknown_keys or _quotes(text, hidden) else text
+            for text in (job.args, job.kwargs)
+        )
+        # An error was made safe for the keys that were hidden then.
+        newly_hidden = tuple(job.keys[rule] for rule in rules if rule not in were_hidden)
+        error = job.error.partition(":")[0] if _quotes(job.error, newly_hidden) else job.error
+        shown = {rule: self._shown(rule in rules, key) for rule, key in job.keys.items()}
+        return replace(job, args=args, kwargs=kwargs, keys=shown, error=error)
 
 
 def _quotes(text: str, key: Key) -> bool:

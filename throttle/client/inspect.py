@@ -12,6 +12,7 @@ from math import inf
 
 from throttle.client.connection import Connection
 from throttle.client.explain import explain
+from throttle.client.failed import FailedJobs, Filters, dropped
 from throttle.client.forecasts import Forecaster
 from throttle.client.queues import read_queues
 from throttle.client.targets import ALL, Directory, Target, key_token
@@ -23,11 +24,13 @@ from throttle.rules.quantities import parse_count, show
 from throttle.shards.totals import rule_total, unknown_status
 from throttle.store.admin import changes, controls, reports
 from throttle.store.admin.controls import Scope
+from throttle.store.admin.failed import Dropped, read_counts
 from throttle.store.admin.key_limits import key_limits
 from throttle.store.admin.keys import first_of, matching, page, scan
 from throttle.store.admin.snapshots import (
     Change,
     Explanation,
+    FailedJob,
     Forecast,
     HeldJob,
     History,
@@ -36,6 +39,7 @@ from throttle.store.admin.snapshots import (
     RuleStatus,
 )
 from throttle.store.admin.statuses import key_statuses, rule_status
+from throttle.store.partitions import MAIN
 from throttle.store.stores import by_store
 from throttle.store.wire.tokens import from_token, to_token
 
@@ -110,6 +114,27 @@ class Inspector:
         latest = islice(found, count)
         return [each if each.all_keys else known().hiding.of_change(each) for each in latest]
 
+    def failed(
+        self, filters: Filters, after: FailedJob | str | None = None, limit: int = 100
+    ) -> list[FailedJob]:
+        count = _page_size(limit, "Go on with after=.")
+        return self._failed(filters).page(after, count)
+
+    def count_failed(self, filters: Filters, for_replay: bool = False) -> int:
+        return self._failed(filters, for_replay).count()
+
+    def count_spared(self, filters: Filters) -> int:
+        """Return how many lost jobs a replay leaves out, because it does not ask for them."""
+        if filters.reason is not None or filters.task_ids is not None:
+            return 0
+        return self.count_failed(replace(filters, reason="lost"))
+
+    def dropped(self) -> dict[str, Dropped]:
+        return dropped(self._connection.directory())
+
+    def _failed(self, filters: Filters, for_replay: bool = False) -> FailedJobs:
+        return FailedJobs(self._connection.app, self._connection.directory(), filters, for_replay)
+
     def key_status(self, target: Target, key: object) -> KeyStatus:
         known = self._connection.directory()
         name, declared = known.select_keyed_rule(target)
@@ -163,6 +188,8 @@ def _rule_statuses(
     limits = scope.limits if scope else known.limits
     only = scope.name if scope and scope.kind == "task" else None
 
+    failed = None if MAIN in known.layout.missing else read_counts(known.layout.stores.main)
+
     def read(name: str) -> tuple[RuleStatus, History]:
         about = name, limits[name], known.tasks_of(name), known.is_keyed(name)
         status, history = rule_total(
@@ -171,6 +198,8 @@ def _rule_statuses(
             lambda store: rule_status(store, *about, seconds, only, known.pool_of(name)),
             unknown_status(*about),
         )
+        if failed:
+            status = replace(status, failed=failed.of([only] if only else status.tasks))
         if status.keyed or known.is_per_host(name):
             homes = known.layout.answering(known.layout.homes_of([name]))
             status = replace(status, key_limits=key_limits(homes, name, limits[name]))

@@ -56,6 +56,10 @@ class Operator:
         self.fate = partial(one_job.fate, connection)
         self.forecast = inspector.forecast
         self.changes = inspector.changes
+        self.failed = inspector.failed
+        self.count_failed = inspector.count_failed
+        self.count_spared = inspector.count_spared
+        self.dropped = inspector.dropped
 
         self.resume = control.resume
         self.clear_override = control.clear_override
@@ -67,6 +71,8 @@ class Operator:
         self.purge_gradually = control.purge_gradually
         self.requeue_gradually = control.requeue_gradually
         self.requeue_warnings = control.requeue_warnings
+        self.replay = control.replay
+        self.forget = control.forget
         self.migrate = control.migrate
 
     @property

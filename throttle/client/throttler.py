@@ -9,6 +9,7 @@ from throttle.client.acquirer import Acquirer, Block, Costs
 from throttle.client.connection import Connection
 from throttle.client.control import Control
 from throttle.client.enqueue.enqueuer import Enqueuer
+from throttle.client.failed import Filters, Reasons, Since
 from throttle.client.inspect import Inspector
 from throttle.client.targets import ALL, Target
 from throttle.rules.kinds import Rule
@@ -17,6 +18,7 @@ from throttle.rules.quantities import Duration
 from throttle.store.admin.snapshots import (
     Change,
     Explanation,
+    FailedJob,
     Forecast,
     HeldJob,
     KeyStatus,
@@ -171,6 +173,49 @@ class Throttler:
     def requeue(self, target: Target = ALL, *, queue: str | None = None) -> int:
         """Hand held jobs back to the broker, or to another `queue` of it. Return how many."""
         return self._control.requeue(target, queue=queue)
+
+    def failed(
+        self,
+        target: Target = ALL,
+        *,
+        key: object = ALL,
+        since: Since = None,
+        reason: Reasons = None,
+        after: FailedJob | str | None = None,
+        limit: int = 100,
+    ) -> list[FailedJob]:
+        """Return a page of the jobs that were given up, the newest first.
+
+        `since` is a duration or a moment, and `after` the last job of the page before.
+        """
+        return self._inspector.failed(Filters(target, key, since, reason), after, limit)
+
+    def replay(
+        self,
+        target: Target = ALL,
+        *,
+        key: object = ALL,
+        since: Since = None,
+        reason: Reasons = None,
+        task_ids: Iterable[str] | None = None,
+    ) -> int:
+        """Run failed jobs again, the oldest first, behind those that wait. Return how many.
+
+        A lost job may in fact have finished, so it must be asked for by `reason` or `task_ids`.
+        """
+        return self._control.replay(Filters(target, key, since, reason, task_ids))
+
+    def forget(
+        self,
+        target: Target = ALL,
+        *,
+        key: object = ALL,
+        since: Since = None,
+        reason: Reasons = None,
+        task_ids: Iterable[str] | None = None,
+    ) -> int:
+        """Delete failed jobs. Return how many."""
+        return self._control.forget(Filters(target, key, since, reason, task_ids))
 
     def migrate(self, *, dry_run: bool = False) -> list[str]:
         """Bring the store in line with this code. Return what was done, in sentences.

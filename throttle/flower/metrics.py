@@ -32,6 +32,7 @@ RULE_GAUGES: dict[str, tuple[str, Callable[[RuleStatus], float | None]]] = {
     "held_jobs": ("Jobs held under the rule", lambda rule: rule.held),
     "running_jobs": ("Jobs running under the rule", lambda rule: rule.running),
     "callers": ("Callers that wait in acquire or spend", lambda rule: rule.callers),
+    "failed_jobs": ("Failed jobs that are kept for a replay", lambda rule: rule.failed),
     "oldest_wait_seconds": ("Wait of the oldest due job", lambda rule: rule.oldest_wait or 0),
     "paused": ("1 if the rule is paused for all keys", lambda rule: rule.paused),
     "limit_per_second": ("The pace in force, for each key", lambda rule: rule.limit_per_second),
@@ -62,6 +63,7 @@ class Scrape:
     is_up: bool
     rules: list[RuleStatus]
     queues: list[QueueStatus]
+    dropped: dict[str, int]  # By task.
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("throttle_store_up", "1 if the store answered", self.is_up)
@@ -70,6 +72,7 @@ class Scrape:
             yield from self._totals()
             yield self._waits()
             yield self._limit_sources()
+            yield self._dropped()
         if self.queues:
             yield from self._queue_gauges()
 
@@ -93,6 +96,15 @@ class Scrape:
             for rule in self._complete():
                 counter.add_metric([printable(rule.name)], rule.totals[outcome])
             yield counter
+
+    def _dropped(self) -> Metric:
+        name, meaning = "throttle_dropped_failed_jobs", "Failed jobs that the caps have cost"
+        counter = CounterMetricFamily(name, meaning, labels=["task"])
+        # Each starts at 0, or Prometheus would miss its first rise.
+        for task in sorted({*self.dropped, *(x for rule in self.rules for x in rule.tasks)}):
+            if not any(rule.missing for rule in self.rules):
+                counter.add_metric([printable(task)], self.dropped.get(task, 0))
+        return counter
 
     def _waits(self) -> Metric:
         meaning = "How long jobs waited before they started"
@@ -123,7 +135,8 @@ def _bound(text: str) -> str:
 
 
 def _scrape(operator: Operator) -> Scrape:
-    return Scrape(True, operator.status(), operator.queues())
+    dropped = {task: each.count for task, each in operator.dropped().items()}
+    return Scrape(True, operator.status(), operator.queues(), dropped)
 
 
 class Metrics(Handler, monitor.Metrics):  # type: ignore[misc]
@@ -131,6 +144,6 @@ class Metrics(Handler, monitor.Metrics):  # type: ignore[misc]
         try:
             scrape = await self.source.read(_scrape, PATIENCE)
         except ThrottleError:
-            scrape = Scrape(False, [], [])
+            scrape = Scrape(False, [], [], {})
         await super().get()
         self.write(generate_latest(scrape))

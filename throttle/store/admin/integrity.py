@@ -20,6 +20,7 @@ _COUNTS = {
     "held": "{subject} counts {stored} held jobs, and has {found}",
     "waiting": "{subject} counts {stored} waiting jobs, and has {found}",
     "running": "{subject} counts {stored} running jobs, and has {found} leases",
+    "failed": "the failed jobs count {stored} bytes, and have {found}",
     "permits": "{subject} has {stored} permits out, and {found} have an owner",
 }
 
@@ -64,7 +65,7 @@ def _check_thrice(store: Store) -> list[str]:
 
 def _check_once(store: Store) -> tuple[Counter[str], set[str]]:
     faults, stored, found = Counter[str](), Counter[str](), Counter[str]()
-    parts: list[list[str]] = [["timers"], ["keys"], ["owners"], ["rules"], ["jobs"], ["lanes"]]
+    parts = [[each] for each in ("timers", "keys", "owners", "failed", "rules", "jobs", "lanes")]
     while parts:
         part, *subject = parts.pop()
         fields = compact(part=part, subject=next(iter(subject), None), cursor="0")

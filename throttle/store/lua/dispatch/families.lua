@@ -15,12 +15,12 @@ end
 families.OF_LANE = set_of('lane line heads names keys turns blocked_lines blocks wakes shares')
 families.LISTS_LANES = set_of('lanes queue schedule blocked outdated')
 families.SHARED = set_of([[waiting owed places_held upcoming oversized singleton ids tag blocked_queues pool
-  idle told users]])
+  idle told users failed_index failed_counts failed_sizes failed_oldest failed_totals]])
 -- What a worker writes when it joins.
 families.DECLARED = set_of('owner manifests task_specs codes code_rules code_tasks queues')
 -- What no job and no limit depends on.
-families.HINTS =
-  set_of('history pool idle told signals notices last_poll would_hold callers calendars changes strikes queues_left')
+families.HINTS = set_of([[history pool idle told signals notices last_poll would_hold callers calendars changes strikes
+  queues_left failed_dropped]])
 
 function families.is_derived(family)
   return families.OF_LANE[family] or families.LISTS_LANES[family] or families.SHARED[family]
@@ -74,7 +74,7 @@ readers.signals, readers.told = begins_with_text, begins_with_text
 readers.notices, readers.lane_texts, readers.history = is_object, is_description, is_integer
 
 local NUMBERS = set_of([[held running arrived started granted succeeded failed ran_ms waited_ms extra_units
-  used_at ttl renewed_at verified_at registration capacity audited_at swept_at elected_at]])
+  used_at ttl renewed_at verified_at registration capacity audited_at swept_at elected_at failed_bytes]])
 
 local function has_sound_numbers(value, field)
   if field == 'sweep' then return string.find(value, '^%+?%d*$') end
@@ -83,7 +83,7 @@ end
 readers.owner = has_sound_numbers
 
 function readers.meta(value, field)
-  if field == 'election' then return is_table(value) end
+  if field == 'election' or field == 'keeping' then return is_table(value) end
   return has_sound_numbers(value, field)
 end
 
@@ -135,6 +135,13 @@ end
 
 function readers.overrides(packed)
   return tonumber(cmsgpack.unpack(packed).ends)
+end
+
+readers.failed_totals, readers.failed_dropped = is_integer, is_table
+
+function readers.failed(packed)
+  local _, _, _, _, _, demands, discard, extra, size, message = cmsgpack.unpack(packed)
+  return type(demands) == 'table' and type(discard) == 'table' and type(extra) == 'table' and tonumber(size) and message
 end
 
 function readers.discarded(packed)

@@ -87,11 +87,17 @@ local function count(record, sign)
   return add_to_score(counts_key, record.task, sign)
 end
 
+function failed_list.is_indexed(record)
+  for _, member in ipairs(members_of(record)) do
+    if not run('ZSCORE', index_key, member) then return false end
+  end
+  return true
+end
+
 -- Add a record to the indexes and counts, unless it is there.
 function failed_list.index(record)
-  local members = members_of(record)
-  if run('ZSCORE', index_key, members[1]) then return end
-  for _, member in ipairs(members) do
+  if failed_list.is_indexed(record) then return end
+  for _, member in ipairs(members_of(record)) do
     db.zset(index_key, member, '0', false)
   end
   count(record, 1)

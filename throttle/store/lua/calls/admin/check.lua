@@ -5,6 +5,7 @@
 --      sums which must agree once all pages are added up: what counters have `stored`, and what is `found`
 local batch_leases = require('workers.batch_leases')
 local call = require('base.call')
+local failed_list = require('queue.failed_list')
 local grants = require('limits.grants')
 local invariants = require('dispatch.invariants')
 local jobs = require('queue.jobs')
@@ -139,6 +140,15 @@ function parts.leases()
     end
   end
   answer.cursor = tokens[done + 1] and tostring(done) or '0'
+end
+
+function parts.failed()
+  if input.cursor == '0' then add('stored', 'failed', (select(2, failed_list.totals()))) end
+  scan('HSCAN', failed_list.key, 2, function(id, packed)
+    local record = failed_list.unpack(id, packed)
+    note(not failed_list.is_indexed(record) and 'a failed job is not in the index')
+    add('found', 'failed', record.size)
+  end)
 end
 
 -- Keys that no index leads to.
