@@ -38,7 +38,8 @@ class Site:
         }
         for name, worker in workers.items():
             worker.wait_until((self._folder / f"{name}.ready").exists, "it was ready", 120)
-        mains = [psutil.Process(worker.pid) for worker in workers.values()]
+        self.workers = list(workers.values())
+        mains = [psutil.Process(worker.pid) for worker in self.workers]
         self._processes = [each for main in mains for each in (main, *main.children())]
 
     def start_worker(self, bench: Bench, setup: Setup, name: str) -> Process:

@@ -12,7 +12,7 @@ from typing import Any
 
 from celery import Celery, signals
 
-from benchmarks import record, writers
+from benchmarks import paging, record, writers
 from benchmarks.contenders import DECLARE, Setup
 from benchmarks.downstream import tasks
 
@@ -54,6 +54,8 @@ if SETUP.caller:
     tasks.declare(app, tasks.Caller(**SETUP.caller), partial(record.write, f"{FOLDER}/job"))
 elif SETUP.database:
     writers.declare(app, SETUP)
+elif SETUP.contender == paging.PAGING:
+    paging.declare(app, SETUP, partial(record.write, f"{FOLDER}/job"))
 else:
     DECLARE[SETUP.contender](app, SETUP, job)
 app.task(name="ordinary")(ordinary)

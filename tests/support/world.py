@@ -39,6 +39,7 @@ class Job:
     ended_at: float = inf
     worker: object = None
     token: str = ""
+    checkpoint: str | None = None  # What it last came back with.
     call: list = field(default_factory=list, repr=False)  # The jobs that it last started with.
 
     @property
@@ -62,7 +63,9 @@ def make_plan(name, *rules, **options):
 
     run = run_batch if options.get("batch") else run
     run.__qualname__ = name
-    task = SimpleNamespace(name=name, run=throttled(*rules, **options)(run) if rules else run)
+    task = SimpleNamespace(
+        name=name, run=throttled(*rules, **options)(run) if rules or options else run
+    )
     return TaskSpec(name, throttled_task(task))
 
 
@@ -166,7 +169,10 @@ class World(Fleet):
         return answer
 
     def _find(self, stored):
-        return self.jobs[stored.message.decode().removeprefix("r")[1:].strip()]
+        *checkpoints, name = (x.removeprefix("r")[1:] for x in stored.message.decode().split("\n"))
+        job = self.jobs[name.strip()]
+        job.checkpoint = checkpoints[0] if checkpoints else None
+        return job
 
     def on_claim(self, worker, claim):
         self.calls.append(call := [self._find(each) for each in claim.each()])

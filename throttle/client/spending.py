@@ -6,6 +6,7 @@ first, and a job that can go on later goes back to its line in place of a long w
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from throttle.store.permits import Caller
 from throttle.store.poll import Pause
 from throttle.store.wire.causes import error_text
 
+logger = logging.getLogger("throttle")
 Holder = RunningJob | Acquisition
 TURN = 1.0  # For how long a job that saves checkpoints keeps its slot.
 
@@ -190,8 +192,10 @@ class Spend(Acquisition):
                 costs[each.name] = max(each.cost, costs.get(each.name, 0))
             elif isinstance(error, RateLimited) and error.rule == each.name:
                 seconds = error.retry_after or TURN
-        cause = "spend" if isinstance(error, _TurnIsOver) else error_text(error)
-        return Pause(seconds, [], cause=cause, costs=costs)
+        if isinstance(error, _TurnIsOver):
+            return Pause(0, [], cause="spend", costs=costs)
+        logger.info("Task %s[%s] goes back to its line: %s", job.task_name, job.request.id, error)
+        return Pause(seconds, [], cause=error_text(error), costs=costs)
 
     # Saying how the call went.
 

@@ -33,13 +33,11 @@ class HttpxTransport(Transport):  # type: ignore[misc]
         transport: Any = None,
     ) -> None:
         self._sender = Sender(rules, app, timeout, retries, follow)
-        self._sync = transport if hasattr(transport, "handle_request") else None
-        self._async = transport if hasattr(transport, "handle_async_request") else None
-        self._given = transport
+        self._sync = self._async = transport
 
     def handle_request(self, request: Any) -> Any:
         library = _library_of(request)
-        self._sync = self._sync or self._given or library.HTTPTransport()
+        self._sync = self._sync or library.HTTPTransport()
         return self._sender.send(
             request.method,
             str(request.url),
@@ -50,7 +48,7 @@ class HttpxTransport(Transport):  # type: ignore[misc]
 
     async def handle_async_request(self, request: Any) -> Any:
         library = _library_of(request)
-        self._async = self._async or self._given or library.AsyncHTTPTransport()
+        self._async = self._async or library.AsyncHTTPTransport()
         return await self._sender.send_async(
             request.method,
             str(request.url),

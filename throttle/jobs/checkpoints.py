@@ -104,3 +104,7 @@ def split(packed: bytes) -> tuple[str, bytes]:
     """Return the checkpoint of a stored message that has the MARK, and the rest."""
     line, _, rest = packed.partition(b"\n")
     return line[1:].decode(), rest
+
+
+def join(text: str, packed: bytes) -> bytes:
+    return b"".join([MARK, text.encode(), b"\n", packed])

@@ -16,6 +16,7 @@ from itertools import islice
 from math import inf
 
 from throttle.errors import StoreUnavailable
+from throttle.jobs import checkpoints
 from throttle.jobs.messages import read_call
 from throttle.jobs.outcomes import GOES_BACK, Outcome
 from throttle.store.admin.controls import revoke
@@ -225,6 +226,8 @@ class Partition:
             self.discarded.discard(release.token)
             job = self.jobs.pop(release.token, None)
             if job and release.token in answer.lost and _is_only_here(job, release.outcome):
+                if saved := release.pause and release.pause.checkpoint:
+                    job.claim.message = checkpoints.join(saved, job.claim.message)
                 again += [self._as_arrival(claim, now) for claim in job.claim.each()]
         if answer.lost:
             logger.warning(
