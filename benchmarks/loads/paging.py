@@ -39,8 +39,9 @@ def shared(bench: Bench) -> Iterator[Figure]:
     began = time.time()
 
     def serve(_: int) -> list[Start]:
-        fetch, calls = fetcher(site.app, shared_rule(LIMIT), port), []
-        while not calls or time.time() < began + seconds:
+        fetch = fetcher(site.app, shared_rule(LIMIT), port)
+        calls = [fetch(-1)]
+        while time.time() < began + seconds:
             calls.append(fetch(-1))
         return calls
 
