@@ -4,6 +4,8 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
+PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
+
 
 def open_card(page, site, rule):
     page.goto(f"{site.url}/throttles")

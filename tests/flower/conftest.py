@@ -3,6 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.flower.sites import Site
 from tests.support.project import Project
 
 PATIENCE_MS = 60_000  # As for every other wait: a cold browser is slow on a busy machine.
@@ -14,6 +15,12 @@ def shared_project(tmp_path_factory, shared_redis):
     made = Project(tmp_path_factory.mktemp("project"), shared_redis.url)
     yield made
     made.close()
+
+
+@pytest.fixture(scope="module")
+def site(project):
+    """For a module that has one `project` for all its tests."""
+    return Site(project)
 
 
 @pytest.fixture(scope="module")  # No wider: while Playwright runs, asyncio.run cannot.

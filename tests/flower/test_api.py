@@ -76,8 +76,7 @@ def test_a_job_that_flower_never_saw_is_still_explained(project, site):
     task_id = project.throttler.jobs(NAME, key="private")[1].task_id
     found = site.get(f"{API}/explain", task_id=task_id).json()
     assert (found["rule"], found["key"], found["place"]) == (NAME, "private", 2)
-    explanation = site.get(site.get(f"/task/{task_id}").headers["Location"])
-    assert "Waiting for its turn" in explanation.text
+    assert "Waiting for its turn" in site.get(f"/task/{task_id}").text
     assert site.get("/task/unknown").status == 404
 
 

@@ -18,7 +18,6 @@ from tests.flower.browsing import (
     steer,
     wait_refreshed,
 )
-from tests.flower.sites import Site
 
 
 @pytest.fixture(scope="module")
@@ -45,11 +44,6 @@ def project(shared_project):
     """)
     shared_project.worker(pool="threads")
     return shared_project
-
-
-@pytest.fixture(scope="module")
-def site(project):
-    return Site(project)
 
 
 def hold(project, rule, **counts):
@@ -89,14 +83,14 @@ def test_a_double_click_resumes_one_key(project, site, page):
     button(first, "Resume").hover()
     page.mouse.down()
     page.mouse.up()
-    expect(key_row(page, key)).to_have_count(0)  # The next key's Resume is now under the pointer.
+    expect(button(key_row(page, key), "Resume")).to_be_hidden()
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)
     page.keyboard.press("Enter")
     wait_refreshed(page)
     assert paused_keys(project, "clicks") == sorted({*"abc"} - {key})
     expect(page.locator(".toast")).to_have_text([f"Resumed the key {key} of clicks."])
-    expect(page.get_by_role("region", name="Keys")).to_be_focused()
+    expect(key_row(page, key)).to_be_focused()
 
 
 def test_a_focused_button_follows_its_key_when_the_table_sorts_again(project, site, page):
@@ -104,6 +98,9 @@ def test_a_focused_button_follows_its_key_when_the_table_sorts_again(project, si
     open_rule(page, site, "sorts")
     button(key_row(page, "b"), "Resume").focus()
     hold(project, "sorts", b=5)
+    expect(key_row(page, "b")).to_contain_text("6")
+    assert page.locator("#throttles-keys code").all_inner_texts() == ["a", "b"]
+    button(page.locator("#keys"), "Update list").dispatch_event("click")  # It takes no focus.
     expect(page.locator("#throttles-keys code")).to_have_text(["b", "a"])
     expect(button(key_row(page, "b"), "Resume")).to_be_focused()
     page.keyboard.press("Enter")
@@ -273,4 +270,4 @@ def test_many_keys_come_in_stable_pages_and_any_can_be_found(project, site, page
     expect(page.get_by_label("Find a key")).to_be_focused()
     page.get_by_label("Find a key").fill("idle")
     page.get_by_role("link", name="Open idle anyway").click()
-    expect(key_row(page, "idle")).to_contain_text("1/day")
+    expect(stat(page, "limit")).to_contain_text("1/day")

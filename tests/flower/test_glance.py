@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 
 from harness.processes import wait_for
 from tests.flower.browsing import confirm, fill, key_row, open_card, open_rule, press, stat, steer
-from tests.flower.sites import Site
 
 AUDIT = (Path(__file__).parent / "audit.js").read_text()
 
@@ -39,11 +38,6 @@ def project(shared_project):
         module.waits.delay("acme")
     shared_project.wait_held("x-slow", 3)
     return shared_project
-
-
-@pytest.fixture(scope="module")
-def site(project):
-    return Site(project)
 
 
 def charted(card, series):
@@ -148,7 +142,8 @@ def test_contrast_and_touch_targets(project, site, open_page, scheme, width):
     project.throttler.pause("x-slow", key="other", duration="1h")
     project.throttler.override("x-slow", "2/h", key="other")
     job = project.throttler.jobs("x-slow")[0].task_id
-    for path in ["", f"/explain?task_id={job}", "/rule?name=no", "/rule?name=x-slow&keys=all"]:
+    rule_pages = [f"/rule?name={each}" for each in ("no", "x-slow&key=other", "x-slow&keys=all")]
+    for path in ["", f"/explain?task_id={job}", *rule_pages]:
         page.goto(f"{site.url}/throttles{path}")
         expect(page.locator("#throttles-pulse")).to_have_text("Live")
         assert page.evaluate(AUDIT, "main, .app-navbar") == []

@@ -60,7 +60,7 @@ def test_from_the_list_of_jobs(project, site, jobs, page):
     row = page.locator("#throttles-jobs tr", has_text=jobs[0].id)
     steer(page, row, "Cancel")
     expect(last_toast(page)).to_contain_text(f"Cancelled the job {jobs[0].id}")
-    expect(row).to_have_count(0)
+    expect(button(row, "Cancel")).to_be_hidden()
     assert_cancelled(project, jobs[0])
     change = project.throttler.changes()[0]
     assert (change.by, change.action) == ("ann", "cancel")
@@ -81,6 +81,7 @@ def test_one_that_flower_never_saw(project, site, jobs, page):
     page.goto(f"{site.url}/task/{jobs[-1].id}")
     steer(page, page.get_by_role("region", name="Explanation"), "Cancel")
     expect(page.get_by_role("heading", level=1)).to_have_text("This job is not held")
+    expect(stat(page, "state")).to_have_text("REVOKED")
     assert_cancelled(project, jobs[-1])
 
 

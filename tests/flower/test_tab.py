@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.processes import wait_for
-from tests.flower.browsing import confirm, fill, key_row, open_card, press, stat, steer
+from tests.flower.browsing import button, confirm, fill, key_row, open_card, press, stat, steer
 from tests.flower.sites import Site
 from tests.support.project import most_within
 
@@ -176,7 +176,7 @@ def test_odd_names_and_keys_stay_text_and_can_be_steered(project, site, page):
         press(row, "Resume")
         expect(row).not_to_contain_text("Paused")
         steer(page, row, "Purge")
-        expect(row).to_have_count(0)
+        expect(button(row, "Purge")).to_be_hidden()
         assert not project.throttler.jobs(ODD_NAME, key=key)
         assert project.held(ODD_NAME) == 2 * (len(KEYS) - done)
 

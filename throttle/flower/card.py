@@ -52,8 +52,11 @@ def trouble(rule: RuleStatus) -> str | None:
     return "Growing" if rule.growth and has_backlog(rule) else None
 
 
-def rank(rule: RuleStatus) -> tuple[int, str]:
-    """Problems come first, then backlogs, then the rest, each by name."""
-    if trouble(rule):
-        return 0, rule.name
-    return 1 if has_backlog(rule) or by_operator(rule.pauses) else 2, rule.name
+def is_quiet(rule: RuleStatus) -> bool:
+    return not (trouble(rule) or has_backlog(rule) or by_operator(rule.pauses))
+
+
+def rank(rule: RuleStatus) -> tuple[bool, bool, int, str]:
+    """Rules in trouble come first and quiet ones last, and the others by the jobs that wait."""
+    waiting = 0 if is_quiet(rule) else rule.held + sum(rule.unattended.values())
+    return not trouble(rule), is_quiet(rule), -waiting, rule.name

@@ -21,7 +21,8 @@ from throttle.flower.controls import CONTROLS, Outcome, Unconfirmed, purged
 from throttle.flower.form import Form, limit_example, one_rule, what_if
 from throttle.flower.pages import TOOLS
 from throttle.formatting import counted, printable, short_span
-from throttle.store.admin.snapshots import RuleStatus
+from throttle.rules.limits import split_burst
+from throttle.store.admin.snapshots import HeldJob, RuleStatus
 
 logger = logging.getLogger(__name__)
 
@@ -44,37 +45,52 @@ class Dialog(FormApi):
         form = replace(self.read_form(), run=uuid.uuid4().hex)
         if form.control not in CONTROLS:
             raise refusal(400, "There is no such control. Reload the page.")
-        found = await self.source.read(partial(_describe, form=form))
+        if form.control == "cancel":
+            job = await self.source.read(lambda operator: operator.job(form.task_id))
+            preview = _which_job(self.formatted(job)) if job else "It is no longer held."
+            found = {"form": form, "rule": None, "preview": preview}
+        else:
+            is_opening = not self.query("run")
+            found = await self.source.read(partial(_describe, form=form, is_opening=is_opening))
         self.set_header("Cache-Control", "no-store")
         self.render("throttles_form.html", control=CONTROLS[form.control], **TOOLS, **found)
 
 
-def _describe(operator: Operator, form: Form) -> dict[str, Any]:
-    if form.control == "cancel":
-        job = operator.explain(form.task_id)
-        preview = f"It is a job of {job.task}." if job else "It is no longer held."
-        return {"form": form, "rule": None, "preview": preview}
+def _which_job(job: HeldJob) -> str:
+    keys = " and ".join(words.scope(rule, key) for rule, key in job.keys.items())
+    arguments = " ".join(each for each in (job.args, job.kwargs) if each not in ("", "()", "{}"))
+    return (
+        f"It is a job of {job.task}{keys and ', under '}{keys}."
+        f"{arguments and ' Its arguments are '}{arguments}"
+    )
+
+
+def _describe(operator: Operator, form: Form, is_opening: bool) -> dict[str, Any]:
     form, rules = form.as_shown(operator), operator.status(form.target)
     # A task's pause is ended under the task's name, which may stand for several rules.
     rule = rules[0] if rules and form.control == "resume" else one_rule(form.target, rules)
     try:
-        if form.control == "override" and not form.limit:
-            form = _in_force(operator, rule, form)
+        if form.control == "override" and is_opening:
+            form = _filled_in(operator, rule, form)
         preview = _preview(operator, rule, form)
     except InvalidRule as error:
         preview = words.trouble(error)
     return {"form": form, "rule": rule, "preview": preview, "example": limit_example(rule)}
 
 
-def _in_force(operator: Operator, rule: RuleStatus, form: Form) -> Form:
-    if form.only_key is ALL:
-        limit, own = rule.limit, next((each for each in rule.overrides if each.all_keys), None)
-    else:
-        status = operator.key_status(rule.name, form.only_key)
-        limit, own = status.limit, status.override
-    rate, _, burst = (own.limit if own else limit).partition(", burst ")
-    duration = short_span(own.remaining) if own and own.remaining else ""
-    return replace(form, limit=rate, burst=burst, duration=duration)
+def _filled_in(operator: Operator, rule: RuleStatus, form: Form) -> Form:
+    """Offer the limit in force unless a what-if has given one, and the end of any override."""
+    key = form.only_key
+    present = operator.override_in_force(rule.name, key)
+    status = rule if key is ALL else operator.key_status(rule.name, key)
+    form = replace(form, limit=form.limit.strip() or (present or status).limit)
+    if rule.kind == "TokenBucket":
+        limit, burst = split_burst(form.limit)
+        form = replace(form, limit=limit, burst=burst or "")
+    if present and present.remaining:
+        form = replace(form, duration=short_span(present.remaining))
+        form = replace(form, kept=form.timing)
+    return form
 
 
 def _preview(operator: Operator, rule: RuleStatus, form: Form) -> str:
@@ -107,6 +123,7 @@ class Submit(FormApi, Steering):
         if form.control not in CONTROLS:
             raise refusal(400, "There is no such control. Reload the page.")
         form = await self.source.read(form.as_shown)
+        form = await self.source.read(form.with_kept_end)
         try:
             run = CONTROLS[form.control].run
             doing = self.source.control(partial(run, self.operator, form)) if run else None

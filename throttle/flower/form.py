@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +10,9 @@ from throttle.client.operator import Operator
 from throttle.client.targets import ALL
 from throttle.errors import InvalidRule, UnknownRule
 from throttle.flower import words
-from throttle.rules.keys import Key, to_key
+from throttle.formatting import printable
+from throttle.rules.keys import Key, parse_key
+from throttle.rules.limits import split_burst
 from throttle.rules.quantities import parse_duration, show
 from throttle.store.admin.snapshots import RuleStatus
 
@@ -30,6 +31,7 @@ class Form:
     limit: str = ""
     burst: str = ""
     duration: str = ""
+    kept: str = ""  # The `timing` with which the dialog opened over an override that has an end.
     keys: str = ""  # Ticked to end the keys' own pauses or overrides too.
     confirmed: str = ""  # Set once the warnings have been shown.
     run: str = ""  # Names one purge, so that it can be stopped.
@@ -43,6 +45,17 @@ class Form:
         except InvalidRule:  # Whatever uses the key says so.
             return self
         return replace(self, key=words.key(operator.shown_key(self.target, key)))
+
+    def with_kept_end(self, operator: Operator) -> Form:
+        """A duration that was left as it was offered is rounded, and as old as the dialog."""
+        if not self.kept or self.kept != self.timing:
+            return self
+        left = operator.kept_duration(self.target, self.only_key, None)
+        return replace(self, duration="" if left is None else f"{left:f}s")
+
+    @property
+    def timing(self) -> str:
+        return f"{self.duration.strip()} for {printable(self.subject)}"
 
     @property
     def only_key(self) -> object:
@@ -70,8 +83,13 @@ class Form:
     @property
     def whole_limit(self) -> str:
         """The limit with its burst, as the page writes the two."""
-        limit, burst = self.limit.strip(), self.burst.strip()
-        return f"{limit}, burst {burst}" if burst and "burst" not in limit else limit
+        limit, within = split_burst(self.limit.strip())
+        burst = self.burst.strip() or within
+        if within and within != burst:
+            raise InvalidRule(
+                f"The limit says a burst of {within}, and Burst says {burst}. Give only one."
+            )
+        return f"{limit}, burst {burst}" if burst else limit
 
 
 def read_key(typed: str) -> Key:
@@ -80,8 +98,8 @@ def read_key(typed: str) -> Key:
     if not text:
         raise InvalidRule("The key is empty. Type it as the page shows it, like acme.")
     try:
-        return to_key(json.loads(text) if text == "null" or text[0] in '"[' else text)
-    except (ValueError, RecursionError):
+        return parse_key(text)
+    except ValueError:
         raise InvalidRule(
             f'{show(text)} is not a key. Write it like acme, like "[two] words" in quotes, '
             'or like ["eu", 7] if it has several parts.'

@@ -62,13 +62,11 @@ class Handler(BaseHandler):  # type: ignore[misc]
         return None if key is ALL else KeyStatus(key, held=0, paused=False, limit="")
 
     async def read_queues(self) -> list[dict[str, Any]]:
-        queues = await self.source.read(lambda operator: operator.queues())
-        depths = await self.source.depths([queue.name for queue in queues])
-        return [{**asdict(queue), "broker_depth": depths.get(queue.name)} for queue in queues]
+        return [asdict(queue) for queue in (await self.source.queues()).statuses]
 
     async def read_jobs(self, target: str, key: object, limit: Any) -> list[HeldJob]:
         jobs = await self.source.read(lambda each: each.jobs(target, key=key, limit=limit))
-        return [self._formatted(job) for job in jobs]
+        return [self.formatted(job) for job in jobs]
 
     def show_cancelled(self, task_id: str) -> None:
         """The event that says so comes from a worker, and there may be none."""
@@ -77,7 +75,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
             task.state, task.revoked = states.REVOKED, time.time()
             state.search_engine.upsert(task)
 
-    def _formatted(self, job: HeldJob) -> HeldJob:
+    def formatted(self, job: HeldJob) -> HeldJob:
         """Apply Flower's `format_task`, with which people hide secrets in arguments."""
         task = Task(job.task_id, name=job.task, state="RECEIVED", args=job.args, kwargs=job.kwargs)
         shown = self.format_task(task) or task

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from tornado.web import url
 
-from throttle.flower import api, dialogs, metrics, pages, tasks
+from throttle.flower import api, dialogs, metrics, overview, pages, rule_page, tasks
 
 ROUTES = [
-    url(r"/throttles", pages.Overview, name="throttles"),
-    url(r"/throttles/", pages.Overview),
-    url(r"/throttles/rule", pages.RulePage, name="throttles-rule"),
-    url(r"/throttles/explain", pages.LookUp, name="throttles-explain"),
+    url(r"/throttles", overview.Overview, name="throttles"),
+    url(r"/throttles/", overview.Overview),
+    url(r"/throttles/rule", rule_page.RulePage, name="throttles-rule"),
+    url(r"/throttles/explain", tasks.LookUp, name="throttles-explain"),
     url(r"/throttles/dialog", dialogs.Dialog, name="throttles-dialog"),
     url(r"/throttles/control", dialogs.Submit, name="throttles-control"),
     url(

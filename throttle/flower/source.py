@@ -1,4 +1,4 @@
-"""Calls the store and the broker off Flower's loop.
+"""Calls the store, the broker and the result backend off Flower's loop.
 
 The threads are our own: on Flower's few, a silent store would starve Flower's API.
 """
@@ -12,14 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
+from throttle.client.depths import Depths
+from throttle.client.one_job import Fate
 from throttle.client.operator import Operator
+from throttle.client.queues import Queues
 from throttle.errors import StoreUnavailable
-from throttle.flower.depths import Depths
 
 T = TypeVar("T")
 
 STORE_PATIENCE = 8.0  # Above the store's own timeout, whose message says more.
 BROKER_PATIENCE = 2.0
+BACKEND_PATIENCE = 2.0
 
 
 class Source:
@@ -30,6 +33,7 @@ class Source:
         self._readers = ThreadPoolExecutor(4, "throttle-read")
         self._controls = ThreadPoolExecutor(8, "throttle-control")
         self._broker = ThreadPoolExecutor(1, "throttle-broker")
+        self._results = ThreadPoolExecutor(1, "throttle-results")
 
     async def read(self, call: Callable[[Operator], T], patience: float = STORE_PATIENCE) -> T:
         try:
@@ -43,12 +47,21 @@ class Source:
         """There is no deadline: a large purge takes as long as it takes."""
         return await _run(self._controls, call, None)
 
-    async def depths(self, queues: list[str]) -> dict[str, int]:
-        """Return the messages in each of the broker's queues, or nothing if it does not say."""
+    async def queues(self) -> Queues:
+        """Return the queues, with the messages that the broker has for each if it says so."""
+        queues = await self.read(lambda operator: operator.read_queues())
+        read = partial(self._depths.read, queues.names)
         try:
-            return await _run(self._broker, partial(self._depths.read, queues), BROKER_PATIENCE)
+            return queues.with_depths(await _run(self._broker, read, BROKER_PATIENCE))
         except asyncio.TimeoutError:
-            return {}
+            return queues
+
+    async def fate(self, task_id: str) -> Fate | None:
+        """Return what became of a job, or nothing if the result backend does not say in time."""
+        try:
+            return await _run(self._results, partial(self.operator.fate, task_id), BACKEND_PATIENCE)
+        except asyncio.TimeoutError:
+            return None
 
 
 async def _run(pool: ThreadPoolExecutor, call: Callable[[], T], patience: float | None) -> T:

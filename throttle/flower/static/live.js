@@ -12,6 +12,7 @@ const [dot, label] = document.getElementById("throttles-pulse")?.children ?? [];
 let asked = 0;
 let shown = 0;
 let shownAt = new Date();
+let arrangedFor = location.search; // Lists keep their order, and rules their form, until the query is another.
 
 function report(trouble) {
   const text = trouble ? `${trouble}. This page is from ${shownAt.toLocaleTimeString()}.` : "";
@@ -29,10 +30,11 @@ export const parse = (html) => new DOMParser().parseFromString(html, "text/html"
 export const isLoggedOut = (response) => response.type === "opaqueredirect" || response.status === 401;
 
 // Return the fresh page, or what is wrong.
-async function fetchPage() {
+async function fetchPage(query, isSteady) {
   try {
-    const options = { redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) };
-    const query = location.search;
+    const cards = isSteady && live.querySelector("[data-cards]")?.dataset.cards;
+    const headers = cards ? { "Throttles-Cards": cards } : {};
+    const options = { headers, redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) };
     const response = await fetch(address(location.pathname + query), options);
     const withDigests = response.headers.get("Content-Location"); // In place of hidden keys that were typed.
     if (withDigests && withDigests !== query && query === location.search) {
@@ -40,9 +42,11 @@ async function fetchPage() {
     }
     if (isLoggedOut(response)) return { trouble: "Logged out: reload the page" };
     const fresh = parse(await response.text()).getElementById(live.id);
-    if (fresh) return response.status === 503 ? { trouble: "The store is not answering" } : { fresh };
-    if (response.ok) location.reload(); // A task's page, whose job is no longer held.
-    return response.ok ? {} : { trouble: `Flower answered with the error ${response.status}` };
+    if (fresh && response.status === 503) return { trouble: "The store is not answering" };
+    if (!fresh && !response.ok) return { trouble: `Flower answered with the error ${response.status}` };
+    if (fresh && fresh.dataset.around === live.dataset.around) return { fresh };
+    location.reload(); // A task's page has changed in Flower's own part, around the live one.
+    return {};
   } catch {
     return { trouble: "Flower is not answering" };
   }
@@ -53,12 +57,15 @@ export async function refresh() {
   const silence = setTimeout(() => {
     if (turn > shown && lost.hidden) report("No answer from Flower or the store");
   }, SILENCE_MS);
-  const { fresh, trouble } = await fetchPage();
+  const query = location.search;
+  const isSteady = arrangedFor === query;
+  const { fresh, trouble } = await fetchPage(query, isSteady);
   clearTimeout(silence);
   if (turn < shown) return;
   shown = turn;
   if (fresh) {
-    morph(live, fresh);
+    morph(live, fresh, isSteady);
+    if (!isSteady) arrangedFor = query;
     shownAt = new Date();
   }
   report(trouble);
@@ -82,5 +89,10 @@ live.addEventListener("input", ({ target }) => {
   history.replaceState(null, "", `${location.href.split(/[?#]/)[0]}?${query}`);
   clearTimeout(typing);
   typing = setTimeout(refresh, 150);
+});
+live.addEventListener("click", ({ target }) => {
+  if (!target.closest("[data-rearrange]")) return;
+  arrangedFor = null;
+  refresh();
 });
 live.addEventListener("submit", (event) => event.preventDefault());

@@ -1,6 +1,8 @@
 // Changes a part of the page into a fresh copy of it, touching only what differs, so that focus,
 // typed text, selections and half-made clicks survive.
 
+import { keepPlaces, mustKeepPlaces, rememberPlace } from "./steady.js";
+
 // A node is only ever changed into one with the same identity. So a row stays its key's row, and
 // a button never comes to mean something else.
 function identity(node) {
@@ -8,7 +10,7 @@ function identity(node) {
   return JSON.stringify([node.nodeName, node.id, id, ask, send]);
 }
 
-function morphChildren(old, fresh) {
+function morphChildren(old, fresh, isSteady) {
   const unused = new Map();
   for (const child of [...old.childNodes].reverse()) {
     const id = identity(child);
@@ -17,16 +19,13 @@ function morphChildren(old, fresh) {
   }
   const children = [...fresh.childNodes].map((child) => {
     const kept = unused.get(identity(child))?.pop();
-    if (kept) morphNode(kept, child);
+    if (kept) morphNode(kept, child, isSteady);
     return kept ?? child;
   });
-  for (const child of [...unused.values()].flat()) child.remove();
+  const leftOver = [...unused.values()].flat();
+  if (isSteady && mustKeepPlaces(old, children)) return keepPlaces(old, children, leftOver);
 
-  // A ranked list keeps its order while the pointer is on one of its buttons.
-  if (old.matches("[data-ranked]:has(button:hover)")) {
-    old.append(...children.filter((child) => child.parentNode !== old));
-    return;
-  }
+  for (const child of leftOver) child.remove();
   let next = old.firstChild;
   for (const child of children) {
     if (child === next) next = next.nextSibling;
@@ -34,7 +33,7 @@ function morphChildren(old, fresh) {
   }
 }
 
-function morphNode(old, fresh) {
+function morphNode(old, fresh, isSteady) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
@@ -45,19 +44,25 @@ function morphNode(old, fresh) {
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  morphChildren(old, fresh);
+  morphChildren(old, fresh, isSteady);
 }
+
+const isShown = (element) => element.isConnected && getComputedStyle(element).visibility === "visible";
 
 // Return a function that gives the focus back. If the element has gone by then, the focus goes to
 // the row or card that it was in, and never to another button, which a second Enter would press.
 export function rememberFocus(element = document.activeElement) {
   const trail = [element];
   while ((element = element.parentElement?.closest("[tabindex]"))) trail.push(element);
-  return () => trail.find((each) => each.isConnected)?.focus({ preventScroll: true });
+  return () => trail.find(isShown)?.focus({ preventScroll: true });
 }
 
-export function morph(old, fresh) {
-  const restoreFocus = old.contains(document.activeElement) ? rememberFocus() : null;
-  morphNode(old, fresh);
-  if (!old.contains(document.activeElement)) restoreFocus?.();
+// Unless it `isSteady`, lists take their new order even while they are in sight.
+export function morph(old, fresh, isSteady) {
+  const hasFocus = () => old.contains(document.activeElement) && isShown(document.activeElement);
+  const restoreFocus = hasFocus() ? rememberFocus() : null;
+  const restorePlace = rememberPlace(old);
+  morphNode(old, fresh, isSteady);
+  restorePlace();
+  if (!hasFocus()) restoreFocus?.();
 }
