@@ -21,6 +21,7 @@ NAMES = (
     "claim",
     "saturation",
     "lanes",
+    "pools",
     "deploys",
     "store",
     "acquire",

@@ -61,6 +61,7 @@ class Reader:
             "NOTICES_URL": f"{provider.url}/notices",
             "CRM_URL": provider.url,
             "GEOCODER_URL": provider.url,
+            "TRANSLATE_URL": provider.url + "/{region}",
             "INDEX_URL": provider.url,
             "TELEGRAM_URL": provider.url,
             "TELEGRAM_TOKEN": "bot-secret",

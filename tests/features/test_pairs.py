@@ -6,6 +6,7 @@ import pytest
 from celery import Celery
 
 from throttle import (
+    AnyOf,
     Concurrency,
     FixedWindow,
     Host,
@@ -27,6 +28,7 @@ TASK_OPTIONS = {"fair_by", "weight", "unique"}
 OPTIONS = {
     "key": {"key": "tenant"},
     "host": {"key": Host()},
+    "any_of": {"key": AnyOf("us", "eu")},
     "cost": {"cost": lambda n: 1 + n % 2},
     "max_waiting": {"max_waiting": 3},
     "overflow": {"max_waiting": 3, "overflow": "drop-oldest"},
@@ -43,7 +45,7 @@ OPTIONS = {
 
 def is_refused(kind, pair):
     return (
-        pair == {"host", "sized_by"}
+        pair in ({"host", "sized_by"}, {"any_of", "sized_by"})
         or (kind is LeakyBucket and "reserve" in pair)
         or (kind in WINDOWS and bool(pair & {"adapt", "warm_up"}))
     )
@@ -55,7 +57,7 @@ def size(kind, count):
 
 def declare(kind, pair):
     given = {"burst": 4} if kind is TokenBucket else {}
-    for option in sorted(pair, key="host".__eq__):  # Of two keys, the host's holds.
+    for option in sorted(pair, key=["host", "any_of"].count):  # Of two keys, a chosen one holds.
         given |= OPTIONS[option]
     if "during" in pair:
         given["during"] = {"* * * * *": size(kind, 3)}

@@ -31,6 +31,7 @@ class Grant(NamedTuple):
     accept_by: float
     time_limit: float | None
     returns: int
+    refusals: int
     waited: float
     keys: Mapping[str, Key]
     partition: str

@@ -159,7 +159,7 @@ class RunningJob:
         self.strained = tuple({*self.strained, *strained_rules(self._rules, error, seconds)})
 
     def defer(self, request: RetryAfter, began_at: float) -> None:
-        returns = 0 if self.new_checkpoint else self.grant.returns
+        returns = 0 if self.new_checkpoint else self.grant.returns + self.grant.refusals
         seconds, names = request._seconds(returns), request._names(self.name_of)
         inner = refused_inside(request, began_at)
         if inner and names is None:

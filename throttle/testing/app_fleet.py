@@ -24,7 +24,7 @@ from throttle.store.poll import Outdated, Release
 from throttle.store.wire.jobs import Discard, Job, NewJob
 from throttle.store.wire.manifests import Manifest
 from throttle.store.wire.placement import Placement, TaskSpec
-from throttle.testing.charging import misfit
+from throttle.testing.charging import misfit, under_first_fit
 from throttle.testing.clock import Clock
 from throttle.testing.delivery import Courier
 from throttle.testing.fleet import BATCH, LONG_LEASE, Fleet, Worker
@@ -162,4 +162,5 @@ def _may_misfit(spec: TaskSpec, call: Call) -> bool:
     """Only the store knows for sure, since an override may make room."""
     if not spec.throttled:
         return False
-    return any(map(misfit, spec.throttled.examine(call.args, call.kwargs, call.fields)[0]))
+    demands, _ = spec.throttled.examine(call.args, call.kwargs, call.fields)
+    return any(map(misfit, under_first_fit(demands)))

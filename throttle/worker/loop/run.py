@@ -79,6 +79,7 @@ class JobRun(Run):
             timing.accept_by,
             time_limit,
             claim.returns,
+            claim.refusals,
             claim.waited,
             claim.keys,
             self.job.partition,

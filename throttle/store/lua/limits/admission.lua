@@ -8,10 +8,10 @@
 -- reservations, costly jobs and slower queues starve. reservations.lua makes them.
 local adapt = require('limits.adapt')
 local call = require('base.call')
-local choosing = require('limits.choosing')
 local gauges = require('base.gauges')
 local limiters = require('limits.limiters')
 local pauses = require('limits.pauses')
+local pools = require('limits.pools')
 local quotas = require('limits.quotas')
 local shadow = require('limits.shadow')
 local admission = {}
@@ -212,7 +212,7 @@ function admission.charge(job, time)
   for i = 1, #job.needs do
     charges[i] = admission.charge_need(job, job.needs[i], time)
   end
-  if job.choice then choosing.started(job) end
+  if job.choice then pools.started(job) end
   return { time = time, charges = charges, pooled = job.choice and job.pool.rules }
 end
 

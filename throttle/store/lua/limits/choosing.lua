@@ -11,7 +11,6 @@ local limiters = require('limits.limiters')
 local pauses = require('limits.pauses')
 local pools = require('limits.pools')
 local quotas = require('limits.quotas')
-local reservations = require('limits.reservations')
 local choosing = {}
 local now, FOREVER = call.now, call.FOREVER
 local TOO_SMALL_FOR_NOW, TOO_SMALL = FOREVER + 1, FOREVER + 2 -- As times, so that they lose to any wait.
@@ -59,6 +58,7 @@ local function ask(job, choice, place)
   if costly then
     local ends = costly.limiter.changes_at
     choice.has_misfit = true
+    pools.note_misfit(costly.limiter.rule)
     pools.hint(pool, place, { demand = costly.demand, least = costly.cost, at = FOREVER, pace = 0, ends = ends })
     if not is_for_now then return TOO_SMALL, costly.most end
     return ends < FOREVER and ends or TOO_SMALL_FOR_NOW
@@ -167,21 +167,6 @@ function choosing.choose_behind(job, ahead)
     left = left - room
   end
   return ahead
-end
-
--- Cancel what is saved for a job under another key than its own. If it `reserves`, that is under its own now.
-function choosing.keep_one_reservation(job, reserves)
-  local choice = job.choice
-  local before = pools.save_for(choice.pool, job.id, reserves and choice.place or nil)
-  if before and before ~= choice.place then
-    reservations.cancel({ id = job.id, needs = limiters.needs(choice.demands, job.pool.keys[before]) })
-  end
-end
-
--- The job has been charged.
-function choosing.started(job)
-  choosing.keep_one_reservation(job)
-  if not job.pool.in_order then pools.use(job.choice.pool, job.choice.place) end
 end
 
 local function could_try(job, key, time)

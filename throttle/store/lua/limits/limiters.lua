@@ -126,6 +126,18 @@ function limiters.wake(limiter)
   end
 end
 
+-- End the reservations that a job has on these needs' limiters.
+function limiters.stop_saving(needs, id)
+  for _, need in ipairs(needs) do
+    local limiter = need.limiter
+    if limiter.state.reservation and limiter.state.reservation.job == id then
+      limiter.state.reservation = nil
+      limiters.touch(limiter)
+      limiters.wake(limiter)
+    end
+  end
+end
+
 -- Turn demands ({rule, key, cost}) into needs ({limiter, cost, the `demand`'s index}), one for each limiter.
 -- A key may be `chosen` as the job starts: by `host` it is the caller's machine, and by `pool` it is `pool_key`,
 -- see choosing.lua. While there is none, that demand is left out.

@@ -130,6 +130,18 @@ function pools.listen(pool, place, limiter, time)
   limiters.touch(limiter)
 end
 
+-- A key is too small for a job. Its limiter may be idle and so not stored, so it is the rule that is marked.
+function pools.note_misfit(rule)
+  db.hset(rule.key, 'has_misfits', '1')
+end
+
+-- Return whether a key of this rule has been too small for a job since this was last asked.
+function pools.take_misfits(rule)
+  local mark = redis.call('HGET', rule.key, 'has_misfits')
+  db.hset(rule.key, 'has_misfits', false, mark)
+  return mark and true
+end
+
 -- A limiter has been woken. Return the names of the blocked sets that wait for its pools.
 function pools.wake(limiter)
   local names = {}
@@ -157,23 +169,33 @@ function pools.blocked_set(pool, task)
   return name
 end
 
-function pools.use(pool, place)
-  pool.state.uses = pool.state.uses + 1
-  pool.state.used[place] = pool.state.uses
-  touch(pool)
+-- End what is saved for a job under another key than that of its `choice`, see choosing.lua. If it `reserves`, note
+-- that it does so under this one.
+function pools.keep_one_reservation(job, reserves)
+  local choice = job.choice
+  local pool, savers = choice.pool, choice.pool.state.savers
+  for place, saver in pairs(savers) do
+    if saver == job.id then
+      if place == choice.place and reserves then return end
+      savers[place] = nil
+      touch(pool)
+      if place ~= choice.place then limiters.stop_saving(limiters.needs(choice.demands, pool.keys[place]), job.id) end
+    end
+  end
+  if reserves then
+    savers[choice.place] = job.id
+    touch(pool)
+  end
 end
 
--- Note under which key a job has a reservation, or with nil, that it has none. Return the place that it had.
-function pools.save_for(pool, id, place)
-  local savers, before = pool.state.savers, nil
-  for each, saver in pairs(savers) do
-    if saver == id then before = each end
-  end
-  if before == place then return before end
-  if before then savers[before] = nil end
-  if place then savers[place] = id end
-  touch(pool)
-  return before
+-- A job has been charged under the key of its `choice`.
+function pools.started(job)
+  pools.keep_one_reservation(job)
+  if job.pool.in_order then return end
+  local state = job.choice.pool.state
+  state.uses = state.uses + 1
+  state.used[job.choice.place] = state.uses
+  touch(job.choice.pool)
 end
 
 return pools

@@ -4,15 +4,15 @@
 -- is `ready` for it, and when it `ends`.
 local admission = require('limits.admission')
 local call = require('base.call')
-local choosing = require('limits.choosing')
 local limiters = require('limits.limiters')
+local pools = require('limits.pools')
 local reservations = {}
 local now = call.now
 
 -- Reserve for a job that is due at `due`, until `ends`, on each limiter where that is worthwhile.
 -- With `only`, leave the other limiters alone.
 function reservations.make(job, due, ends, only)
-  if job.choice then choosing.keep_one_reservation(job, true) end
+  if job.choice then pools.keep_one_reservation(job, true) end
   for i = 1, #job.needs do
     local need = job.needs[i]
     local limiter = need.limiter
@@ -45,15 +45,8 @@ end
 
 -- The job will not come for what was saved.
 function reservations.cancel(job)
-  if job.choice then choosing.keep_one_reservation(job) end
-  for _, need in ipairs(job.needs) do
-    local limiter = need.limiter
-    if limiter.state.reservation and limiter.state.reservation.job == job.id then
-      limiter.state.reservation = nil
-      limiters.touch(limiter)
-      limiters.wake(limiter)
-    end
-  end
+  if job.choice then pools.keep_one_reservation(job) end
+  limiters.stop_saving(job.needs, job.id)
 end
 
 return reservations

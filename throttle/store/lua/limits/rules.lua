@@ -7,6 +7,7 @@
 -- enforce      `on` or `off`, a space and the time, while an operator has switched it
 -- gate         see gates.lua. While a rule `is_closed`, it grants nothing in this partition.
 -- replaces     see carry_over.lua
+-- has_misfits  see pools.lua
 -- used_at, previous, on_workers, agreed, sides   see workers/declarations.lua
 -- phase, last_pause               see phases.lua and warm_up.lua
 --

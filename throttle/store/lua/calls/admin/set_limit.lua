@@ -7,10 +7,12 @@ local changes = require('base.changes')
 local declarations = require('workers.declarations')
 local gates = require('limits.gates')
 local limiters = require('limits.limiters')
+local pools = require('limits.pools')
 local rules = require('limits.rules')
 local set_limits = require('limits.set_limits')
 local sizes = require('limits.sizes')
 local successors = require('workers.successors')
+local sweeps = require('queue.sweeps')
 local input = call.input
 
 local function figures(limit)
@@ -24,6 +26,7 @@ local function set(rule, size)
   local before = figures(limiter.standing)
   set_limits.set(rule, input.key, size)
   sizes.changed(limiter)
+  if pools.take_misfits(rule) then sweeps.rule_changed(rule) end
   return before, figures(limiter.standing)
 end
 
