@@ -52,6 +52,21 @@ TASKS = """
             os.kill(os.getpid(), 9)
         wait_for_file("never") if how == "hangs" else 1 / 0
 
+    @task(acks_late=True)
+    @throttled("1000/s", batch=Batch(3, within="1h"))
+    def rows(how):
+        if "dies" in how:
+            os.kill(os.getpid(), 9)
+        return [Reject("bad row") if each == "bad" else each for each in how]
+
+    @task(acks_late=True)
+    @throttled("1000/s")
+    def pages():
+        record("pages", page=checkpoint.get(1))
+        checkpoint.save(7)
+        if not is_mended("pages"):
+            raise Reject("not now")
+
     @task
     def note(*values):
         record("note", values=values)
@@ -100,7 +115,7 @@ def test_hidden_arguments_stay_hidden(project):
         False,
         True,
     )
-    assert project.throttler.forget("hook", key=job.keys["hook"]) == 1
+    assert project.throttler.forget("hook", key=next(iter(job.keys.values()))) == 1
 
 
 def test_jobs_that_a_selector_failed_run_once_it_is_mended(project):
@@ -138,6 +153,20 @@ def test_a_chord_does_not_hear_of_a_replayed_part_again(project):
     project.wait_records(1, "note")
     project.module.note.delay("last").get(timeout=60)  # The one slot has done all before it.
     assert [each.values for each in project.records("note")] == [[1], ["last"]]
+
+
+def test_each_job_of_a_batch_is_kept_by_itself(project):
+    sent = [project.module.rows.delay(how) for how in ("a", "bad", "b", "c", "dies", "d")]
+    kept = {job.task_id: job.reason for job in wait_failed(project, "rows", 4)}
+    assert [kept.get(each.id) for each in sent] == [None, "rejected", None, *["lost"] * 3]
+
+
+def test_a_replay_goes_on_from_the_checkpoint(project):
+    project.module.pages.delay()
+    wait_failed(project, "pages", 1)
+    project.touch("pages")
+    assert project.throttler.replay("pages") == 1
+    assert [each.page for each in project.wait_records(2, "pages")] == [1, 7]
 
 
 def test_a_failure_that_is_not_acked_is_kept(project):

@@ -7,7 +7,7 @@ from math import inf
 import pytest
 
 from tests.support.world import EPOCH, Worker, make_plan
-from throttle import InvalidRule, LeakyBucket, TokenBucket, Unique, UnknownRule
+from throttle import AnyOf, InvalidRule, LeakyBucket, TokenBucket, Unique, UnknownRule
 from throttle.cli.checks import dropped_failed_jobs
 from throttle.client.failed import FailedJobs, Filters, dropped
 from throttle.store.admin import integrity
@@ -84,6 +84,14 @@ def test_a_replay_goes_behind_those_that_wait_and_is_neither_refused_nor_merged(
     waiting = world.send_each("send", [{"user": 1}, {"user": 2}])
     assert world.control("replay") == 2
     assert world.run(10) == [*waiting, *failed]
+
+
+def test_a_replay_is_not_skipped_as_a_singleton_and_chooses_from_its_pool_again(world):
+    world.task("send", LeakyBucket("1/s", key=AnyOf("us", "eu")), unique=Unique(until="finished"))
+    [failed] = reject(world)
+    world.send("send", duration=inf)
+    assert world.control("replay") == 1
+    assert (world.run(5), world.faults()) == ([failed], [])
 
 
 def test_a_replay_starts_its_deliveries_again_and_has_no_expiry(world):

@@ -18,6 +18,7 @@ from throttle.store.connection.clients import ServerClient
 from throttle.store.permits import follow_job, regrant_job
 from throttle.store.retries import await_retry
 from throttle.store.spends import Lease, save_checkpoint, share_of
+from throttle.store.wire.failures import Failure, Keeping
 from throttle.store.wire.manifests import successions
 
 # The last argument says which of the call's commands is to fail.
@@ -108,6 +109,18 @@ def call_from_a_running_job(world):
     assert world.faults() == []
 
 
+def give_up_and_replay(world):
+    """The third job is over the cap."""
+    world.worker.session.keeping = Keeping(most=2)
+    world.task("send", SlidingLog("9/10s", key="user"))
+    for job in world.send_each("send", [{"duration": inf}] * 3):
+        world.finish(job, "failed", failure=Failure("rejected", "No"))
+    newest, _ = world.throttler.failed()
+    assert integrity.repair(world.store) == 0
+    assert world.throttler.forget(task_ids=[newest.task_id]) == world.control("replay") == 1
+    assert (len(world.run(1)), world.faults()) == (1, [])
+
+
 @pytest.mark.timeout(600)
 def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):
     for seed in range(4):
@@ -126,6 +139,8 @@ def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):
         assert story.unfinished() == []
     fresh_redis.client.flushall()
     call_from_a_running_job(World(fresh_redis.url))
+    fresh_redis.client.flushall()
+    give_up_and_replay(World(fresh_redis.url))
     fresh_redis.client.flushall()
     moving = ShardStory(fresh_redis.url, 0, partial(SlidingLog, "4/10s"))
     for shard, selector in [(Shard("a", ways=2), "team"), (None, "user")]:

@@ -11,6 +11,7 @@ import logging
 
 from throttle.jobs import progress
 from throttle.jobs.outcomes import Outcome
+from throttle.store.wire.failures import Failure
 from throttle.worker.celery_compat.run import Run
 from throttle.worker.job import GrantedJob, State
 from throttle.worker.loop.run import JobRun
@@ -52,4 +53,6 @@ class Watchdog:
             job.claim.task_id,
             what,
         )
+        if outcome is Outcome.FAILED:  # It may have been rejected, and must then be kept.
+            job.failure = Failure("lost", "Its body raised an error while its worker was stuck")
         self._news.release(job, outcome)
