@@ -268,7 +268,7 @@ def test_a_schedule_shows_as_the_source(world):
     assert seen == [
         ("1/s", "declared", 60, False),
         ("9/s", "schedule", 60, False),
-        ("1/s", "schedule", 120, True),
+        ("1/s", "declared", 120, True),
     ]
 
 

@@ -46,7 +46,7 @@ NAMES = """
     checkpoint
     ThrottleError BacklogFull InvalidJob InvalidRule RateLimited StoreUnavailable TooManyDeliveries
     UnknownRule
-    Change FailedJob Forecast QuotaStatus Side
+    Change FailedJob Forecast KeyLimits QuotaStatus ScheduleStatus Side StuckKey
     Explanation HeldJob History KeyStatus OverrideStatus PauseStatus QueueStatus RuleStatus
 """
 

@@ -11,6 +11,7 @@ from throttle.cli.screen import line
 from throttle.formatting import (
     LIMIT_SOURCES,
     NO_END,
+    counted,
     growth_text,
     key_limits_text,
     schedule_text,
@@ -31,6 +32,8 @@ def sources(status: RuleStatus) -> Iterator[Text]:
         yield line("each key adapts, so this is only its ceiling", "magenta")
     if status.key_limits:
         yield line(key_limits_text(**vars(status.key_limits)), "magenta")
+    if status.set_limits:
+        yield line(f"a limit is set for {counted(status.set_limits, 'key')}", "magenta")
 
 
 def drain(status: RuleStatus) -> str:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from rich.console import Console
 from rich.text import Text
 
+from throttle import formatting
+from throttle.cli import outlooks
 from throttle.cli.findings import Finding
 from throttle.cli.options import lasting
 from throttle.cli.screen import labelled, line, table
@@ -22,6 +24,7 @@ from throttle.formatting import (
     shard_text,
     short_span,
     sourced,
+    stuck_text,
 )
 from throttle.store.admin.snapshots import (
     Change,
@@ -77,16 +80,7 @@ def _states(status: RuleStatus) -> Iterator[Text]:
         yield line(f"{counted(status.failed, 'failed job')}: `failed` lists them", "yellow")
     if status.moving:
         yield line("moving to another shard, and paused until it is there", "yellow")
-    if status.limit_source not in ("declared", "override"):
-        source = f"{LIMIT_SOURCES[status.limit_source]}, from {status.declared_limit}"
-        if status.paused and not any(pause.all_keys for pause in status.pauses):
-            source = "paused by the schedule"
-        is_timed = status.limit_source == "schedule"
-        yield line(
-            f"{source} {lasting(status.limit_ends_in, '') if is_timed else ''}".rstrip(), "magenta"
-        )
-    if status.set_limits:
-        yield line(f"a limit is set for {counted(status.set_limits, 'key')}", "magenta")
+    yield from outlooks.sources(status)
     if status.disagreement:
         yield line("live workers disagree, so the lower limit holds:", "yellow")
         yield from (line(f"  {side}", "yellow") for side in status.disagreement)
@@ -103,10 +97,7 @@ def _states(status: RuleStatus) -> Iterator[Text]:
         held = counted(status.totals["would_hold"], "job")
         wait = short_span(status.would_wait)
         yield line(f"not enforced: it would have held {held}, lately for up to {wait}", "yellow")
-    if status.stopped_by:
-        yield line(f"stopped by the pause of {', '.join(status.stopped_by)}", "yellow")
-    elif status.drain_reason and not (status.drain_reason == "paused" and status.pauses):
-        yield line(f"no end in sight. {NO_END[status.drain_reason]}", "yellow")
+    yield from outlooks.backlog(status)
 
 
 def rules(
@@ -127,7 +118,7 @@ def rules(
             number(each.rate_in, 2),
             number(each.rate_out, 2),
             short_span(each.oldest_wait),
-            "paused" if each.paused else short_span(each.time_to_drain or None),
+            outlooks.drain(each),
         )
         for each in statuses
     ]
@@ -158,21 +149,34 @@ def rule_in_full(console: Console, status: RuleStatus) -> list[Text]:
 
 def unattended(statuses: Sequence[QueueStatus]) -> list[Text]:
     """An estimate means nothing without a worker, so say when there is none."""
+
+    def waiting(queue: QueueStatus) -> str:
+        held = [counted(queue.held, "held job")] if queue.held else []
+        depth = queue.broker_depth
+        return ", ".join([*held, f"{counted(depth, 'message')} in the broker"] if depth else held)
+
     return [
-        line(f"Queue {each.name} has {counted(each.held, 'held job')} and no live worker.", "red")
+        line(f"Queue {each.name} has {waiting(each)} and no live worker.", "red")
         for each in statuses
-        if each.held and not each.workers
+        if each.unattended
     ]
 
 
 def queues(width: int, statuses: Sequence[QueueStatus]) -> list[Text]:
     rows = [
-        (each.name, f"{each.held:,}", f"{each.workers:,}", "yes" if each.needs_worker else "no")
+        (
+            each.name,
+            f"{each.held:,}",
+            f"{each.workers:,}",
+            "yes" if each.needs_worker else "no",
+            formatting.count(each.broker_depth),
+        )
         for each in statuses
     ]
     missing = dict.fromkeys(part for each in statuses for part in each.missing)
     notes = [line(f"These figures leave out {part}: no answer.", "red") for part in missing]
-    return [*table(width, ("Queue", ">Held", ">Workers", "Needs a worker"), rows), *notes]
+    headings = ("Queue", ">Held", ">Workers", "Needs a worker", ">In the broker")
+    return [*table(width, headings, rows), *notes]
 
 
 def jobs(width: int, held: Sequence[HeldJob]) -> list[Text]:
@@ -232,11 +236,13 @@ def explanation(console: Console, found: Explanation) -> list[Text]:
 
 
 def forecast(console: Console, found: Forecast) -> list[Text]:
-    end = f"in about {short_span(found.ends_in)}, at {found.ends_at}" if found.ends_in else "now"
+    when = f"in about {short_span(found.ends_in)}, at {found.ends_at}, if no more arrive"
+    end = when if found.ends_in else "now"
     facts = {
         "Jobs": f"{found.jobs:,}",
         "Ends": _no_end(found.reason) if found.ends_in is None else end,
         "Set by": found.rule or ("" if found.reason or not found.ends_in else "no rule"),
+        "Apart": stuck_text(found.stuck, found.stuck_keys) if found.stuck_keys else "",
         "Note": " ".join(found.notes),
     }
     return _facts(console, facts)

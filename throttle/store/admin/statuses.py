@@ -76,7 +76,6 @@ def rule_status(
     schedule = schedule_status(declared, now)
     override = next((each for each in found["overrides"] if each["key"] == ALL), None)
     ends_in = None
-    source = "schedule" if "paused_by_schedule" in whole else source
     if override and source == "override":
         ends_in = _override(override).remaining
     elif schedule and source in ("declared", "schedule"):
