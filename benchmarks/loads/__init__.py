@@ -16,6 +16,7 @@ NAMES = (
     "memory",
     "held",
     "million",
+    "failed",
     "dispatchers",
     "far",
     "claim",

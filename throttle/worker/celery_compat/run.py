@@ -8,6 +8,7 @@ from typing import Any
 
 from billiard.einfo import ExceptionWithTraceback
 from celery.exceptions import TimeLimitExceeded, WorkerLostError
+from celery.worker import state
 
 logger = logging.getLogger("throttle")
 Target = Callable[..., Any]
@@ -40,7 +41,8 @@ class Run:
 
     @property
     def is_revoked(self) -> bool:
-        return bool(self.request._already_revoked)
+        """A green pool may call back before `terminate` has marked the request."""
+        return bool(self.request._already_revoked) or self.request.id in state.revoked
 
     @property
     def is_retried_if_killed(self) -> bool:
