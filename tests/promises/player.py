@@ -1,6 +1,7 @@
 """Plays a scenario against the real store on the passed-in clock, and records its history."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -10,9 +11,13 @@ from tests.promises.declarations import SECOND_RULE, make_rule, make_tasks, rate
 from tests.promises.history import Event, History
 from tests.promises.scenarios import CLOCK_OFFSET, HOSTS, RUN_TIME
 from tests.support.world import EPOCH, Worker, World
+from throttle import RateLimited
+from throttle.store.permits import Caller
 from throttle.store.poll import Pause
+from throttle.testing.fleet import LONG_LEASE
 
 RETRY_AFTER = 6
+TURNS = 3  # That a job with checkpoints takes.
 LONGEST = 900  # Several times what the slowest scenario needs.
 
 
@@ -169,7 +174,26 @@ class Player(World):
         job.starts.append(self.now)
         self.running.append(worker)
         self.note("starts", self.messages[job.id], worker.host)
+        if self.messages[job.id].outcome == "pages":
+            assert int(job.checkpoint or 0) == len(job.starts) - 1
+            self.at(self.now + self.run_time / 2, partial(self.spend, job))
         self.at(self.now + self.run_time, partial(self.end, job))
+
+    def spend(self, job):
+        """It does not wait. The model knows a caller only under the rule of the one live code."""
+        message, live = self.messages[job.id], {*map(self.versions.get, self.workers)}
+        if self.code.limit.kind == "Concurrency" or live != {self.code}:
+            return
+        arguments = {"user": message.user, "cost": message.cost, "plan": message.plan}
+        demands, _ = job.worker.plans[message.task].throttled.examine((), arguments, {})
+        caller = Caller(self.store, demands[:1], LONG_LEASE, host=job.worker.host)
+        caller.keep_sizes()
+        with suppress(RateLimited):
+            caller.ask(0, 0)
+            spend = replace(message, id=f"{message.id}s", is_caller=True)
+            self.note("starts", spend, job.worker.host)
+            self.note("ends", spend)
+        self.wake()
 
     def end(self, job):
         message, worker = self.messages[job.id], job.worker
@@ -178,6 +202,9 @@ class Player(World):
         if message.outcome == "RetryAfter" and len(job.starts) == 1:
             self.note("returns", message, (worker.host, RETRY_AFTER))
             self.finish(job, "deferred", Pause(RETRY_AFTER))
+        elif message.outcome == "pages" and len(job.starts) < TURNS:
+            self.note("gives_way", message)
+            self.finish(job, "deferred", Pause(0, [], checkpoint=str(len(job.starts))))
         elif message.outcome == "retries" and not message.is_retry:
             retry = replace(message, id=f"{message.id}r", is_retry=True, eta=round(self.now + 2, 6))
             self.unfinished ^= {message, retry}
