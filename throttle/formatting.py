@@ -85,6 +85,13 @@ def sourced(limit: str, source: str | None) -> str:
     return f"{limit}, {LIMIT_SOURCES[source]}" if source and source != "declared" else limit
 
 
+def pause_note(by: str, reason: str, since: str | None, automatic: bool, **_: object) -> str:
+    """Say who set a pause, since when and why, as far as that is known."""
+    who = "failing" if automatic and since else f"by {by}" if by and not automatic else ""
+    when = f"since {since[:19].replace('T', ' ')} UTC" if since else ""
+    return printable(": ".join(filter(None, [f"{who} {when}".strip(), reason])))
+
+
 def quota_text(name: str, remaining: float, resets_in: float) -> str:
     called = f" {json.dumps(name, ensure_ascii=False)}" if name else ""
     left = f"{format_number(round(remaining, 2))} left, and resets in {span(resets_in)}"

@@ -66,7 +66,7 @@ class ShardStory:
         app = SimpleNamespace(tasks={}, conf=None, amqp=SimpleNamespace(queues={}))
         self.throttler = Throttler(app)
         vars(self.throttler._connection).update(
-            store=main, settings=Settings(address, prefix, 30, 25)
+            is_enabled=lambda: True, store=main, settings=Settings(address, prefix, 30, 25)
         )
         self.sent, self.started, self.running, self.workers = {}, [], [], []
         self.uses = {key: [] for key in KEYS}

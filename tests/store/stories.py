@@ -62,6 +62,7 @@ def random_version(dice):
                 {"unique": "id"},
                 {"unique": Unique("id", quiet=1, within=3)},
                 {"unique": Unique("id", keep="first")},
+                {"unique": Unique("id", until="finished")},
             ]
         )
         own = [rules[name] for name in dice.sample(RULES, dice.choice([0, 1, 1, 2, 2, 3]))]
@@ -205,6 +206,7 @@ class Story(World):
                 ("resume", rule),
                 ("override", rule, dice.choice(["1/s", "20/s", "3/5s", 2, 9])),
                 ("clear_override", rule),
+                ("set_limit", rule, dice.choice(["2/s", 3, "unlimited", None])),
                 ("reset", rule),
                 ("enforce", rule, dice.random() < 0.5),
             ]
@@ -212,6 +214,8 @@ class Story(World):
         timed = {"duration": dice.choice([1, 20])} if name in ("pause", "override") else {}
         if name in ("resume", "clear_override") and not key:
             key = {"keys": True}
+        if name == "set_limit" and not key:
+            return
         self.control(name, *args, **(key if name != "enforce" else {}), **timed)
 
     def call(self):

@@ -23,6 +23,7 @@ class Case(NamedTuple):
     options: dict | None = None
     size: str | None = None  # What the key's jobs give.
     overrides: tuple = ()  # Each is a rate, a key or None, and a duration.
+    set_limit: str | None = None
 
 
 CASES = {
@@ -55,6 +56,15 @@ CASES = {
     ),
     "an override beats a key's declared limit": Case(
         {0: 7, 30: UNLIMITED}, {"limits": {"ann": "unlimited"}}, overrides=[("7/min", None, 30)]
+    ),
+    "a set limit beats a job's size, a declared limit and the schedule": Case(
+        {0: 6, 60: 6},
+        {"during": {SECOND_MINUTE: "20/min"}, "limits": {"ann": "4/min"}},
+        "5/min",
+        set_limit="6/min",
+    ),
+    "an override of the rule beats a set limit": Case(
+        {0: 7, 30: UNLIMITED}, overrides=[("7/min", None, 30)], set_limit="unlimited"
     ),
     "an override beats the schedule until it ends": Case(
         {0: 7, 89: 7, 90: 20, 120: 10},
@@ -111,6 +121,7 @@ def test_the_store_and_the_forecast_agree(world, name):
     world.task("send", rule)
     for rate, key, duration in case.overrides:
         world.control("override", "r", rate, duration=duration, **({"key": key} if key else {}))
+    world.control("set_limit", "r", case.set_limit, key="ann")
     world.send("send", 100, user="ann", size=case.size)
 
     def read():

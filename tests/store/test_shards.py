@@ -56,6 +56,8 @@ def test_what_was_spent_and_every_control_moves(tell, old, new):
     throttler.pause("send", key="cy")
     throttler.override("rate", "7/h", key="x{y}", duration=900)
     throttler.override("two", 5)
+    for key in range(9):
+        throttler.set_limit("rate", f"{key + 1}/h", key=f"own{key}")
     throttler.enforce("two", False)
 
     story.deploy(new)
@@ -66,6 +68,8 @@ def test_what_was_spent_and_every_control_moves(tell, old, new):
     assert {(each.key, each.task) for each in rate.pauses} == {("bob", None), ("cy", "send")}
     assert [(each.key, each.limit) for each in rate.overrides] == [("x{y}", "7/h")]
     assert (two.limit, two.enforced, rate.totals["started"]) == ("5 at once", False, 600)
+    own = [each.limit for each in throttler.keys("rate", match="own")]
+    assert (rate.set_limits, own) == (9, [f"{key + 1}/h" for key in range(9)])
 
     assert throttler.resume("send", keys=True) + throttler.resume("rate", keys=True) == 2
     throttler.clear_override("two")

@@ -89,7 +89,7 @@ class World(Fleet):
         )
         self.throttler = Throttler(app)
         vars(self.throttler._connection).update(
-            store=self.store, settings=Settings(address, prefix, 30, 25)
+            store=self.store, settings=Settings(address, prefix, 30, 25), is_enabled=lambda: True
         )
         for worker in workers or [Worker()]:
             self.add(worker)

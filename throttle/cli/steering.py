@@ -49,6 +49,11 @@ def _ends_keys(
     return click.confirm(printable(question), err=True)
 
 
+def _tell_matches(operator: Operator, target: str, key: object) -> None:
+    if names := operator.matches(target, key):
+        say(f"That is {', '.join(names)}.")
+
+
 def _tell_keys(operator: Operator, control: str, target: str, key: object, ended: int) -> None:
     if ended and is_all(key):
         say(f"That ended {counted(ended, control[:-1])} of single keys too.")
@@ -63,12 +68,19 @@ def _tell_keys(operator: Operator, control: str, target: str, key: object, ended
 @click.argument("target")
 @key_options
 @for_option
-def pause(target: str, key: object, duration: float | None) -> None:
-    """Start no more of these jobs. Those that run go on."""
+@click.option(
+    "--reason", default="", metavar="TEXT", help="Why, for `status` and `explain` to show."
+)
+def pause(target: str, key: object, duration: float | None, reason: str) -> None:
+    """Start no more of these jobs. Those that run go on.
+
+    TARGET may be a glob: '*' stops all throttled work that is known now.
+    """
     operator = open_operator()
     warnings = operator.warnings("pause", target, key=key, duration=duration)
-    operator.pause(target, key=key, duration=duration)
+    operator.pause(target, key=key, duration=duration, reason=reason)
     say(f"Paused {subject_of(operator, target, key)} {lasting(duration, 'until resumed')}.")
+    _tell_matches(operator, target, key)
     warn(warnings)
 
 
@@ -77,7 +89,7 @@ def pause(target: str, key: object, duration: float | None) -> None:
 @key_options
 @keep_keys_option
 def resume(target: str, key: object, keep_keys: bool | None) -> None:
-    """End pauses, those from RetryAfter too."""
+    """End pauses, those from RetryAfter too. TARGET may be a glob."""
     operator = open_operator()
     warnings = operator.warnings("resume", target, key=key)
     keys = _ends_keys(operator, "pauses", target, key, keep_keys)
@@ -86,6 +98,7 @@ def resume(target: str, key: object, keep_keys: bool | None) -> None:
         say(f"Resumed {subject_of(operator, target, key)}.")
     else:
         say(f"There was no pause of its own on {subject_of(operator, target, key)}.")
+    _tell_matches(operator, target, key)
     _tell_keys(operator, "pauses", target, key, ended)
     warn([*warnings, *operator.remaining_pauses(target, key=key)])
 

@@ -20,6 +20,7 @@ from throttle.formatting import (
     counted,
     key_text,
     number,
+    pause_note,
     quota_text,
     shard_text,
     short_span,
@@ -49,7 +50,9 @@ def describe_pause(pause: PauseStatus) -> str:
     task = f"task {pause.task} " if pause.task else ""
     key = "" if pause.all_keys else f"key {key_text(pause.key)} "
     state = "backing off after a RetryAfter" if pause.automatic else "paused"
-    return f"{task}{key}{state} {lasting(pause.remaining, 'until resumed')}"
+    note = pause_note(**vars(pause))
+    text = f"{task}{key}{state} {lasting(pause.remaining, 'until resumed')}"
+    return f"{text}, {note}" if note else text
 
 
 def describe_override(override: OverrideStatus, declared: str) -> str:
@@ -227,6 +230,7 @@ def explanation(console: Console, found: Explanation) -> list[Text]:
         "Rule": found.rule or "",
         "Key": key_text(found.key) if found.keyed else "",
         "Limit": sourced(found.limit or "", found.limit_source),
+        "Pause": describe_pause(found.pause) if found.pause else "",
         "Quota": quota_text(**vars(found.quota)) if found.quota else "",
         "Place": f"{found.place:,} in its line",
         "Waited": short_span(found.waited),

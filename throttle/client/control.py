@@ -15,6 +15,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from throttle.client import removal
 from throttle.client.connection import Connection
 from throttle.client.failed import FailedJobs, Filters
+from throttle.client.globs import expand
 from throttle.client.migration import migrate
 from throttle.client.targets import ALL, Directory, Target
 from throttle.client.warnings import requeue_warnings
@@ -31,6 +32,7 @@ from throttle.store.admin import changes, controls
 from throttle.store.admin.controls import Part
 from throttle.store.connection.script import Relocated, StoreOutdated
 from throttle.store.partitions import MAIN
+from throttle.store.wire.causes import cut
 
 logger = logging.getLogger("throttle")
 P = ParamSpec("P")
@@ -103,28 +105,33 @@ class Control:
         return lines
 
     @migrates
-    def pause(self, target: Target, *, key: object = ALL, duration: Duration | None = None) -> None:
-        seconds = _duration(duration)
+    def pause(
+        self,
+        target: Target,
+        *,
+        key: object = ALL,
+        duration: Duration | None = None,
+        reason: str | None = "",
+    ) -> None:
+        seconds, why = _duration(duration), _reason(reason)
 
-        def control(known: Directory) -> None:
-            scope = known.select(target, key).scope
+        def control(known: Directory, scope: controls.Scope) -> None:
             known.hiding.require_known(scope)
             known.hiding.before_change(scope)
-            controls.pause(Broadcast(known.layout, scope), scope, seconds, self._by)
+            controls.pause(Broadcast(known.layout, scope), scope, seconds, self._by, why)
 
-        self._steer(control)
+        self._steer(lambda known: _for_each(known, target, key, control))
 
     @migrates
     def resume(self, target: Target, *, key: object = ALL, keys: bool = False) -> int:
         ends_keys = _flag(keys, "keys")
 
-        def control(known: Directory) -> int:
-            scope = known.select(target, key).scope
+        def control(known: Directory, scope: controls.Scope) -> int:
             known.hiding.before_change(scope)
             scopes = [scope, *known.twins_of(scope)]
             return controls.resume(Broadcast(known.layout, scope), scopes, ends_keys, self._by)
 
-        return self._steer(control)
+        return sum(self._steer(lambda known: _for_each(known, target, key, control)))
 
     @migrates
     def override(
@@ -378,6 +385,29 @@ class Control:
             if done:
                 self._record(action, target, key, detail.format(counted(done, "job")))
         return done
+
+
+def _for_each(
+    known: Directory, target: Target, key: object, control: Callable[[Directory, controls.Scope], T]
+) -> list[T]:
+    """Steer all that a glob matches. A shard that is down does not spare the others."""
+    results, errors = [], []
+    for scope in [known.select(each, key).scope for each in expand(known, target, key)]:
+        try:
+            results.append(control(known, scope))
+        except StoreUnavailable as error:
+            if not known.layout.map.servers:
+                raise
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return results
+
+
+def _reason(reason: object) -> str:
+    if not isinstance(reason, str | None):
+        raise InvalidRule(f"reason={show(reason)} must be text.")
+    return cut(" ".join((reason or "").split()))
 
 
 def _check_reserve(name: str, declared: Limit, other: Limit) -> None:

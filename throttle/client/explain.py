@@ -8,7 +8,8 @@ from typing import Any
 from throttle.client.forecasts import RATE_LIMIT, Forecaster, moment, rule_of
 from throttle.client.targets import Directory
 from throttle.forecast.backlog import Estimate
-from throttle.store.admin.snapshots import Explanation
+from throttle.store.admin.pauses import read_pause
+from throttle.store.admin.snapshots import Explanation, PauseStatus
 from throttle.store.admin.statuses import limit_in_force
 from throttle.store.admin.survey import Focus
 from throttle.store.wire.jobs import id_token
@@ -47,9 +48,13 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
         reason, rule, key = "rate limit", None, ALL
     else:
         reason, rule, key = "no worker" if no_start else "no slot", None, ALL
+    pause = None
+    if held_by := found.get("pause"):
+        pause = known.hiding.of_pause(to_text(held_by.get("rule", "")), read_pause(held_by))
     rules = (name for lane in known.lanes if lane.id == focus.lane for name, _ in lane.rules)
     if moving := next(filter(layout.map.is_moving, rules), None):
         reason, rule, key, wait, no_start = "paused", moving, ALL, None, "paused"
+        pause = PauseStatus(True, None, None, None, by="migrate", reason="moving to another shard")
     if rule and (known.is_per_host(rule) or known.pool_of(rule)):
         key = ALL  # It gets one only as it starts.
     declared = None if known.pool_of(rule or "") else known.limits.get(rule or "")
@@ -73,4 +78,5 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
         limit=limit,
         limit_source=source,
         quota=quota,
+        pause=pause,
     )

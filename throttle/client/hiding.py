@@ -144,6 +144,9 @@ class Hiding:
         is_shown = any(map(self._show_keys, [name, *known.tasks.get(name, [])]))
         was_hidden = self._is_marked("changes", name) or self._is_marked("task", name)
         is_hidden = self.hides(name) or (was_hidden and not is_shown)
+        if is_hidden and change.action == "pause":
+            what, colon, reason = change.detail.partition(": ")
+            change = replace(change, detail=f"{what}{colon}{_unless_quoting(reason, change.key)}")
         return replace(change, key=self._shown(is_hidden, change.key))
 
     def of_key(self, rule: str, status: KeyStatus) -> KeyStatus:
@@ -153,7 +156,7 @@ class Hiding:
         return replace(
             status,
             key=key,
-            pauses=[replace(pause, key=key) for pause in status.pauses],
+            pauses=[self.of_pause(rule, pause) for pause in status.pauses],
             override=status.override and replace(status.override, key=key),
         )
 
@@ -162,23 +165,26 @@ class Hiding:
         return replace(
             status,
             busiest_keys=[self.of_key(status.name, each) for each in status.busiest_keys],
-            pauses=[self._of_pause(is_hidden, each) for each in status.pauses],
+            pauses=[self.of_pause(status.name, each) for each in status.pauses],
             overrides=[
                 each if each.all_keys else replace(each, key=self._shown(is_hidden, each.key))
                 for each in status.overrides
             ],
         )
 
-    def _of_pause(self, is_hidden: bool, pause: PauseStatus) -> PauseStatus:
-        if pause.all_keys:
+    def of_pause(self, rule: str | None, pause: PauseStatus) -> PauseStatus:
+        """An error's message may give its key away in any form, so only its type is kept."""
+        is_hidden = (rule and self.hides_rule(rule)) or (pause.task and self.hides_task(pause.task))
+        if pause.all_keys or not is_hidden:
             return pause
-        is_hidden = is_hidden or (pause.task is not None and self.hides_task(pause.task))
-        return replace(pause, key=self._shown(is_hidden, pause.key))
+        reason = pause.reason.partition(":")[0] if pause.automatic else pause.reason
+        key = self._shown(True, pause.key)
+        return replace(pause, key=key, reason=_unless_quoting(reason, pause.key))
 
     def of_job(self, job: HeldJob) -> HeldJob:
         """Celery's text of the arguments may have the key, as it does for any retry."""
         hidden = tuple(key for rule, key in job.keys.items() if self.hides_rule(rule))
-        args, kwargs = ("(hidden)" if _quotes(x, hidden) else x for x in (job.args, job.kwargs))
+        args, kwargs = (_unless_quoting(x, hidden) for x in (job.args, job.kwargs))
         shown = {rule: self._shown(self.hides_rule(rule), key) for rule, key in job.keys.items()}
         return replace(job, args=args, kwargs=kwargs, keys=shown)
 
@@ -196,6 +202,10 @@ class Hiding:
         error = job.error.partition(":")[0] if _quotes(job.error, newly_hidden) else job.error
         shown = {rule: self._shown(rule in rules, key) for rule, key in job.keys.items()}
         return replace(job, args=args, kwargs=kwargs, keys=shown, error=error)
+
+
+def _unless_quoting(text: str, key: Key) -> str:
+    return "(hidden)" if _quotes(text, key) else text
 
 
 def _quotes(text: str, key: Key) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from heapq import nsmallest
@@ -14,6 +14,7 @@ from throttle.client.connection import Connection
 from throttle.client.explain import explain
 from throttle.client.failed import FailedJobs, Filters, dropped
 from throttle.client.forecasts import Forecaster
+from throttle.client.globs import expand
 from throttle.client.queues import read_queues
 from throttle.client.targets import ALL, Directory, Target, key_token
 from throttle.errors import InvalidRule
@@ -23,7 +24,6 @@ from throttle.rules.limits import Limit
 from throttle.rules.quantities import parse_count, show
 from throttle.shards.totals import rule_total, unknown_status
 from throttle.store.admin import changes, controls, reports
-from throttle.store.admin.controls import Scope
 from throttle.store.admin.failed import Dropped, read_counts
 from throttle.store.admin.key_limits import key_limits
 from throttle.store.admin.keys import first_of, matching, page, scan
@@ -57,8 +57,12 @@ class Inspector:
 
     def status_with_history(self, target: Target, seconds: int) -> list[tuple[RuleStatus, History]]:
         known = self._connection.directory()
-        scope = None if target is ALL else known.select(target).scope
-        return _rule_statuses(known, scope, seconds)
+        if target is ALL:
+            return _rule_statuses(known, known.limits, None, seconds)
+        scopes = [known.select(each).scope for each in expand(known, target)]
+        limits = {name: limit for scope in scopes for name, limit in scope.limits.items()}
+        is_one_task = len(scopes) == 1 and scopes[0].kind == "task"
+        return _rule_statuses(known, limits, scopes[0].name if is_one_task else None, seconds)
 
     def queues(self) -> list[QueueStatus]:
         return read_queues(self._connection).statuses
@@ -146,7 +150,9 @@ class Inspector:
         if key is ALL:
             return key
         known = self._connection.directory()
-        return known.hiding.shown(known.select(target).scope.name, from_token(key_token(key)))
+        names = [known.select(each).scope.name for each in expand(known, target, key)]
+        name = next(filter(known.hiding.hides, names), names[0])
+        return known.hiding.shown(name, from_token(key_token(key)))
 
     def hides_keys(self, target: Target) -> bool:
         known = self._connection.directory()
@@ -164,12 +170,14 @@ class Inspector:
     def keys_with(self, control: str, target: Target) -> int:
         """Return how many keys' own "pauses" a resume would end, or "overrides" a clearing."""
         known = self._connection.directory()
+        scopes = [known.select(each).scope for each in expand(known, target)]
         if control == "overrides":
             subjects = [{"rule": to_token(known.select_rule(target, ALL)[0].name)}]
         else:
-            scope = known.select(target).scope
-            subjects = [{"scope": each.token} for each in (scope, *known.twins_of(scope))]
-        stores = known.layout.answering(known.layout.homes_of(known.select(target).scope.limits))
+            tokens = {each.token for scope in scopes for each in (scope, *known.twins_of(scope))}
+            subjects = [{"scope": token} for token in tokens]
+        rules = {name for scope in scopes for name in scope.limits}
+        stores = known.layout.answering(known.layout.homes_of(rules))
         pages = (page for x in stores for each in subjects for page in scan(x, control, **each))
         return sum(map(len, pages))
 
@@ -182,11 +190,9 @@ def _page_size(limit: object, advice: str) -> int:
 
 
 def _rule_statuses(
-    known: Directory, scope: Scope | None, seconds: int
+    known: Directory, limits: Mapping[str, Limit], only: str | None, seconds: int
 ) -> list[tuple[RuleStatus, History]]:
-    """Return the status of each rule in `scope`, or of all, with so much history."""
-    limits = scope.limits if scope else known.limits
-    only = scope.name if scope and scope.kind == "task" else None
+    """Return these rules' statuses, with so much history. `only` is a task to narrow them to."""
 
     failed = None if MAIN in known.layout.missing else read_counts(known.layout.stores.main)
 

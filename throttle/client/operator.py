@@ -11,6 +11,7 @@ from throttle.client import one_job, overriding, warnings
 from throttle.client.connection import Connection
 from throttle.client.control import Control
 from throttle.client.depths import Depths
+from throttle.client.globs import expand, is_glob
 from throttle.client.inspect import Inspector
 from throttle.client.queues import Queues, read_queues
 from throttle.client.targets import ALL, Target
@@ -96,9 +97,21 @@ class Operator:
         with closing(Depths(self._connection.app)) as depths:
             return queues.with_depths(depths.read(names)) if names else queues
 
-    def pause(self, target: Target, *, key: object = ALL, duration: Duration | None = None) -> None:
+    def pause(
+        self,
+        target: Target,
+        *,
+        key: object = ALL,
+        duration: Duration | None = None,
+        reason: str = "",
+    ) -> None:
         self._refuse_slips(target, key, duration)
-        self._control.pause(target, key=key, duration=duration)
+        self._control.pause(target, key=key, duration=duration, reason=reason)
+
+    def matches(self, target: Target, key: object = ALL) -> list[str] | None:
+        """Return the names that a glob stands for, or None if the target is no glob."""
+        known = self.directory()
+        return expand(known, target, key) if is_glob(known, target) else None
 
     def override(
         self,
@@ -168,6 +181,11 @@ class Operator:
         """Return what to tell someone who is about to use a control. It changes nothing."""
         self._refuse_slips(target, key if action in ("pause", "override") else ALL, duration)
         found, known = list[str](), self.directory()
+        if action in ("pause", "resume") and is_glob(known, target):
+            if duration is None or key is not ALL:
+                return []
+            wholes = {x for status in self.status(target) for x in status.pauses if x.all_keys}
+            return [*{*warnings.shortened_pauses(wholes, parse_duration(duration, "duration"))}]
         scope = known.select(target, key).scope
         keyed = [name for name in scope.limits if known.may_have_keys(name)]
         key = key if scope.key is None else from_token(scope.key)  # It may have been a digest.
@@ -196,8 +214,11 @@ class Operator:
     def remaining_pauses(self, target: Target, *, key: object = ALL) -> list[str]:
         """Say what still holds these jobs after a resume."""
         known = self.directory()
-        scope = known.select(target, key).scope
-        tasks, token = known.tasks_in(scope), scope.key
+        scopes = [known.select(each, key).scope for each in expand(known, target, key)]
+        tasks, token = (
+            sorted({task for each in scopes for task in known.tasks_in(each)}),
+            scopes[0].key,
+        )
         statuses = [status for name in tasks or [target] for status in self.status(name)]
         if token is None:
             return warnings.pauses_left(statuses, tasks, None)

@@ -75,6 +75,10 @@ class Directory:
         self._keyed: dict[str, bool] = {}
         self._own_rules: dict[str, list[Rule]] = {}
         self._per_host = {name for lane in self.lanes for name in lane.per_host}
+        self._pooled = {name for name, source in catalogue.keys if source == "pool"}
+        for name, source in catalogue.keys:
+            self._keyed[name] = self._keyed.get(name, False) or source == "selector"
+            self._per_host |= {name} if source == "host" else set()
         for task, throttled in self._own.items():
             is_deployed = task in self.tasks
             for name, rule in throttled.rules:
@@ -135,8 +139,9 @@ class Directory:
         return self._keyed.get(name, False)
 
     def may_have_keys(self, name: str) -> bool:
-        """A rule that this process does not declare may have keys for all it knows."""
-        return self._keyed.get(name, True) or self.is_per_host(name) or bool(self.pool_of(name))
+        """A rule of which neither this process nor the store can tell may have keys."""
+        is_chosen = self.is_per_host(name) or name in self._pooled or bool(self.pool_of(name))
+        return self._keyed.get(name, True) or is_chosen
 
     def pool_of(self, name: str) -> tuple[str, ...]:
         """Return the tokens of the keys in a rule's AnyOf, if it has one."""

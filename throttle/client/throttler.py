@@ -31,6 +31,7 @@ class Throttler:
     """It needs no running worker, connects on first use, and is safe across threads and forks.
 
     A `target` is a rule, a rule's name or a task's name. Leaving `key` out means all keys.
+    `pause`, `resume` and `status` also take a glob of such names.
     """
 
     def __init__(self, app: Any) -> None:
@@ -117,9 +118,16 @@ class Throttler:
         """
         return self._inspector.changes(target, key=key, after=after, limit=limit)
 
-    def pause(self, target: Target, *, key: object = ALL, duration: Duration | None = None) -> None:
+    def pause(
+        self,
+        target: Target,
+        *,
+        key: object = ALL,
+        duration: Duration | None = None,
+        reason: str = "",
+    ) -> None:
         """Start none of these jobs until `resume`, or until `duration` has passed."""
-        self._control.pause(target, key=key, duration=duration)
+        self._control.pause(target, key=key, duration=duration, reason=reason)
 
     def resume(self, target: Target, *, key: object = ALL, keys: bool = False) -> int:
         """End the target's pauses, those from RetryAfter too. Return how many were single keys'.

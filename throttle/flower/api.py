@@ -25,7 +25,7 @@ class Fields(NamedTuple):
 
 
 CONTROLS = {
-    "pause": Fields(["target"], ["key", "duration"]),
+    "pause": Fields(["target"], ["key", "duration", "reason"]),
     "resume": Fields(["target"], ["key", "keys"], "keys"),
     "override": Fields(["target", "limit"], ["burst", "key", "duration", "keep_end"]),
     "clear-override": Fields(["target"], ["key", "keys"], "keys"),

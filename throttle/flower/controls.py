@@ -36,7 +36,7 @@ def _keys_too(form: Form, ended: int) -> str:
 def pause(operator: Operator, form: Form) -> Outcome:
     target, key, seconds = form.target, form.only_key, form.seconds
     _confirm(form, operator.warnings("pause", target, key=key, duration=seconds))
-    operator.pause(target, key=key, duration=seconds)
+    operator.pause(target, key=key, duration=seconds, reason=form.reason)
     return Outcome(f"Paused {form.subject} {_lasting(form, 'until it is resumed')}.")
 
 

@@ -32,6 +32,7 @@ class Form:
     burst: str = ""
     duration: str = ""
     kept: str = ""  # The `timing` with which the dialog opened over an override that has an end.
+    reason: str = ""
     keys: str = ""  # Ticked to end the keys' own pauses or overrides too.
     confirmed: str = ""  # Set once the warnings have been shown.
     run: str = ""  # Names one purge, so that it can be stopped.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -17,17 +18,19 @@ from throttle.jobs.messages import Call, read_call, unpack
 from throttle.jobs.new_jobs import new_job
 from throttle.rules.configured import shares_rate_limit
 from throttle.rules.declarations import throttled_task, throttled_tasks
+from throttle.rules.quantities import LONGEST
 from throttle.settings import Settings
 from throttle.store.admin.reports import queue_statuses
 from throttle.store.connection.script import Store
-from throttle.store.poll import Outdated, Release
+from throttle.store.poll import Outdated
 from throttle.store.wire.jobs import Discard, Job, NewJob
 from throttle.store.wire.manifests import Manifest
 from throttle.store.wire.placement import Placement, TaskSpec
+from throttle.testing.bodies import SimulatedJob
 from throttle.testing.charging import misfit, under_first_fit
 from throttle.testing.clock import Clock
 from throttle.testing.delivery import Courier
-from throttle.testing.fleet import BATCH, LONG_LEASE, Fleet, Worker
+from throttle.testing.fleet import BATCH, Fleet, Worker
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,27 @@ class Start:
     task_id: str
 
 
+Body = Callable[[Start], object]
+
+
 class AppFleet(Fleet):
     """Jobs that are sent at one moment go to the store in batches, so `flush` before a look."""
 
     def __init__(
-        self, app: Any, settings: Settings, store: Store, clock: Clock, slots: int, runtime: float
+        self,
+        app: Any,
+        settings: Settings,
+        store: Store,
+        clock: Clock,
+        slots: int,
+        runtime: float,
+        body: Body | None,
     ) -> None:
         super().__init__(store, clock, settings.max_deliveries)
         self.starts: list[Start] = []
         self.app = app
         self._runtime = runtime
+        self._body = body
         self.courier = Courier(app, clock.unix_time)
         self._specs = {
             name: TaskSpec(name, task) for name, task in throttled_tasks(app.tasks).items()
@@ -56,7 +70,7 @@ class AppFleet(Fleet):
         self._queues = list(app.amqp.queues)
         self._arrivals: list[NewJob] = []
         self._held = self._running = 0
-        self._worker = Worker(slots=slots, host=settings.host)
+        self._worker = Worker(slots=slots, host=settings.host, keeping=settings.keeping)
         if not app.conf.worker_disable_rate_limits:
             own = [task for task in app.tasks.values() if not shares_rate_limit(task)]
             rates = {task.name: rate(task.rate_limit) for task in own}
@@ -113,35 +127,41 @@ class AppFleet(Fleet):
         return discard
 
     def run_out(self) -> None:
-        """A job that waits for ever may leave timers that never end, as a schedule's do."""
+        """A schedule has timers for ever, so stop after the longest wait that can be declared."""
         worker, clock = self._worker, self.clock
         clock.advance(0)
         began = clock.now
-        while self._running or (worker.next_poll < inf and self._has_held()):
-            if clock.now > max(began, self.starts[-1].at if self.starts else 0) + LONG_LEASE / 2:
+        while (
+            self._running or worker.report.released or (worker.next_poll < inf and self._has_held())
+        ):
+            if clock.now > max(began, self.starts[-1].at if self.starts else 0) + LONGEST:
                 break
             clock.step()
         clock.advance(0)
 
     def _has_held(self) -> bool:
-        """The count leaves out merged jobs, which may come back, so the store has the last word."""
+        """The count leaves out jobs that come back, so the store has the last word."""
         if self._held <= 0:
             self._held = sum(queue.held for queue, _ in queue_statuses(self.store, self._queues))
         return self._held > 0
 
     def on_claim(self, worker: Worker, job: Job) -> None:
-        for call in (_read(each.message) for each in job.each()):
-            start = Start(
-                self.clock.now, job.task, tuple(call.args), dict(call.kwargs), call.fields["id"]
-            )
-            self.starts.append(start)
-            self._held -= 1
+        clock, calls = self.clock, [_read(each.message) for each in job.each()]
+        starts = [
+            Start(clock.now, job.task, tuple(call.args), dict(call.kwargs), call.fields["id"])
+            for call in calls
+        ]
+        self.starts += starts
+        self._held -= len(starts)
         self._running += 1
-        self.clock.at(self.clock.now + self._runtime, lambda: self._finish(job.token))
+        running = SimulatedJob(self.app.tasks[job.task], job, worker.session)
+        if self._body:  # Not in the midst of this poll, since it may use the simulation.
+            clock.at(clock.now, partial(running.run, [partial(self._body, x) for x in starts]))
+        clock.at(clock.now + self._runtime, partial(self._finish, running))
 
-    def _finish(self, token: str) -> None:
+    def _finish(self, job: SimulatedJob) -> None:
         self._running -= 1
-        self.release(self._worker, Release(token, "succeeded"))
+        self.release(self._worker, job.end(self._runtime))
         self.wake()
 
     def on_discard(self, job: Job) -> None:

@@ -36,4 +36,4 @@ class Clock:
         end = round(self.now + seconds, 6)
         while self.next_time() <= end:
             self.step()
-        self.now = end
+        self.now = max(self.now, end)  # An action may have waited for longer.

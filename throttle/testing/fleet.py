@@ -13,6 +13,7 @@ from throttle.store.partitions import MAIN
 from throttle.store.poll import Answer, Outdated, Release, Report, Session
 from throttle.store.refiling import Refiler
 from throttle.store.stores import Stores
+from throttle.store.wire.failures import Keeping
 from throttle.store.wire.jobs import Job, NewJob
 from throttle.store.wire.manifests import Manifest
 from throttle.store.wire.placement import Placement
@@ -29,6 +30,7 @@ class Worker:
     latency: float = 0  # From when it is due to poll until it does.
     ahead: float = 0  # How far ahead of its start it may claim a job.
     lease: float = LONG_LEASE
+    keeping: Keeping = field(default_factory=Keeping)
     dies_at: float = inf
     next_poll: float = inf
     report: Report = field(default_factory=Report)
@@ -58,7 +60,7 @@ class Fleet:
 
     def join(self, worker: Worker, manifest: Manifest) -> None:
         worker.session = Session(self.store, worker.lease, self.max_deliveries, worker.host)
-        worker.session.capacity = worker.slots
+        worker.session.capacity, worker.session.keeping = worker.slots, worker.keeping
         self.workers.append(worker)
         self.declare(worker, manifest)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 import uuid
 from contextlib import ExitStack
@@ -15,15 +16,16 @@ from throttle.rules.quantities import Duration, parse_count, parse_duration, sho
 from throttle.settings import read_settings
 from throttle.store.connection.address import parse_address
 from throttle.store.connection.script import FAULTS, Store
-from throttle.testing.app_fleet import AppFleet, Start
+from throttle.testing.app_fleet import AppFleet, Body, Start
 from throttle.testing.clock import Clock
 from throttle.testing.server import private_server
 from throttle.testing.throttler import SimulatedThrottler
 
 
 class Simulation:
-    """A context manager. Bodies do not run: each job holds one of `slots` for `runtime`.
+    """A context manager. Each job holds one of `slots` for `runtime`.
 
+    Tasks' bodies do not run. `body` gets each `Start` instead, and may raise or report.
     It starts a private Redis unless given a `url`, where it uses a prefix of its own.
     """
 
@@ -35,10 +37,12 @@ class Simulation:
         slots: int = 1000,
         runtime: Duration = 0,
         url: str | None = None,
+        body: Body | None = None,
     ) -> None:
         if not hasattr(app, "conf"):
             raise InvalidRule(f"Simulation takes the Celery app, not a {type(app).__name__}.")
         self._app = app
+        self._body = None if body is None else _check_body(body)
         self._epoch = _read_start(start)
         self._slots = int(parse_count(slots, "slots", whole=True))
         self._runtime = parse_duration(runtime, "runtime")
@@ -58,7 +62,9 @@ class Simulation:
             stack.callback(store.close)
             if self._url:
                 stack.callback(_delete_keys, store)
-            fleet = AppFleet(self._app, settings, store, clock, self._slots, self._runtime)
+            fleet = AppFleet(
+                self._app, settings, store, clock, self._slots, self._runtime, self._body
+            )
             self._starts = fleet.starts
             self._open = fleet, SimulatedThrottler(fleet, settings), stack.pop_all()
         return self
@@ -107,6 +113,20 @@ def _read_start(start: object) -> float:
     if not (isinstance(start, datetime) and 1971 <= start.year <= 2200):
         raise InvalidRule(f"start={show(start)} must be a datetime from 1971 to 2200.")
     return (start if start.tzinfo else start.replace(tzinfo=timezone.utc)).timestamp()
+
+
+def _check_body(body: Body) -> Body:
+    """A call that cannot be made would otherwise look like a job that fails."""
+    try:
+        inspect.signature(body).bind(None)
+        is_plain = not inspect.iscoroutinefunction(body)
+    except TypeError:
+        is_plain = False
+    except ValueError:  # A built-in function may have no signature.
+        is_plain = True
+    if not is_plain:
+        raise InvalidRule(f"body={show(body)} must be a plain function that takes a Start.")
+    return body
 
 
 def _delete_keys(store: Store) -> None:

@@ -91,7 +91,8 @@ def _detail(change: dict[str, Any]) -> str:
     action, before, after = change["action"], change.get("before"), change.get("after")
     keys = f", and ended those of {counted(change['keys'], 'key')}" if change.get("keys") else ""
     if action == "pause":
-        return f"{_paused(after)} (was {_paused(before)})"
+        reason = f": {change['reason']}" if "reason" in change else ""
+        return f"{_paused(after)} (was {_paused(before)}){reason}"
     if action == "resume":
         return f"was {_paused(before)}{keys}"
     if action == "enforce":

@@ -52,9 +52,10 @@ def _aim(scope: Scope, by: str, **fields: Any) -> dict[str, Any]:
     return offer(scope.limits) | compact(key=scope.key, by=to_token(by), **fields)
 
 
-def pause(store: Steered, scope: Scope, duration: float | None, by: str) -> None:
+def pause(store: Steered, scope: Scope, duration: float | None, by: str, reason: str) -> None:
     rules, length = [*map(to_token, scope.limits)], None if duration is None else micros(duration)
-    store.call("pause", _aim(scope, by, scopes=[scope.token], rules=rules, duration=length))
+    fields = _aim(scope, by, scopes=[scope.token], rules=rules, duration=length)
+    store.call("pause", fields | compact(reason=reason or None))
 
 
 def resume(store: Steered, scopes: Sequence[Scope], ends_keys: bool, by: str) -> int:

@@ -61,6 +61,7 @@ class Catalogue:
     used: frozenset[str] = frozenset()  # From a shard: the rules that it has counted anything for.
     marks: frozenset[str] = frozenset()  # These two are for hidden keys. See limits/hiding.lua.
     salt: str | None = None
+    keys: frozenset[tuple[str, str]] = frozenset()  # Each rule with each source of its keys.
 
 
 def all_pages(store: Store, call: str) -> list[dict[str, Any]]:
@@ -107,6 +108,12 @@ def catalogue(store: Store) -> Catalogue:
         used=frozenset(to_text(name) for page in pages for name in page["used"]),
         marks=frozenset(mark for page in pages for mark in page["marks"]),
         salt=last.get("salt"),
+        keys=frozenset(
+            (to_text(name), source)
+            for page in pages
+            for name, sources in dict(page["keys"]).items()
+            for source in sources
+        ),
     )
 
 

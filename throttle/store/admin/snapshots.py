@@ -18,6 +18,9 @@ class PauseStatus:
     task: str | None  # Set if only this task's jobs are paused.
     remaining: float | None
     automatic: bool = False  # A back-off from RetryAfter, not an operator's pause.
+    by: str = ""  # Who paused, or "schedule", "back-off" or "migrate". Empty if that is not known.
+    reason: str = ""  # A back-off's is its latest cause.
+    since: str | None = None  # ISO 8601, in UTC. A back-off's is the start of this run of failures.
 
 
 @dataclass(frozen=True)
@@ -227,6 +230,7 @@ class Explanation:
     limit: str | None = None  # The one in force for that rule and key, and where it comes from.
     limit_source: str | None = None
     quota: QuotaStatus | None = None
+    pause: PauseStatus | None = None  # The one that holds it longest.
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from throttle.rules.limits import Limit
 from throttle.rules.quantities import format_number
 from throttle.store.admin.history import growth, past_limits, read_series, traffic
 from throttle.store.admin.limiters import binding_quota, read_limiters, resized
+from throttle.store.admin.pauses import read_pause
 from throttle.store.admin.schedules import schedule_status
 from throttle.store.admin.snapshots import (
     History,
     KeyStatus,
     OverrideStatus,
-    PauseStatus,
     QuotaStatus,
     RuleStatus,
     Side,
@@ -82,7 +82,7 @@ def rule_status(
         ends_in = schedule.changes_in
 
     pauses = [
-        PauseStatus(*_which(each), each.get("task") and to_text(each["task"]), *_ending(each))
+        read_pause(each)
         for each in sorted(found["pauses"], key=lambda each: (each["key"], each.get("task", "")))
     ]
     stopped = {pause.task for pause in pauses if pause.all_keys}
@@ -128,6 +128,7 @@ def rule_status(
         callers=whole.get("callers", 0),
         key_pauses=found["key_pauses"],
         key_overrides=found["key_overrides"],
+        set_limits=found["set_limits"],
         enforced=is_enforced,
         would_wait=None if is_enforced else max(would_waits, default=0) / 1e6,
         quota=None if keyed else _quota(whole),
@@ -192,12 +193,6 @@ def _in_force(declared: Limit, found: dict[str, Any]) -> tuple[str, str]:
 
 def _key(declared: Limit, tasks: list[str], token: str, found: dict[str, Any]) -> KeyStatus:
     key, (limit, source) = from_token(token), _in_force(declared, found)
-    scopes = zip([None, *tasks], [found["paused"], *found["tasks_paused"]], strict=True)
-    pauses = [
-        PauseStatus(False, key, task, seconds(own or None), not task and found["is_back_off"])
-        for task, (_, own) in scopes
-        if _is_set(own)
-    ]
     by_task = [any(map(_is_set, ends)) for ends in found["tasks_paused"]]
     is_paused = any(map(_is_set, found["paused"])) or "paused_by_schedule" in found
     return KeyStatus(
@@ -206,10 +201,11 @@ def _key(declared: Limit, tasks: list[str], token: str, found: dict[str, Any]) -
         paused=is_paused or (bool(tasks) and all(by_task)),
         limit=limit,
         limit_source=source,
-        pauses=pauses,
+        pauses=[*map(read_pause, found["own_pauses"])],
         override=next((_override(x) for x in found["overrides"] if x["key"] != ALL), None),
         would_wait=None if found.get("is_enforced", True) else found.get("would_wait", 0) / 1e6,
         quota=_quota(found),
+        set_limit=str(resized(declared, found["set_limit"])) if "set_limit" in found else None,
         callers=found.get("callers", 0),
     )
 
@@ -231,10 +227,6 @@ def _rounded(amount: float) -> float:
 
 def _which(control: dict[str, Any]) -> tuple[bool, Any]:
     return (True, None) if control["key"] == ALL else (False, from_token(control["key"]))
-
-
-def _ending(pause: dict[str, Any]) -> tuple[float | None, bool]:
-    return seconds(pause.get("ends")), pause["automatic"]
 
 
 def _override(found: dict[str, Any]) -> OverrideStatus:

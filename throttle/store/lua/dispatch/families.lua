@@ -20,7 +20,7 @@ families.SHARED = set_of([[waiting owed places_held upcoming oversized singleton
 families.DECLARED = set_of('owner manifests task_specs codes code_rules code_tasks queues')
 -- What no job and no limit depends on.
 families.HINTS = set_of([[history pool idle told signals notices last_poll would_hold callers calendars changes strikes
-  queues_left failed_dropped]])
+  pause_notes queues_left failed_dropped]])
 
 function families.is_derived(family)
   return families.OF_LANE[family] or families.LISTS_LANES[family] or families.SHARED[family]
@@ -69,7 +69,7 @@ end
 
 readers.producer_places, readers.last_poll, readers.calendars, readers.blocks = is_table, is_table, is_table, is_table
 readers.codes, readers.queues, readers.code_rules, readers.code_tasks = is_table, is_table, is_limit, is_object
-readers.task_specs, readers.manifests = is_table, is_table
+readers.task_specs, readers.manifests, readers.pause_notes = is_table, is_table, is_table
 readers.signals, readers.told = begins_with_text, begins_with_text
 readers.notices, readers.lane_texts, readers.history = is_object, is_description, is_integer
 

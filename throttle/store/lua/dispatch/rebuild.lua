@@ -88,6 +88,7 @@ function reset.rule(key, name)
   db.hset(key, 'held', '0', held)
   db.hset(key, 'running', '0')
   db.hset(key, 'overridden', run('EXISTS', prefix .. 'overrides:' .. name) == 1 and '1')
+  db.hset(key, 'has_set_limits', run('EXISTS', prefix .. 'set_limits:' .. name) == 1 and 'yes')
   if limit then sets.add(prefix .. 'rules', name) end
 end
 

@@ -4,6 +4,7 @@
 -- changed_at   when a control or a deploy last changed it, which voids reservations
 -- overridden   set while `overrides:<rule>` exists
 -- has_set_limits   set while `set_limits:<rule>` exists
+-- callers_keys     where the keys of callers come from, if the latest had one: `selector`, `host` or `pool`
 -- enforce      `on` or `off`, a space and the time, while an operator has switched it
 -- gate         see gates.lua. While a rule `is_closed`, it grants nothing in this partition.
 -- replaces     see carry_over.lua
@@ -13,9 +14,11 @@
 --
 -- `status` puts the whole hash into JSON, so every field must be text.
 local call = require('base.call')
+local db = require('base.db')
 local rules = {}
 local cache = {}
-local FIELDS = { 'limit', 'changed_at', 'overridden', 'used_at', 'enforce', 'gate', 'replaces', 'has_set_limits' }
+local FIELDS =
+  { 'limit', 'changed_at', 'overridden', 'used_at', 'enforce', 'gate', 'replaces', 'has_set_limits', 'callers_keys' }
 
 local function read_replaces(text)
   local at, ends, rest = string.match(text, '(%d+) (%d+) (.*)')
@@ -45,9 +48,17 @@ function rules.get(name)
     is_closed = fields[6] and string.sub(fields[6], 1, 4) ~= 'open' or not fields[6] and call.is_shard,
     replaces = fields[7] and read_replaces(fields[7]),
     has_set_limits = fields[8],
+    callers_keys = fields[9],
   }
   cache[name] = rule
   return rule
+end
+
+-- No task spec says whether a rule that only callers use has keys, so their demands do.
+function rules.note_demand(rule, demand)
+  local source = demand.chosen or demand.key ~= call.ALL and 'selector'
+  db.hset(rule.key, 'callers_keys', source, rule.callers_keys)
+  rule.callers_keys = source
 end
 
 function rules.is_enforced(rule)

@@ -180,7 +180,8 @@ local function observe(lease, has_succeeded, strained)
   counters.ran(charges, string.match(lease.lane, '"task":"([^"]*)"'), ran)
   for i = 1, #charges do
     local declared = rules.get(charges[i].rule).declared
-    if declared and declared.floor then return feedback.ended(lease.grant, has_succeeded, strained) end
+    local is_wanted = charges[i].is_failing or declared and declared.floor
+    if is_wanted then return feedback.ended(lease.grant, has_succeeded, strained) end
   end
 end
 

@@ -1,7 +1,7 @@
 -- A page of what the store knows of.
 -- In:  after the first page, the `next` of the one before
--- Out: some rules (name to limit), tasks (name to rules), lanes, and `marks` of limits/hiding.lua. From a shard,
---      those of the rules that have been `used` there. Then `next`, or on the last page the `salt`, how far
+-- Out: some rules (name to limit), tasks (name to rules), `keys`, lanes, and `marks` of limits/hiding.lua. From
+--      a shard, those of the rules that have been `used` there. Then `next`, or on the last page the `salt`, how far
 --      the store's clock is `behind`, and from the main partition the `map` of shards.
 local call = require('base.call')
 local hiding = require('limits.hiding')
@@ -13,12 +13,20 @@ local task_specs = require('workers.task_specs')
 local upkeep = require('dispatch.upkeep')
 local run, prefix = redis.call, call.prefix
 local MOST = 200
+local KEY_SOURCES = { [''] = 'none', host = 'host', pool = 'pool' } -- By the version of a rule's key.
 
-local found = { rules = {}, tasks = {}, lanes = {}, used = {}, marks = {} }
+local found = { rules = {}, tasks = {}, lanes = {}, used = {}, marks = {}, keys = {} }
+
+-- Say where a rule's keys come from for a task or for callers: `selector`, `host`, `pool` or `none`.
+local function add_keys(name, source)
+  found.keys[name] = found.keys[name] or {}
+  found.keys[name][source] = true
+end
 
 local function add_rule(name)
-  local limit, arrived, granted, held =
-    unpack(run('HMGET', prefix .. 'rule:' .. name, 'limit', 'arrived', 'granted', 'held'))
+  local limit, arrived, granted, held, callers_keys =
+    unpack(run('HMGET', prefix .. 'rule:' .. name, 'limit', 'arrived', 'granted', 'held', 'callers_keys'))
+  if callers_keys then add_keys(name, callers_keys) end
   found.rules[name] = limit or nil
   if call.is_shard and (arrived or granted or held) then table.insert(found.used, name) end
 end
@@ -26,8 +34,9 @@ end
 local function add_task(task)
   for _, spec in ipairs((task_specs.get(task))) do
     found.tasks[task] = found.tasks[task] or {}
-    for _, name in ipairs(spec.rules) do
+    for i, name in ipairs(spec.rules) do
       table.insert(found.tasks[task], name)
+      if spec.keys then add_keys(name, KEY_SOURCES[spec.keys[i]] or 'selector') end
     end
   end
 end

@@ -8,6 +8,7 @@ local jobs = require('queue.jobs')
 local lines = require('queue.lines')
 local lookup = require('queue.lookup')
 local owners = require('workers.owners')
+local pause_reports = require('limits.pause_reports')
 local round_robin = require('queue.round_robin')
 local run = redis.call
 
@@ -43,6 +44,7 @@ return {
   turn = turn(),
   place = (lines.rank(lane, job.line, id) or call.damaged('a held job is in no line')) + 1,
   workers = owners.count_workers(lane.queue),
+  pause = pause_reports.of_job(job),
   blocker = blocker
     and { why = blocker.why, rule = limiter and limiter.rule.name or nil, key = limiter and limiter.key or nil },
 }

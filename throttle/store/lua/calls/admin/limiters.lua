@@ -6,10 +6,12 @@ local adapt = require('limits.adapt')
 local call = require('base.call')
 local callers = require('limits.callers')
 local depth = require('queue.depth')
+local failing = require('limits.failing')
 local hashes = require('base.hashes')
 local leaky_bucket = require('limits.algorithms.leaky_bucket')
 local limiters = require('limits.limiters')
 local overrides = require('limits.overrides')
+local pause_reports = require('limits.pause_reports')
 local pauses = require('limits.pauses')
 local quotas = require('limits.quotas')
 local run, now, ALL = redis.call, call.now, call.ALL
@@ -65,6 +67,7 @@ local function describe_state(limiter, found)
   found.own = limiter.own and size_of(limiter.own)
   found.adapted = declared.floor and not limit.is_unlimited and adapt.share(limiter) or nil
   found.warm_since = declared.warm_up and state.warm_from and state.warm_from - now
+  found.refusals = (failing.run(limiter) or {}).rounds
   found.is_followed, found.quotas = state.followed and true, {}
   for i, quota in ipairs(quotas.in_force(limiter)) do
     found.quotas[i] = describe_quota(quota)
@@ -72,12 +75,15 @@ local function describe_state(limiter, found)
 end
 
 local function describe(name, key, tasks)
-  local whole, own = pauses.ends('rule|' .. name, key)
-  local found = { paused = { from_now(whole), from_now(own) }, tasks_paused = {}, overrides = {} }
-  found.is_back_off = own > now and tonumber(run('ZSCORE', call.prefix .. 'backoffs:' .. name, key)) == own
+  local found = { tasks_paused = {}, own_pauses = {}, overrides = {} }
+  local function paused(scope)
+    local whole, own = pauses.ends(scope, key)
+    if own > now then table.insert(found.own_pauses, pause_reports.describe(scope, key, own)) end
+    return { from_now(whole), from_now(own) }
+  end
+  found.paused = paused('rule|' .. name)
   for i, task in ipairs(tasks) do
-    whole, own = pauses.ends('task|' .. task, key)
-    found.tasks_paused[i] = { from_now(whole), from_now(own) }
+    found.tasks_paused[i] = paused('task|' .. task)
   end
   local limiter = limiters.get(name, key)
   if not limiter then return found end
@@ -92,6 +98,7 @@ local function describe(name, key, tasks)
   found.waiting, found.is_enforced = depth.read('waiting', { limiter = limiter }), limiter.is_enforced
   found.limit, found.source, found.changes_in =
     size_of(limiter.limit), limiter.limit.source, from_now(limiter.changes_at)
+  found.set_limit = limiter.standing.source == 'set' and size_of(limiter.standing) or nil
   found.ceiling, found.ceiling_source = size_of(limiter.ceiling), limiter.ceiling.source
   found.paused_by_schedule = limiter.paused_until and from_now(limiter.paused_until) or nil
   found.would_wait = not limiter.is_enforced and limiter.state.shadow and from_now(limiter.state.shadow.at) or nil

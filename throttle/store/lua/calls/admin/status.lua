@@ -13,8 +13,10 @@ local manifests = require('workers.manifests')
 local overrides = require('limits.overrides')
 local owners = require('workers.owners')
 local pages = require('base.pages')
+local pause_reports = require('limits.pause_reports')
 local pauses = require('limits.pauses')
 local rules = require('limits.rules')
+local set_limits = require('limits.set_limits')
 local shadow = require('limits.shadow')
 local run, now, input, ALL = redis.call, call.now, call.input, call.ALL
 local BUSIEST, CONTROLS, MOST_SORTED, MOST_SIDES, WORKERS_A_SIDE = 20, 100, 1000, 50, 10
@@ -47,6 +49,7 @@ local found = {
   next = next_page,
   key_pauses = 0,
   key_overrides = 0,
+  set_limits = run('ZCARD', set_limits.key(rule.name)),
 }
 found.fields.phase, found.fields.last_pause = nil, nil -- They are not text.
 if not rule.declared then return found end
@@ -105,7 +108,7 @@ for i, packed in ipairs(run('HMGET', key, unpack(keys))) do
   end
 end
 
-local function list_pauses(scope, task)
+local function list_pauses(scope)
   if run('EXISTS', pauses.key(scope)) == 0 then return end
   local paused = hashes.as_map(run('ZRANGE', pauses.key(scope), '0', CONTROLS - 1, 'REV', 'WITHSCORES'))
   paused[ALL] = pauses.ends(scope, ALL)
@@ -114,16 +117,13 @@ local function list_pauses(scope, task)
     - (paused[ALL] > now and 1 or 0)
   for each, ends in pairs(paused) do
     ends = tonumber(ends)
-    if ends > now then
-      local automatic = not task and tonumber(run('ZSCORE', call.prefix .. 'backoffs:' .. rule.name, each)) == ends
-      table.insert(found.pauses, { key = each, task = task, ends = call.delay(ends), automatic = automatic })
-    end
+    if ends > now then table.insert(found.pauses, pause_reports.describe(scope, each, ends)) end
   end
 end
 
 list_pauses('rule|' .. rule.name)
 for _, task in ipairs(input.tasks) do
-  list_pauses('task|' .. task, task)
+  list_pauses('task|' .. task)
 end
 
 local last = math.floor(second / 60)

@@ -40,6 +40,7 @@ for i = 1, #demands do
   local rule = rules.get(demands[i].rule)
   if rule.text ~= demands[i].limit or now - (rule.used_at or 0) >= USED_EVERY then
     declarations.offer(rule, demands[i].limit, input.ttl)
+    rules.note_demand(rule, demands[i])
   end
   if rule.is_closed then return { closed = rule.name } end
   if demands[i].hides then hiding.mark('rule|' .. rule.name) end
