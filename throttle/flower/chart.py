@@ -62,8 +62,8 @@ class Chart:
         return (self.at_once or self.scale).line(self.limits)
 
 
-def lay_out(history: History, limit_now: float | None) -> Chart:
-    """`limit_now` is in units a second, and None for Concurrency."""
+def lay_out(history: History, is_rate: bool) -> Chart:
+    """`is_rate` says whether its limits are in units a second, or at once."""
     length = len(history.starts)
     step = WINDOWS[length]
     skip = -history.start % step  # Steps keep to the clock, or the shape would shimmer.
@@ -75,11 +75,11 @@ def lay_out(history: History, limit_now: float | None) -> Chart:
     jobs, units = [history.arrivals, history.starts], [history.units_arrived, history.units_started]
     is_in_units = all(units) and units != jobs
     arrivals, starts = map(rates, units if is_in_units else jobs)
-    limits = [(history.limits or [limit_now] * length)[first + step - 1] for first in firsts]
+    limits = [_mean(history.limits[first : first + step]) for first in firsts]
     known = {limit for limit in limits if limit is not None}
 
     at_once = None
-    if limit_now is None:
+    if not is_rate:
         if len(known) > 1:
             at_once = Scale(_round_up(max(known) * 1.15))
         else:
@@ -89,6 +89,12 @@ def lay_out(history: History, limit_now: float | None) -> Chart:
     pace = max(*starts, *(each for each in known if not peak or each <= peak * OUT_OF_SIGHT))
     scale = Scale(_round_up(max(peak, pace * 1.15) or 1), peak > pace * TOWERING > 0)
     return Chart(history.start + skip, step, is_in_units, arrivals, starts, limits, scale, at_once)
+
+
+def _mean(limits: Sequence[float | None]) -> float | None:
+    """So that a limit which was shorter than a step leaves a trace."""
+    known = [each for each in limits if each is not None]
+    return round(sum(known) / len(known), 6) if known else None
 
 
 def _round_up(value: float) -> float:

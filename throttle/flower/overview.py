@@ -36,7 +36,7 @@ class Overview(Page):
             "match": match,
             "found": found,
             "charts": {
-                rule.name: lay_out(history, rule.limit_per_second)
+                rule.name: lay_out(history, is_rate=rule.kind != "Concurrency")
                 for rule, history in statuses
                 if rule.name in cards
             },

@@ -75,7 +75,7 @@ class RulePage(Page):
         rule = one_rule(name, [each for each, _ in found])
         return {
             "rule": rule,
-            "chart": lay_out(found[0][1], rule.limit_per_second),
+            "chart": lay_out(found[0][1], is_rate=rule.kind != "Concurrency"),
             **self._keys(operator, rule),
             **self._what_if(operator, rule, ALL),
             **self.read_changes(operator, rule.name),
