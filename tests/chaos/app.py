@@ -12,6 +12,7 @@ from tests.chaos.hooks import SETUP, WatchedRequest, note
 from tests.chaos.workload import ACKS_LATE, LEASE, OWN_SERVER
 from throttle import (
     Adapt,
+    Batch,
     Concurrency,
     FixedWindow,
     Host,
@@ -40,10 +41,8 @@ app.conf.update(
 sabotage.apply(SETUP.get("break"), ExitStack())
 
 
-def define(name, *rules, before_end=None, after_end=None, **options):
-    """The two functions are called in the body, with the job's id, key and cost."""
-
-    @app.task(
+def as_task(name):
+    return app.task(
         name=name,
         base=permits.DawdlingTask,
         bind=True,
@@ -52,6 +51,12 @@ def define(name, *rules, before_end=None, after_end=None, **options):
         acks_late=name in ACKS_LATE,
         reject_on_worker_lost=name in ACKS_LATE,
     )
+
+
+def define(name, *rules, before_end=None, after_end=None, **options):
+    """The two functions are called in the body, with the job's id, key and cost."""
+
+    @as_task(name)
     @throttled(*rules, **options)
     def body(self, key, cost, seconds, refused):
         permit, job, run = permits.of_job(), self.request.id, os.urandom(4).hex()
@@ -68,6 +73,27 @@ def define(name, *rules, before_end=None, after_end=None, **options):
             raise RetryAfter(0.05, keep_place=cost > 1)
         if after_end:
             after_end(job, key, cost)
+
+
+def define_batched(name, *rules, **options):
+    """Only the first job's id is in the request, so each job has its own as an argument."""
+
+    @as_task(name)
+    @throttled(*rules, **options)
+    def body(self, key, cost, seconds, refused, job):
+        permit, run = permits.of_job(), os.urandom(4).hex()
+        where = {"host": SETUP["host"], "version": SETUP["version"]}
+        for index, each in enumerate(job):
+            note("start", each, run=run, is_rider=index > 0, **where, **permit)
+        assert job[0] == self.request.id
+        assert len(set(key)) == 1, key
+        is_first = not self.request.delivery_info.get("redelivered")
+        if is_first:
+            time.sleep(max(seconds))
+        for each in job:
+            note("end", each, run=run, deferred=any(refused) and is_first)
+        if any(refused) and is_first:
+            raise RetryAfter(0.05, keep_place=cost[0] > 1)
 
 
 def define_caller(name, tokens, rules_by_name):
@@ -159,5 +185,15 @@ def define_tasks_with_options():
     define_caller("visit", tokens, callers)
 
 
+def define_batched_tasks():
+    # Every other deploy changes the size, and so has the held jobs filed again.
+    rows = Batch(20 if SETUP["version"] % 2 else 30, within=0.3)
+    calls = LeakyBucket("8/s", name="inserts"), Concurrency(2, name="inserters")
+    define_batched("insert", *calls, batch=rows, fair_by="key")
+    words = SlidingLog("30/s", key="key", cost="cost", name="words", shard=Shard("words", ways=2))
+    define_batched("embed", words, batch=Batch(10))
+
+
 define_plain_tasks()
 define_tasks_with_options()
+define_batched_tasks()

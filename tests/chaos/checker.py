@@ -63,6 +63,7 @@ class Run:
     followed: bool = False
     has_stalled: bool = False  # Its process stood still for so long that a lease may have lapsed.
     is_released: bool = False
+    is_rider: bool = False  # It ran in a batch, and was not its first job.
     caller: str = ""  # Its kind, if this is an `acquire` block.
 
 
@@ -244,6 +245,7 @@ class Checker:
                 if each.worker == start.worker and each.time <= start.time
             ]
             run = self._begin(events["sent"][0], start, max(claims, default=start.time))
+            run.is_rider = getattr(start, "is_rider", False)
             if end := ends.get(start.run):
                 run.end, run.finished, run.deferred = end.time, True, end.deferred
             elif fault := self._hit(KILLS, start):

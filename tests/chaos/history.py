@@ -9,7 +9,7 @@ offered     job, worker: a poll is about to bring it to the store
 claimed     job, worker: Celery got it from the store
 accepted    job, worker: the pool began on it, which to Celery is its start
 start, end  job, worker, run: the task's body, with its `host` and its code's `version`; `deferred`
-            if it ended in RetryAfter
+            if it ended in RetryAfter, and `is_rider` for all but the first job of a batch
 followed    job, worker: the store has answered its `follow`
 entered     job, worker, run: an `acquire` block of this kind of `caller`
 left        job, worker, run

@@ -107,6 +107,8 @@ class Limit(NamedTuple):
             return None
         if (self.followed and not run.followed) or (self.is_new and run.is_released):
             return None
+        if run.is_rider and not self.costed:  # Its batch counts once.
+            return None
         excused = max(0, run.excused - max(0, self.margin - CATCH_UP))
         use = Use(run.start, run.end, run.sent.cost if self.costed else 1, excused)
         return (self.keyed and run.sent.key, self.per_host and run.host), use

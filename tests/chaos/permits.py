@@ -15,7 +15,7 @@ from celery import Task, current_task, signals
 
 from tests.chaos.hooks import note, wrap
 from tests.chaos.lateness import QUICK, STALL
-from throttle.jobs import grants, runtime
+from throttle.jobs import batches, grants, runtime
 from throttle.store.permits import Caller
 from throttle.store.poll import Session
 
@@ -41,7 +41,9 @@ _round_trips = defaultdict(lambda: deque(maxlen=2))  # By session, or by a calle
 
 class DawdlingTask(Task):
     def before_start(self, task_id, args, kwargs):
-        if int(task_id.removeprefix("job")) % DAWDLING_JOBS == 1:
+        batch = batches._running.get()
+        has_run = batch and batch.has_called  # As a batch's body has, for all but its first job.
+        if int(task_id.removeprefix("job")) % DAWDLING_JOBS == 1 and not has_run:
             time.sleep(DAWDLE)
         _user.ready = time.time()
 

@@ -28,12 +28,14 @@ def _signature(number, task, key, cost=1, seconds=0, refused=False, bad=False):
     flags = {"acks_late": task in workload.ACKS_LATE, "bad": bad}
     flags |= {"may_drop": task in workload.MAY_DROP, "may_merge": task in workload.MAY_MERGE}
     write(history, "sent", job=f"job{number}", task=task, key=key, cost=cost, **flags)
-    return app.tasks[task].s(key, cost, seconds, refused).set(task_id=f"job{number}")
+    own_id = [f"job{number}"] * (task in workload.BATCHED)
+    return app.tasks[task].s(key, cost, seconds, refused, *own_id).set(task_id=f"job{number}")
 
 
 def send(numbers, tasks, seed):
     """The first is a message that cannot be read."""
     random, direct, app = Random(seed), [], _open()[0]
+    tasks = tasks | workload.NEW_TASKS
     headers = {"task": "mail", "id": _signature(numbers[0], "mail", None, bad=True).id}
     with app.producer_or_acquire() as producer:
         producer.publish(b"{", "celery", headers=headers, content_type="application/json")
