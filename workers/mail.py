@@ -1,11 +1,11 @@
-"""One job, three ways. The mail service takes 25 calls a second, and up to 50 at once.
+"""One job, four ways. The mail service takes 25 calls a second, and up to 50 at once.
 
 Each task has an account of its own there. Tasks that share an account share a named rule.
 """
 
 from celery import Task
 
-from throttle import RetryAfter, TokenBucket, throttled
+from throttle import Batch, RetryAfter, TokenBucket, throttled
 from workers.app import app
 from workers.client import TooManyRequests, post
 
@@ -26,7 +26,14 @@ def send_in_bursts(to: str) -> None:
     deliver("in-bursts", to)
 
 
-def deliver(account: str, to: str) -> None:
+@app.task(autoretry_for=[ConnectionError], retry_backoff=True)
+@throttled("5/s", batch=Batch(50))
+def send_in_batches(to: list[str]) -> None:
+    """Each job is sent with one address. One call takes all that wait, up to 50."""
+    deliver("in-batches", to)
+
+
+def deliver(account: str, to: str | list[str]) -> None:
     try:
         post("/mail", account=account, to=to)
     except TooManyRequests as refusal:

@@ -11,6 +11,7 @@ from workers import llm, mail
 USERS = ["user-1", "user-2", "user-1", "user-3", "user-1", "user-4"]  # One is greedy.
 # Each of these bursts takes about 20 s to drain.
 USUAL_BURSTS = {"send_evenly": 500, "send_in_bursts": 500, "complete": 80}
+OTHER_TASKS = ["send_in_batches", "send_unthrottled"]
 
 
 def send(task: str, number: int) -> None:
@@ -21,11 +22,11 @@ def send(task: str, number: int) -> None:
 
 
 @click.command()
-@click.argument("tasks", nargs=-1, type=click.Choice([*USUAL_BURSTS, "send_unthrottled"]))
+@click.argument("tasks", nargs=-1, type=click.Choice([*USUAL_BURSTS, *OTHER_TASKS]))
 @click.option("--jobs", type=click.IntRange(min=1), help="Jobs in each task's burst.")
 @click.option("--every", type=click.IntRange(min=1), help="Repeat after this many seconds.")
 def main(tasks: tuple[str, ...], jobs: int | None, every: int | None) -> None:
-    """Send a burst to each task named, or else to all the throttled ones."""
+    """Send a burst to each task named, or else to three that build up a backlog."""
     numbers = itertools.count(1)
     while True:
         for task in tasks or USUAL_BURSTS:

@@ -33,7 +33,10 @@ def test_it_runs_whole_and_leaves_the_users_own_broker_alone(command, tmp_path):
         delivered, calls, refused, peak, _ = row(demo.output, title)
         assert (delivered, calls, refused) == (200, 200, 0)
         assert peak <= 25 + burst + 6
-    assert imread(tmp_path / "out/demo.png").shape[:2] == (1020, 1800)
+    delivered, calls, refused, _, seconds = row(demo.output, "Batches")
+    assert (delivered, refused) == (200, 0)
+    assert 4 <= calls <= 5 * (seconds + 0.1) + 6
+    assert imread(tmp_path / "out/demo.png").shape[:2] == (1020, 2250)
     delivered, calls, refused, _, _ = row(demo.output, "Adaptive")
     assert calls == delivered + refused
     assert refused < calls / 10  # At its ceiling, most would be.

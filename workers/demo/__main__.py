@@ -1,4 +1,4 @@
-"""`make demo`: one burst sent three ways, and then a downstream whose limit is not known."""
+"""`make demo`: one burst sent four ways, and then a downstream whose limit is not known."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def play(stack: Stack, run: Run) -> None:
             time.sleep(0.1)  # Leave the downstream to the workers.
             run.calls = stack.calls(run.account)
             note = f"[{'red' if run.refused else 'green'}]{len(run.refused)} refused"
-            progress.update(bar, completed=len(run.accepted), note=note)
-            return len(run.accepted) >= JOBS
+            progress.update(bar, completed=len(run.delivered), note=note)
+            return len(run.delivered) >= JOBS
 
         stack.wait(is_done, f"the jobs of {run.task}")
 
@@ -48,7 +48,7 @@ def table(runs: list[Run]) -> Table:
         result.add_column(heading, justify="right")
     for run in runs:
         refused = f"[{'red' if run.refused else 'green'}]{len(run.refused)}"
-        counts = [str(len(run.accepted)), str(len(run.calls)), refused, str(run.peak)]
+        counts = [str(len(run.delivered)), str(len(run.calls)), refused, str(run.peak)]
         result.add_row(run.title, *counts, f"{run.seconds:.1f} s")
     return result
 
@@ -62,13 +62,13 @@ def table(runs: list[Run]) -> Table:
     help="The folder for demo.png and adaptive.png.",
 )
 def main(out: Path) -> None:
-    """Send one burst three ways, follow a changing capacity, and show what the downstream saw."""
+    """Send one burst four ways, follow a changing capacity, and show what the downstream saw."""
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise click.BadParameter(f"{out}: {error.strerror}.", param_hint="--out") from None
     runs = plan()
-    console.print(f"[bold]{JOBS} jobs at once, three times, on 3 workers of 2 processes.")
+    console.print(f"[bold]{JOBS} jobs at once, four times, on 3 workers of 2 processes.")
     console.print(f"The downstream takes {MAIL_RATE} calls a second, and {MAIL_BURST} at once.\n")
     with stoppable_stack() as stack:
         with console.status("Starting Redis, the downstream and the workers"):

@@ -40,7 +40,7 @@ def draw(runs: list[Run], path: Path) -> None:
     jobs = len(runs[0].sent)
     end = max(run.calls[-1].at - run.sent[0] for run in runs) + 0.4
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(12, 6.8), dpi=150)
+        figure = Figure(figsize=(15, 6.8), dpi=150)
         edges = {"left": 0.065, "right": 0.985, "top": 0.735, "bottom": 0.08}
         grid = {**edges, "wspace": 0.07, "hspace": 0.16}
         rows = figure.subplots(2, len(runs), sharex=True, sharey="row", gridspec_kw=grid)
@@ -69,17 +69,18 @@ def _heading(axes: Axes, run: Run) -> None:
 def _totals(axes: Axes, run: Run, end: float) -> None:
     jobs, times = len(run.sent), np.linspace(0, end, 2000)
     arrived = np.searchsorted(run.sent, times + run.sent[0])
-    accepted = np.searchsorted(run.accepted, times + run.sent[0])
+    accepted = np.searchsorted(run.delivered, times + run.sent[0])
     axes.fill_between(times, accepted, arrived, color=WAITING, linewidth=0)
     axes.plot(times, arrived, color=MUTED, linewidth=1.4)
     axes.plot(times, accepted, color=ACCEPTED, linewidth=2.2)
     axes.set_ylim(0, jobs * 1.12)
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
     axes.text(run.sent[-1] - run.sent[0], jobs * 1.03, "arrived", color=MUTED)
-    middle = run.accepted[jobs * 2 // 5] - run.sent[0]
+    middle = run.delivered[jobs * 2 // 5] - run.sent[0]
     axes.text(middle + end * 0.05, jobs * 0.3, "started and accepted", color=ACCEPTED)
     waiting = "retrying" if run.task == "send_unthrottled" else "held in Redis"
-    axes.text(run.sent[-1] - run.sent[0] + end * 0.04, jobs * 0.8, waiting, color=MUTED)
+    if run.delivered[jobs * 4 // 5] - run.sent[-1] > end / 3:  # Or there is no room for it.
+        axes.text(run.sent[-1] - run.sent[0] + end * 0.04, jobs * 0.8, waiting, color=MUTED)
 
 
 def _rates(axes: Axes, run: Run, end: float) -> None:

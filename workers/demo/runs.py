@@ -22,6 +22,11 @@ class Run:
         return [call.at for call in self.calls if call.retry_after == 0]
 
     @property
+    def delivered(self) -> list[float]:
+        """When each job was accepted. A batch has several."""
+        return [call.at for call in self.calls if call.retry_after == 0 for _ in range(call.items)]
+
+    @property
     def refused(self) -> list[float]:
         return [call.at for call in self.calls if call.retry_after != 0]
 
@@ -46,4 +51,5 @@ def plan() -> list[Run]:
             "send_in_bursts",
             "in-bursts",
         ),
+        Run("Batches", '@throttled("5/s", batch=Batch(50))', "send_in_batches", "in-batches"),
     ]

@@ -20,6 +20,7 @@ class Call(NamedTuple):
     at: float  # Unix time.
     subject: str  # The address, the prompt or the event.
     retry_after: int | None  # 0 if the call was accepted, and None if a refusal gave no time.
+    items: int = 1  # How many addresses it had.
 
 
 class Overloaded(Exception):
@@ -42,8 +43,10 @@ class Services:
             )
         )
 
-    def mail(self, account: str, to: str) -> object:
-        self._admit(self._mail, account, to, calls=1)
+    def mail(self, account: str, to: str | list[str]) -> object:
+        """A call to many addresses counts as one."""
+        addresses = [to] if isinstance(to, str) else to
+        self._admit(self._mail, account, ", ".join(addresses), len(addresses), calls=1)
         time.sleep(0.005)
         return {"delivered": to}
 
@@ -83,10 +86,12 @@ class Services:
         with self._lock:
             return list(self._calls.get(account, []))
 
-    def _admit(self, service: dict[str, Account], name: str, subject: str, **use: float) -> None:
+    def _admit(
+        self, service: dict[str, Account], name: str, subject: str, items: int = 1, **use: float
+    ) -> None:
         with self._lock:
             now = time.time()
             wait = service[name].admit(now, **use)
-            self._calls[name].append(Call(now, subject, wait))
+            self._calls[name].append(Call(now, subject, wait, items))
         if wait:
             raise Overloaded(wait)
