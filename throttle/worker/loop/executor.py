@@ -252,7 +252,8 @@ class Executor:
 
     def _on_job_start(self, run: JobRun, accepted_at: float) -> None:
         job = run.job
-        self._staleness.observe(accepted_at - job.timing.start_at)
+        if not job.claim.others:  # A batch is slow to hand over, which is no excuse for other jobs.
+            self._staleness.observe(accepted_at - job.timing.start_at)
         self._news.started(job, run.reply is Reply.ACK)
 
     def _on_job_end(self, began_at: float, run: Run) -> None:
