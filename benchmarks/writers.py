@@ -38,8 +38,7 @@ def declare(app: Any, setup: Setup) -> None:
     if setup.contender == PLAIN:
         app.task(name="job")(insert_one)
     elif setup.contender == OURS:
-        from throttle import throttled
-        from throttle.rules.batch import Batch
+        from throttle import Batch, throttled
 
         app.task(name="job")(throttled(f"{setup.per_second}/s", batch=Batch(SIZE))(insert_many))
     else:

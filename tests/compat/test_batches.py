@@ -13,8 +13,6 @@ from tests.support.project import Project
 from throttle import InvalidJob, InvalidRule
 
 TASKS = """
-    from throttle.rules.batch import Batch
-
     def batched(size=100, **options):
         return lambda function: task(**options)(throttled("100/s", batch=Batch(size))(function))
 
@@ -322,6 +320,20 @@ def test_each_job_has_its_own_events(served):
         results = together(served, [served.module.square.s(n) for n in (2, -3)])
         expected = [["task-received", "task-started", f"task-{x}"] for x in ("succeeded", "failed")]
         wait_for(lambda: last_events() == expected, "their events")
+
+
+@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+def test_a_cold_shutdown_gives_back_all_of_a_batch_with_acks_late(project, pool):
+    proj = project.define(TASKS)
+    worker = project.worker("-E", pool=pool)
+    results = together(project, [proj.acked_late.s("cold") for _ in range(5)])
+    project.wait_records(1, "cold")
+    wait_for(lambda: project.throttler.status("acked_late")[0].totals["started"], "its start")
+    worker.stop(signal.SIGQUIT)
+    project.touch("cold")
+    project.worker(pool=pool)
+    wait_for(lambda: all(each.successful() for each in results), "their results")
+    assert calls(project, "cold") == [5, 5]
 
 
 def test_after_kill_9_a_batch_runs_again_with_acks_late_and_is_lost_without(doomed):

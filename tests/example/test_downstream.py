@@ -41,8 +41,10 @@ def test_past_its_capacity_an_account_gets_429_with_retry_after(server):
         post("/mail", account="a", to="3")
     wait = int(refusal.value.retry_after)
     assert 800 < wait <= 1000
-    assert [call[1:] for call in server.services.calls("a")] == [("1", 0), ("2", 0), ("3", wait)]
+    assert [call[1:3] for call in server.services.calls("a")] == [("1", 0), ("2", 0), ("3", wait)]
     assert post("/mail", account="b", to="4") == {"delivered": "4"}
+    post("/mail", account="b", to=["5", "6", "7"])  # It counts as one call.
+    assert server.services.calls("b")[1][1:] == ("5, 6, 7", 0, 3)
 
 
 def test_the_receivers_capacity_changes_and_its_refusal_gives_no_time(server):

@@ -8,13 +8,13 @@ from tests.support.world import Worker
 from throttle import (
     Adapt,
     AnyOf,
+    Batch,
     Concurrency,
     LeakyBucket,
     SlidingLog,
     TokenBucket,
     Unique,
 )
-from throttle.rules.batch import Batch
 from throttle.store.admin import integrity
 from throttle.store.poll import Pause
 
@@ -270,7 +270,8 @@ def test_a_dead_workers_batch_is_lost_if_it_was_acked(make_world):
     jobs = hold(world, 8, duration=inf)
     world.run(1)
     lose_worker(world, is_final=True)
-    assert world.status("t").totals["lost"] == len(jobs)
+    lost = {(each.task_id, each.reason) for each in world.throttler.failed("t")}
+    assert lost == {(job.id, "lost") for job in jobs}
     assert (world.status("t").running, len(world.calls), world.faults()) == (0, 1, [])
 
 

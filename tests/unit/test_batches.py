@@ -8,6 +8,10 @@ from throttle.jobs.batches import RunningBatch
 from throttle.rules.declarations import throttled_task
 
 
+def echo(text):
+    return text
+
+
 @pytest.fixture
 def app():
     return Celery(set_as_current=False)
@@ -36,7 +40,7 @@ def test_sizes_and_durations_may_be_typed():
 def test_the_settings_cannot_give_a_function_lists(app):
     app.conf.throttle_rules = {"t": throttled(batch=Batch(2))}
     with pytest.raises(InvalidRule, match="put it on the decorator"):
-        throttled_task(app.task(name="t", shared=False)(lambda n: n))
+        throttled_task(app.task(name="t", shared=False)(echo))
 
 
 def test_a_direct_or_eager_call_is_a_batch_of_one(app):
@@ -68,7 +72,7 @@ def test_an_item_that_is_an_exception_is_raised():
 
 
 def test_arguments_that_are_changed_for_the_first_job_alone_are_an_error(app):
-    task = app.task(name="t", shared=False)(throttled(batch=Batch(2))(lambda text: text))
+    task = app.task(name="t", shared=False)(throttled(batch=Batch(2))(echo))
     batch = RunningBatch(task._get_current_object(), [(["a"], {}), (["b"], {})])
     with batch.tracing():
         for index, changed in enumerate("AB"):

@@ -25,8 +25,8 @@ def check(app: Any) -> list[str]:
         if has_own_strategy(app.tasks[name]):
             raise InvalidRule(
                 f"{name} has a Strategy of its own, as with base=Batches, so @throttled cannot "
-                "tell when it starts. Remove @throttled or its entry in throttle_rules, and call "
-                "Throttler.acquire inside the task or the batch."
+                "tell when it starts. Use batch=Batch(...) in its place. Or remove @throttled or "
+                "its entry in throttle_rules, and call Throttler.acquire inside the task."
             )
     return warnings + _unused_rules(app.tasks)
 

@@ -10,7 +10,13 @@ from billiard.einfo import ExceptionInfo
 from celery import states
 from celery.app.task import Context
 from celery.exceptions import BackendGetMetaError, WorkerLostError
+from celery.worker import state
 from kombu.serialization import loads, prepare_accept_content
+
+
+def is_active(request: Any) -> bool:
+    """Celery strikes a request off as it terminates it, before any I/O lets a greenlet die."""
+    return request in state.active_requests
 
 
 def as_worker_lost(why: str) -> Any:

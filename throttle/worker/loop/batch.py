@@ -14,7 +14,7 @@ from throttle.jobs.outcomes import GOES_BACK, UNSTARTED, Feedback, Outcome
 from throttle.worker.batch_runtime import run_batch
 from throttle.worker.celery_compat.run import Run, Target
 from throttle.worker.celery_compat.strategies import forget_request
-from throttle.worker.celery_compat.traces import as_worker_lost
+from throttle.worker.celery_compat.traces import as_worker_lost, is_active
 from throttle.worker.job import GrantedJob, State
 from throttle.worker.loop.run import JobRun, Reply
 from throttle.worker.news import Part
@@ -113,12 +113,18 @@ class BatchRun(JobRun):
 
     def _cut_short(self, callback: str, error: Any) -> None:
         """If a job was terminated, only that one is revoked. The others have lost their process."""
-        revoked = [part for part in self._unrecorded if part.is_revoked]
+        parts = self._unrecorded
+        if any(part.reply is Reply.CANCELLED for part in parts):  # Celery will cancel the rest too.
+            for part in parts:
+                part.cancel()
+            _tell(parts, callback, error)
+            return
+        revoked = [part for part in parts if not is_active(part.request)]
         try:
-            _tell(revoked or self._unrecorded, callback, error)
+            _tell(revoked or parts, callback, error)
         finally:
             if revoked:
-                others = [part for part in self._unrecorded if not part.has_ended]
+                others = [part for part in parts if not part.has_ended]
                 why = f"Its batch was terminated with the job {revoked[0].job.claim.task_id}."
                 _tell(others, "error_callback", as_worker_lost(why))
 
