@@ -140,9 +140,22 @@ class Repeats(Check):
         """With keep="first" it is the oldest. Other checks see to it that the kept one runs."""
         model, is_last = self.model, self.model.code.keep == "last"
         repeats = [x for x in model.waiting() if x is not message and model.are_repeats(message, x)]
+        if message.may_merge and model.holders(message):
+            return
         if reason == "merged" and not any((x.sent > message.sent) == is_last for x in repeats):
             side = "later" if is_last else "earlier"
             yield f"{message.id} was merged, though no repeat that was sent {side} was waiting"
+
+
+class Singletons(Check):
+    promise = "a singleton's repeat is skipped"
+
+    def arrives(self, message, _):
+        model, new_code = self.model, self.scenario.new_code
+        has_same_keys = not new_code or new_code.key == self.scenario.code.key
+        may_merge = any(model.are_repeats(message, job.message) for job in model.held.values())
+        if message.may_merge and has_same_keys and not (may_merge or model.is_discarded(message)):
+            yield from (f"{message.id} was let in beside {x.id}" for x in model.holders(message))
 
 
 @dataclass
@@ -220,7 +233,7 @@ class Throughput(Check):
         return share * count * (length / limit.period - 1) - self.largest_cost
 
 
-CHECKS = (Limits, Pauses, Losses, Order, Starvation, Repeats, Throughput)
+CHECKS = (Limits, Pauses, Losses, Order, Starvation, Repeats, Singletons, Throughput)
 
 
 def find_breaches(scenario, history):

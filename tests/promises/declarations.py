@@ -55,6 +55,6 @@ def make_tasks(code):
         options["weight"] = lambda user: 3 if user == "Ann" else 1
     if code.keep:
         options["unique"] = throttle.Unique(
-            "record", keep=code.keep, quiet=code.quiet, within=code.within
+            "record", keep=code.keep, quiet=code.quiet, within=code.within, until=code.until
         )
     return {task: make_plan(task, *rules, **options) for task in code.tasks}

@@ -63,6 +63,7 @@ class Model:
         self.now, self.code, self.agreed = 0, code, code  # `code` is the newest that is live.
         self.workers, self.draining, self.versions = {}, set(), [code]
         self.held, self.running, self.started_at, self.standing = {}, {}, {}, {}
+        self.in_progress = set()
         self.positions = {}  # Those that jobs had when they started.
         self.newest = {}  # For each user: when its newest job was sent, and that job's plan.
         changes_by_itself = bool(code.plans or code.during or code.warm_up or code.adapt)
@@ -128,9 +129,22 @@ class Model:
         is_by_user = self.code.is_by_user or self.code.fair_by
         return message.task, message.priority, message.user if is_by_user else None
 
-    def are_repeats(self, one, other):
+    def are_alike(self, one, other):
         is_alike = self.line(one) == self.line(other) and one.record == other.record
-        return is_alike and one.record is not None and one.may_merge and other.may_merge
+        return is_alike and one.record is not None
+
+    def are_repeats(self, one, other):
+        return self.are_alike(one, other) and one.may_merge and other.may_merge
+
+    def holders(self, message):
+        """The other jobs that have a singleton's value, but for those that it could merge with."""
+        held = [
+            x
+            for x, job in self.held.items()
+            if not job.message.may_merge and (x.is_retry or (x.eta or 0) <= self.now)
+        ]
+        others = [*self.in_progress, *held] if self.code.until == "finished" else []
+        return [x for x in others if x is not message and self.are_alike(message, x)]
 
     def is_discarded(self, message):
         """A discard may be reported after other things that happen at the same moment."""
@@ -200,6 +214,7 @@ class Model:
         if job := self.held.pop(message, None):
             self.positions[message] = job.position
         self.started_at[message] = self.now
+        self.in_progress.add(message)
         meter = self.meter(message.user, host)
         meter.charge(message.cost)
         if meter.limit:
@@ -209,6 +224,7 @@ class Model:
 
     def ends(self, message, _):
         self.running.pop(message, None)
+        self.in_progress.discard(message)
 
     def discarded(self, message, _):
         self.held.pop(message, None)

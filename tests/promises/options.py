@@ -162,6 +162,11 @@ def keep_first(scenario, rng):
 
 
 @keyword(needs=("unique",))
+def singleton(scenario, rng):
+    scenario.declare(until="finished")
+
+
+@keyword(needs=("unique",))
 def quiet(scenario, rng):
     scenario.declare(quiet=rng.choice([1, 3]))
 

@@ -66,6 +66,7 @@ class Code:
     fair_by: bool = False
     weight: bool = False
     keep: str | None = None  # Unless it is None, the tasks are unique by record.
+    until: str = "started"
     quiet: int = 0
     within: int | None = None
 

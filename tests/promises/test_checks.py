@@ -61,6 +61,7 @@ SABOTAGE = [
     (checks.Starvation, Forgetful, "LeakyBucket"),
     (checks.Starvation, Partial, "LeakyBucket fair_by"),
     (checks.Repeats, declaring(keep="first"), "LeakyBucket unique"),
+    (checks.Singletons, declaring(until="started"), "Concurrency singleton retries"),
     (checks.Throughput, counting(5), "LeakyBucket"),
     (checks.Throughput, counting(4), "FixedWindow"),
 ]
