@@ -191,8 +191,8 @@ class Operator:
         key = key if scope.key is None else from_token(scope.key)  # It may have been a digest.
         own = [] if key is ALL else [self.key_status(name, key) for name in keyed]
         is_controlled = any(each.pauses or each.override or each.set_limit for each in own)
-        is_machine = any(map(known.is_per_host, keyed))
-        if own and not (is_controlled or is_machine or self.count(target, key=key)):
+        is_chosen = any(known.is_per_host(x) or scope.key in known.pool_of(x) for x in keyed)
+        if own and not (is_controlled or is_chosen or self.count(target, key=key)):
             start = key.strip()[:1] if isinstance(key, str) else ""
             starts = set() if known.hiding.hides(scope.name) else {start.lower(), start.upper()}
             near = [x for name in keyed for match in starts for x in self.keys(name, match=match)]
