@@ -30,4 +30,4 @@ def test_the_readers_tests_pass(tmp_path, sockets, shared_redis):
         reader.popen.wait(150)
     finally:
         reader.kill()
-    assert " 7 passed" in reader.output, reader.output
+    assert " 8 passed" in reader.output, reader.output
