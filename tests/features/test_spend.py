@@ -54,12 +54,18 @@ def calls(key, count, setup=0, saves=False, hides=""):
             checkpoint.save(n + 1)
     return "done"
 
+beside = scarce("beside")
+
 @task
-@throttled(counted)
+@throttled(counted, beside)
 def costly(key, cost):
     record(key)
     wait_for_file(key)
-    counted.spend(cost)
+    try:
+        counted.spend(cost)
+    finally:
+        beside.spend()
+        record("called beside")
     return "done"
 
 @task(bind=True, autoretry_for=(OSError,), default_retry_delay=0, max_retries=9)
@@ -123,6 +129,13 @@ def dying():
     if not os.path.exists("mended"):
         raise RetryAfter(0.001, max_deliveries=1)
     return checkpoint.get()
+
+@task
+@throttled(counted, batch=Batch(2, within="1h"))
+def batched(key):
+    record(key[0])
+    wait_for_file(key[0])
+    counted.spend(3)
 
 @task
 @throttled("100/s")
@@ -229,7 +242,18 @@ def test_a_job_that_has_made_no_call_waits_in_its_line_for_the_whole_cost(fleet)
     wait_for(lambda: (why := fleet.throttler.explain(sent.id)) and why.reason == "limit", "held")
     refill(fleet, "costly")
     assert result(sent) == "done"
-    assert len(fleet.records("costly")) == 2
+    assert (len(fleet.records("costly")), len(fleet.records("called beside"))) == (2, 1)
+
+
+def test_a_batch_goes_back_whole_until_its_cost_fits(fleet):
+    sent = [fleet.module.batched.delay("batched") for _ in range(2)]
+    fleet.wait_records(1, "batched")
+    with fleet.throttler.acquire(fleet.module.counted, arguments={"key": "batched"}):
+        fleet.touch("batched")
+    for each in sent:
+        wait_held(fleet, each)
+        assert fleet.throttler.explain(each.id).reason == "countdown"
+    assert len(fleet.records("batched")) == 1
 
 
 def test_a_checkpoint_follows_retries_and_no_other_task(fleet):

@@ -17,6 +17,7 @@ from throttle.errors import InvalidJob, InvalidRule, RateLimited, StoreUnavailab
 from throttle.jobs import progress
 from throttle.jobs.reports import Reports
 from throttle.jobs.runtime import GoesBack, RunningJob
+from throttle.rules.declarations import declaration_of
 from throttle.rules.demands import Demand
 from throttle.rules.kinds import Concurrency, Rule, to_cost
 from throttle.rules.permits import current_permits, tell_listeners
@@ -123,14 +124,16 @@ class Spend(Acquisition):
             if isinstance(each, Spend) and each is not self:
                 each.conclude(None)
         firsts = [name for name, each in earlier.items() if each is self]
-        if not firsts and self._must_give_way(0):
+        if self._is_leaving or (not firsts and self._must_give_way(0)):
             raise _TurnIsOver
         if self._use_own_permits(caller, firsts):
             yield None  # If they have gone stale, the next visit refunds them and asks again.
         if not self._others:
             caller.keep_sizes()
         for wait in super()._visits(caller):
-            if wait is not None and self._must_give_way(max(wait, caller.retry_after or 0)):
+            if self._is_leaving or (
+                wait is not None and self._must_give_way(max(wait, caller.retry_after or 0))
+            ):
                 caller.give_up()
                 raise _TurnIsOver
             yield wait
@@ -161,12 +164,15 @@ class Spend(Acquisition):
 
     # Going back to the line.
 
+    @property
+    def _is_leaving(self) -> bool:
+        """Whether its job has been stopped already, and has code that goes on."""
+        return bool(self._job and self._job.leaving and self._job.is_in_body)
+
     def _must_give_way(self, wait: float) -> bool:
         job = self._job
         if not (job and job.can_go_back):
             return False
-        if job.leaving:  # Its code has caught GoesBack.
-            return True
         if progress.is_shutting_down():
             return bool(job.new_checkpoint) or wait > 0
         return bool(job.new_checkpoint) and time.monotonic() + wait > job.began_at + TURN
@@ -183,14 +189,19 @@ class Spend(Acquisition):
             raise GoesBack from None
 
     def _return(self, job: RunningJob, error: ThrottleError) -> Pause:
-        """It pauses no rule. The job waits in its line, or alone for a rule that it has not."""
-        own = {each.name for each in job.demands}
+        """It pauses no rule. The job waits in its line for what it has asked for.
+
+        It waits alone for what its line cannot: a rule that it lacks, or a batch's other cost.
+        """
+        declaration = declaration_of(job.task)
+        own = job.demands
+        can_raise = set() if declaration and declaration.batch else {each.name for each in own}
         costs: dict[str, float] = {}
         seconds = 0.0
-        for each in (*job.demands, *self.demands):
-            if each.name in own:
+        for each in (*own, *self.demands):
+            if each.name in can_raise:
                 costs[each.name] = max(each.cost, costs.get(each.name, 0))
-            elif isinstance(error, RateLimited) and error.rule == each.name:
+            elif each not in own and isinstance(error, RateLimited) and error.rule == each.name:
                 seconds = error.retry_after or TURN
         if isinstance(error, _TurnIsOver):
             return Pause(0, [], cause="spend", costs=costs)
