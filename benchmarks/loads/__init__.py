@@ -12,6 +12,7 @@ NAMES = (
     "ordinary",
     "nginx",
     "slow",
+    "paging",
     "latency",
     "memory",
     "held",

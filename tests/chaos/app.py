@@ -26,9 +26,11 @@ from throttle import (
     Throttler,
     TokenBucket,
     Unique,
+    checkpoint,
     current_job,
     throttled,
 )
+from throttle.jobs.runtime import GoesBack
 
 app = Celery("chaos", set_as_current=False)
 app.conf.update(
@@ -94,6 +96,27 @@ def define_batched(name, *rules, **options):
             note("end", each, run=run, deferred=any(refused) and is_first)
         if any(refused) and is_first:
             raise RetryAfter(0.05, keep_place=cost[0] > 1)
+
+
+def define_paged(name, rule):
+    """Its jobs spend the rule for each page, and go back whenever that would take long."""
+
+    @as_task(name)
+    @throttled(rule)
+    def body(self, key, cost, seconds, refused):
+        permit, job, run = permits.of_job(), self.request.id, os.urandom(4).hex()
+        page, where = checkpoint.get(0), {"host": SETUP["host"], "version": SETUP["version"]}
+        note("start", job, run=run, page=page, **where, **permit)
+        try:
+            while page < 2 * cost:
+                began = time.time()
+                rule.spend(timeout=0.05)
+                note("entered", job, run=f"{run}.{page}", caller="page", **permits.of_spend(began))
+                checkpoint.save(page := page + 1)
+        except GoesBack:
+            note("end", job, run=run, page=page, deferred=True)
+            raise
+        note("end", job, run=run, page=page, deferred=False)
 
 
 def define_caller(name, tokens, rules_by_name):
@@ -179,6 +202,8 @@ def define_tasks_with_options():
     moving = {"key": "key", "shard": homes[SETUP["version"] % len(homes)]}
     roam = SlidingLog("36/3s", name="roam", **moving), Concurrency(1, name="one", **moving)
     define("roam", *roam)
+
+    define_paged("pages", SlidingLog("6/s", key="key", name="pages"))
 
     callers = {"hook caller": [nightly], "urgent hook caller": [nightly], "prompt caller": [tokens]}
     callers |= {"ledger caller": ledger, "urgent ledger caller": ledger, "roam caller": roam}

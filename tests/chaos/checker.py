@@ -22,6 +22,7 @@ from tests.chaos.workload import LEASE, MAIN_TASKS
 
 HAND_OVER = 1.0  # How long before a fault a job may have begun to change hands.
 PATIENCE = 5.0  # How long a job that the pool has taken may wait for a new permit.
+LONGEST_RUN = 30.0  # Of a job that calls the store for each page, while that may be silent.
 LOST_WRITES = 1.0  # From the start of a failover until its master is dead, at the most.
 PART = 2**25  # How many bytes of a history are judged at a time.
 # Any run has these. If one is missing, the product no longer passes by its hook.
@@ -32,6 +33,7 @@ FROM_STORE = "duplicates from a hand-over to the pool"
 FROM_BROKER = "duplicates from a hand-over from the broker"
 RELEASED = "runs on the last release's workers"
 RENEWED = "runs and acquire blocks that had replaced a stale permit"
+RESUMED = "runs that went on from a checkpoint"
 STALLED = "starts past a permit's lifetime, by a recorded stall or under 20 ms"
 UNEXCUSED = "starts past a permit's lifetime, and not excused"
 HUNG = "workers that hung after SIGQUIT, and were killed"
@@ -64,6 +66,7 @@ class Run:
     has_stalled: bool = False  # Its process stood still for so long that a lease may have lapsed.
     is_released: bool = False
     is_rider: bool = False  # It ran in a batch, and was not its first job.
+    pages: tuple = ()  # Its checkpoint when it began, and when it ended.
     caller: str = ""  # Its kind, if this is an `acquire` block.
 
 
@@ -77,7 +80,7 @@ class Findings:
     def __str__(self):
         kinds = [LATE, FROM_STORE, FROM_BROKER, EXEMPT, CUT_SHORT, DROPPED, UNREADABLE]
         kinds += [MERGED, OVERFLOWED, UNCERTAIN, FAILOVER_LOST, FAILOVER_AGAIN, FAILOVER_EXTRA]
-        kinds += [RELEASED, RENEWED, STALLED, UNEXCUSED, HUNG]
+        kinds += [RELEASED, RENEWED, RESUMED, STALLED, UNEXCUSED, HUNG]
         totals = "jobs", "runs", "acquires", "limit_reached", "limit_cleared", "faults"
         lines = [f"{self.counts[kind]:>9,} {kind}" for kind in [*totals, *kinds]]
         lines += ["  allowed    judged      seen"]
@@ -165,6 +168,7 @@ class Checker:
                 self.last_start[value] = max(self.last_start[value], start.time)
             self._check_outcome(job, events, runs)
             self._check_duplicates(job, events, runs)
+            self._check_checkpoints(job, events, runs)
             for run in runs + self._blocks(events):
                 self._note_uses(run)
             self.found.counts.update(jobs=1, runs=len(runs), acquires=len(events["entered"]))
@@ -246,9 +250,11 @@ class Checker:
             ]
             run = self._begin(events["sent"][0], start, max(claims, default=start.time))
             run.is_rider = getattr(start, "is_rider", False)
+            run.pages = tuple(x.page for x in (start, ends.get(start.run)) if hasattr(x, "page"))
+            longest = LONGEST_RUN if run.pages else HAND_OVER
             if end := ends.get(start.run):
                 run.end, run.finished, run.deferred = end.time, True, end.deferred
-            elif fault := self._hit(KILLS, start):
+            elif fault := self._fault(KILLS, start.worker, start.time, start.time + longest):
                 run.end = max(fault.time, start.time + 1e-6)
             else:
                 self.found.problems.append(f"{job} stopped in mid-run, with no fault to blame")
@@ -326,6 +332,19 @@ class Checker:
                 self.found.counts[FROM_BROKER] += 1
             else:
                 self.found.problems.append(f"{job} ran again, with no fault to blame")
+
+    def _check_checkpoints(self, job, events, runs):
+        """A job goes on exactly where it stopped, until a fault may have made a second copy."""
+        if not (runs and runs[0].pages) or len(events["delivered"]) > 1:
+            return
+        for run, following in pairwise(runs):
+            stretch = run.worker, run.claimed, run.end + HAND_OVER
+            is_hit = any(self._fault(effect, *stretch) for effect in (KILLS, FORGETS, FREEZES))
+            if is_hit or not run.deferred or self._was_forgotten(runs[0].claimed, following.start):
+                return
+            self.found.counts[RESUMED] += following.pages[0] > 0
+            if following.pages[0] != run.pages[1]:
+                self.found.problems.append(f"{job} did not go on from its checkpoint")
 
     def _was_cut(self, delivery, events):
         """Whether the broker's connection went just after the store may have got this delivery."""

@@ -10,8 +10,9 @@ claimed     job, worker: Celery got it from the store
 accepted    job, worker: the pool began on it, which to Celery is its start
 start, end  job, worker, run: the task's body, with its `host` and its code's `version`; `deferred`
             if it ended in RetryAfter, and `is_rider` for all but the first job of a batch
+            A job with checkpoints has the `page` that is next, and is also `deferred` by `spend`.
 followed    job, worker: the store has answered its `follow`
-entered     job, worker, run: an `acquire` block of this kind of `caller`
+entered     job, worker, run: an `acquire` block or a `spend`, of this kind of `caller`
 left        job, worker, run
 failed      job, worker, error
 revoked     job, worker

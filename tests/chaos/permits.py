@@ -64,6 +64,14 @@ def of_block():
     return _fields(time.time(), _user.asked, _user.grants, round_trip=round(_user.round_trip, 6))
 
 
+def of_spend(began):
+    """Return the fields of an `entered`. A spend that has not asked has its job's own permit."""
+    if _user.asked >= began:
+        return of_block()
+    fields = of_job()
+    return fields | {"round_trip": fields["lifetime"]}
+
+
 def _fields(now, permit, grants, **more):
     ages = {"late": round(now - permit, 6), "age": round(_user.ready - permit, 6)}
     return {"time": now, "pid": os.getpid(), "grants": grants, **ages, **more}
@@ -90,6 +98,13 @@ def watch_callers(ask, caller, *args):
     _user.ready = time.time()
     trips.append(_user.ready - _user.asked)
     return wait
+
+
+@wrap(runtime, "share_of")
+def watch_first_spends(share_of, *args):
+    share = share_of(*args)
+    _user.ready = time.time()
+    return share
 
 
 @wrap(Session, "poll")

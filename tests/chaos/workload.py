@@ -13,12 +13,12 @@ TASKS |= {"bill": 6, "hook": 9, "refresh": 5, "sync": 5}
 TASKS |= {"tenant": 240, "ledger": 13, "roam": 35}
 TASKS |= {"alert": 4, "digest": 5, "prompt": 4, "poll": 4, "visit": 12}
 # The last release's producer is given TASKS too, and knows none of these.
-NEW_TASKS = {"insert": 60, "embed": 30}
+NEW_TASKS = {"pages": 4, "insert": 60, "embed": 30}
 KEYS = ["a", "b", "x{y}", 7]
 TENANTS = range(40)
 
 BATCHED = {"insert", "embed"}
-ACKS_LATE = {"charge", "search", "ledger", "insert"}
+ACKS_LATE = {"pages", "charge", "search", "ledger", "insert"}
 TAKES_TIME = {"charge", "export", "bill", "ledger", "insert"}
 MAIN_TASKS = {"bulk", "report"}  # Their starts show that a worker is live where `disputed` is.
 RESERVES = {"alert"}  # Some of its jobs go through `enqueue`, and none through `enqueue_many`.
@@ -59,6 +59,7 @@ LIMITS = [
     Limit("ledger", LEDGER, Window(20, 1), 0.02),
     Limit("books", LEDGER, Running(3)),
     Limit("roam", ROAM, Window(36, 3), 0.05, keyed=True),
+    Limit("pages", {"page"}, Window(6, 1), 0.02, keyed=True),
     Limit("one", ROAM, Running(1), keyed=True),
     Limit("inserts", {"insert"}, Window(8, 1), 0.02),
     Limit("inserters", {"insert"}, Running(2)),

@@ -195,7 +195,7 @@ class Spend(Acquisition):
         """
         declaration = declaration_of(job.task)
         own = job.demands
-        can_raise = set() if declaration and declaration.batch else {each.name for each in own}
+        can_raise = set() if declaration and declaration.decorated.batch else {each.name for each in own}
         costs: dict[str, float] = {}
         seconds = 0.0
         for each in (*own, *self.demands):
