@@ -12,6 +12,7 @@ from tests.chaos.hooks import SETUP, WatchedRequest, note
 from tests.chaos.workload import ACKS_LATE, LEASE, OWN_SERVER
 from throttle import (
     Adapt,
+    AnyOf,
     Batch,
     Concurrency,
     FixedWindow,
@@ -41,6 +42,8 @@ app.conf.update(
     worker_lost_wait=0.5,
 )
 sabotage.apply(SETUP.get("break"), ExitStack())
+# Every other deploy adds a key, and so has the held jobs filed again.
+REGION = AnyOf("us", "eu", "ap", *["sa"] * (SETUP["version"] % 2))
 
 
 def as_task(name):
@@ -62,12 +65,15 @@ def define(name, *rules, before_end=None, after_end=None, **options):
     @throttled(*rules, **options)
     def body(self, key, cost, seconds, refused):
         permit, job, run = permits.of_job(), self.request.id, os.urandom(4).hex()
+        permit["region"] = REGION.chosen
         note("start", job, run=run, host=SETUP["host"], version=SETUP["version"], **permit)
         is_first = not self.request.delivery_info.get("redelivered")
         if seconds and is_first:
             time.sleep(seconds)
         keys = current_job().keys
-        assert {str(each) for each in keys.values()} <= {str(key), SETUP["host"]}, keys
+        assert {str(each) for each in keys.values()} <= {str(key), SETUP["host"], REGION.chosen}, (
+            keys
+        )
         if before_end:
             before_end(job, key, cost)
         note("end", job, run=run, deferred=refused and is_first)
@@ -128,7 +134,7 @@ def define_caller(name, tokens, rules_by_name):
         options = {"arguments": {"key": key}, "urgent": "urgent" in caller, "timeout": 0.1}
         block = throttler.acquire(*rules_by_name[caller], **options)
         with suppress(RateLimited, StoreUnavailable), block:
-            note("entered", job, run=run, caller=caller, **permits.of_block())
+            note("entered", job, run=run, caller=caller, region=REGION.chosen, **permits.of_block())
             if tokens in rules_by_name[caller]:
                 tokens.settle(cost)
             time.sleep(0.005)
@@ -205,8 +211,15 @@ def define_tasks_with_options():
 
     define_paged("pages", SlidingLog("6/s", key="key", name="pages"))
 
+    regions = (
+        LeakyBucket("6/s", key=REGION, name="regions", limits={"ap": "2/s"}),
+        Concurrency(1, key=REGION, name="regional"),
+    )
+    define("ask", *regions, fair_by="key")
+
     callers = {"hook caller": [nightly], "urgent hook caller": [nightly], "prompt caller": [tokens]}
     callers |= {"ledger caller": ledger, "urgent ledger caller": ledger, "roam caller": roam}
+    callers |= {"ask caller": regions}
     define_caller("visit", tokens, callers)
 
 

@@ -68,6 +68,7 @@ class Run:
     is_rider: bool = False  # It ran in a batch, and was not its first job.
     pages: tuple = ()  # Its checkpoint when it began, and when it ended.
     caller: str = ""  # Its kind, if this is an `acquire` block.
+    region: str | None = None
 
 
 @dataclass
@@ -227,7 +228,8 @@ class Checker:
             if start.version % 2 == 0 and sent.task in MAIN_TASKS:
                 self.lower_seconds[start.worker].add(int(start.time))
         excused = start.late if verdict.is_excused else 0
-        return Run(*where, start.late, excused, ready=start.time - start.late + start.age)
+        ready = start.time - start.late + start.age
+        return Run(*where, start.late, excused, ready, region=getattr(start, "region", None))
 
     def _blocks(self, events):
         ends, blocks = {each.run: each.time for each in events["left"]}, []

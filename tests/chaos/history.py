@@ -24,7 +24,8 @@ released    worker: it runs the last release
 problem     text: what the run itself found wrong
 finished    jobs, hung: the run came to its end, and had killed so many workers that hung
 
-A `start` or an `entered` was at most `late` seconds after the moment that its permit was for. The
+A `start` or an `entered` has the `region` that its AnyOf gave it.
+It was at most `late` seconds after the moment that its permit was for. The
 permit had this `age` when process `pid` was ready to begin, having asked for so many `grants`.
 A job has the `lifetime` that the product gave its permit, and a block its caller's `round_trip`.
 The last release's workers record only a job's `late`, and when a block `asked`.

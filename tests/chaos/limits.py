@@ -96,6 +96,7 @@ class Limit(NamedTuple):
     keyed: bool = False
     costed: bool = False
     per_host: bool = False
+    regions: tuple = ()  # The keys of an AnyOf, each of which has this limit.
     only: object = None  # The one key that it is for.
     followed: bool = False  # It is only for runs whose `follow` reached the store.
     is_new: bool = False  # The last release's workers do not declare it.
@@ -109,6 +110,12 @@ class Limit(NamedTuple):
             return None
         if run.is_rider and not self.costed:  # Its batch counts once.
             return None
+        if self.regions and run.region not in self.regions:
+            return None
         excused = max(0, run.excused - max(0, self.margin - CATCH_UP))
         use = Use(run.start, run.end, run.sent.cost if self.costed else 1, excused)
-        return (self.keyed and run.sent.key, self.per_host and run.host), use
+        return (
+            self.keyed and run.sent.key,
+            self.per_host and run.host,
+            self.regions and run.region,
+        ), use

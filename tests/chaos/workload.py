@@ -13,13 +13,13 @@ TASKS |= {"bill": 6, "hook": 9, "refresh": 5, "sync": 5}
 TASKS |= {"tenant": 240, "ledger": 13, "roam": 35}
 TASKS |= {"alert": 4, "digest": 5, "prompt": 4, "poll": 4, "visit": 12}
 # The last release's producer is given TASKS too, and knows none of these.
-NEW_TASKS = {"pages": 4, "insert": 60, "embed": 30}
+NEW_TASKS = {"ask": 9, "pages": 4, "insert": 60, "embed": 30}
 KEYS = ["a", "b", "x{y}", 7]
 TENANTS = range(40)
 
 BATCHED = {"insert", "embed"}
 ACKS_LATE = {"pages", "charge", "search", "ledger", "insert"}
-TAKES_TIME = {"charge", "export", "bill", "ledger", "insert"}
+TAKES_TIME = {"charge", "export", "bill", "ledger", "insert", "ask"}
 MAIN_TASKS = {"bulk", "report"}  # Their starts show that a worker is live where `disputed` is.
 RESERVES = {"alert"}  # Some of its jobs go through `enqueue`, and none through `enqueue_many`.
 MAY_DROP = {"refresh", "alert"}
@@ -29,6 +29,7 @@ MAY_MERGE = {"sync", "digest"}  # With a job of the same key.
 HOOK = {"hook", "hook caller"}
 LEDGER = {"ledger", "ledger caller", "urgent ledger caller"}
 ROAM = {"roam", "roam caller"}
+ASK = {"ask", "ask caller"}
 
 # They are stated apart from the app's rules, on purpose. Each margin is the default for its period.
 LIMITS = [
@@ -60,6 +61,9 @@ LIMITS = [
     Limit("books", LEDGER, Running(3)),
     Limit("roam", ROAM, Window(36, 3), 0.05, keyed=True),
     Limit("pages", {"page"}, Window(6, 1), 0.02, keyed=True),
+    Limit("regions", ASK, Window(6, 1), 0.02, regions=("us", "eu", "sa")),
+    Limit("regions, of ap", ASK, Window(2, 1), 0.02, regions=("ap",)),
+    Limit("regional", ASK, Running(1), regions=("us", "eu", "ap", "sa")),
     Limit("one", ROAM, Running(1), keyed=True),
     Limit("inserts", {"insert"}, Window(8, 1), 0.02),
     Limit("inserters", {"insert"}, Running(2)),

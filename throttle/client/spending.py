@@ -194,8 +194,8 @@ class Spend(Acquisition):
         It waits alone for what its line cannot: a rule that it lacks, or a batch's other cost.
         """
         declaration = declaration_of(job.task)
-        own = job.demands
-        can_raise = set() if declaration and declaration.decorated.batch else {each.name for each in own}
+        own, is_batch = job.demands, declaration and declaration.decorated.batch
+        can_raise = set() if is_batch else {each.name for each in own}
         costs: dict[str, float] = {}
         seconds = 0.0
         for each in (*own, *self.demands):
