@@ -24,11 +24,13 @@ from throttle.store.admin.reports import catalogue, workers
 from throttle.store.permits import follow_job, regrant_job, renew
 from throttle.store.poll import Pause
 from throttle.store.producers import Place, hold_jobs
+from throttle.store.wire.failures import Failure
 
 RULES = ["r0", "r1", "r2", "r3"]
 TASKS = "abc"
 QUEUES = ["q", "other"]
 LEASE = 30
+REJECTED = Failure("rejected", "No")
 
 
 def random_rule(dice, name):
@@ -125,7 +127,7 @@ class Story(World):
         elif roll < 0.15:
             regrant_job(self.store, owner, job.token, job.task)
         pause = Pause(0.5, is_guess=dice.random() < 0.5, keep_place=dice.random() < 0.7)
-        ends = [("unused",), ("rejected",), ("deferred", pause), ("failed", None, RULES)]
+        ends = [("unused",), ("rejected",), ("deferred", pause), ("failed", None, RULES, REJECTED)]
         end = dice.choice(ends) if roll < 0.25 else ("succeeded",)
         job.outcome = end[0]
         self.finish(job, *end)
@@ -157,7 +159,15 @@ class Story(World):
 
     def step(self):
         steps = [self.arrive] * 6 + [self.wait] * 4 + [self.steer] * 3 + [self.call] * 2
-        steps += [self.burst, self.deploy, self.retire, self.remove, self.move, self.look]
+        steps += [
+            self.burst,
+            self.deploy,
+            self.retire,
+            self.remove,
+            self.move,
+            self.look,
+            self.replay,
+        ]
         with suppress(UnknownRule, InvalidRule):
             self.dice.choice(steps)()
 
@@ -253,6 +263,11 @@ class Story(World):
                 mover.release(next(each, []), "unused")
         self.wake()
 
+    def replay(self):
+        action = self.dice.choice(["replay", "replay", "forget"])
+        self.control(action, self.dice.choice(TASKS))
+        self.throttler.failed(self.dice.choice(RULES), key=0)
+
     def look(self):
         throttler, rule = self.throttler, self.dice.choice(RULES)
         throttler.status(), throttler.queues(), throttler.changes(), workers(self.store)
@@ -278,3 +293,4 @@ class Story(World):
             if not any(each.held or each.running for each in self.throttler.status()):
                 break
         self.run(2 * LEASE)
+        self.throttler.forget()

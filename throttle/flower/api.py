@@ -100,6 +100,8 @@ class Changes(ReadApi):
 
 
 class Control(Steering):
+    controls = CONTROLS
+
     async def steer(self, *parts: str) -> None:
         [name] = parts
         fields = self._fields(name)
@@ -127,7 +129,7 @@ class Control(Steering):
             fields = None
         if not isinstance(fields, dict) or self.request.query:
             raise refusal(400, 'Send all fields in the body, as JSON: {"target": "my-rule"}.')
-        required, optional, _ = CONTROLS[name]
+        required, optional, _ = self.controls[name]
         if unknown := [field for field in fields if field not in required + optional]:
             known = ", ".join(required + optional)
             raise refusal(400, f"{name} has no field {unknown[0]!r}. It takes {known}.")

@@ -26,6 +26,8 @@ TOOLS = {"fmt": formatting, "text": formatting.printable, "words": words, "card"
 class View(Handler):
     """What a template asks of its `page`."""
 
+    dialog_route, control_route = "throttles-dialog", "throttles-control"
+
     def show(self, template: str, **found: Any) -> None:
         self.set_header("Content-Security-Policy", POLICY)
         self.set_header("Cache-Control", "no-store")

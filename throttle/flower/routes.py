@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tornado.web import url
 
-from throttle.flower import api, dialogs, metrics, overview, pages, rule_page, tasks
+from throttle.flower import api, dialogs, failed, metrics, overview, pages, rule_page, tasks
 
 ROUTES = [
     url(r"/throttles", overview.Overview, name="throttles"),
@@ -15,6 +15,9 @@ ROUTES = [
     url(r"/throttles/explain", tasks.LookUp, name="throttles-explain"),
     url(r"/throttles/dialog", dialogs.Dialog, name="throttles-dialog"),
     url(r"/throttles/control", dialogs.Submit, name="throttles-control"),
+    url(r"/throttles/failed", failed.FailedPage, name="throttles-failed"),
+    url(r"/throttles/failed/dialog", failed.FailedDialog, name="throttles-failed-dialog"),
+    url(r"/throttles/failed/control", failed.FailedSubmit, name="throttles-failed-control"),
     url(
         r"/throttles/static/(.+)",
         pages.Static,
@@ -27,6 +30,8 @@ ROUTES = [
     url(r"/api/throttles/forecast", api.Forecast),
     url(r"/api/throttles/keys", api.Keys),
     url(r"/api/throttles/changes", api.Changes),
+    url(r"/api/throttles/failed", failed.FailedApi),
+    url(r"/api/throttles/(replay|forget)", failed.TakeApi),
     url(rf"/api/throttles/({'|'.join(api.CONTROLS)})", api.Control),
     # These stand before Flower's own, and extend them.
     url(r"/task/(.+)", tasks.TaskPage),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,15 @@ from flower.api.control import TaskRevoke
 from flower.views.tasks import TaskView
 from tornado.web import authenticated
 
+from throttle.client.failed import Filters
 from throttle.client.one_job import Fate
-from throttle.errors import ThrottleError
+from throttle.errors import StoreUnavailable, ThrottleError
 from throttle.flower.access import SameSite, refusal
+from throttle.flower.failed import formatted
 from throttle.flower.handler import status_of
 from throttle.flower.pages import Page, View
 from throttle.rules.declarations import throttled_tasks
-from throttle.store.admin.snapshots import Explanation
+from throttle.store.admin.snapshots import Explanation, FailedJob
 
 REVOKE_PATIENCE = 5.0
 
@@ -29,7 +32,15 @@ class JobView(View):
         job = await self.source.read(lambda operator: operator.explain(task_id))
         seen = self.application.events.state.tasks.get(task_id)
         fate = None if job or not task_id else await self._fate(task_id, seen)
-        return {"task_id": task_id, "job": job, "seen": seen, "fate": fate}
+        kept = None if job or not task_id else await self._kept(task_id)
+        return {"task_id": task_id, "job": job, "seen": seen, "fate": fate, "kept": kept}
+
+    async def _kept(self, task_id: str) -> FailedJob | None:
+        with suppress(StoreUnavailable):  # The shards may answer without the main store.
+            filters = Filters(task_ids=task_id)
+            for job in await self.source.read(lambda operator: operator.failed(filters, limit=1)):
+                return formatted(self, job)
+        return None
 
     async def _fate(self, task_id: str, seen: Task | None) -> Fate | None:
         if seen and seen.state in states.READY_STATES:
@@ -60,12 +71,12 @@ class TaskPage(JobView, TaskView):  # type: ignore[misc]
             found = await self.look_up(task_id)
         except ThrottleError as error:
             return self._show_without_store(task_id, error)
-        task, job, fate = found["seen"], found["job"], found["fate"]
+        task, job, fate, kept = (found[name] for name in ("seen", "job", "fate", "kept"))
         if task is None:  # Flower knows only the jobs whose events it saw.
-            self.set_status(200 if job or fate else 404)
+            self.set_status(200 if job or fate or kept else 404)
             self.show("throttles_explain.html", **found)
-        elif job or self._is_watched(task):
-            self._show_live(task, job, fate)
+        elif job or kept or self._is_watched(task):
+            self._show_live(task, job, fate, kept)
         else:
             super().get(task_id)
 
@@ -76,7 +87,7 @@ class TaskPage(JobView, TaskView):  # type: ignore[misc]
             self.show("throttles_error.html", error=error)
         elif self._is_watched(task):
             self.set_status(status_of(error))
-            self._show_live(task, None, None)
+            self._show_live(task, None, None, None)
         else:
             super().get(task_id)
 
@@ -86,11 +97,15 @@ class TaskPage(JobView, TaskView):  # type: ignore[misc]
         is_plain = task.name in tasks and task.name not in throttled_tasks(tasks)
         return task.state not in states.READY_STATES and not is_plain
 
-    def _show_live(self, task: Task, job: Explanation | None, fate: Fate | None) -> None:
+    def _show_live(
+        self, task: Task, job: Explanation | None, fate: Fate | None, kept: FailedJob | None
+    ) -> None:
         # `read_only` hides Flower's Revoke. Cancel stands for it while the job is held.
-        read_only = bool(job or fate or self.application.options.read_only)
+        read_only = bool(job or fate or kept or self.application.options.read_only)
         task = self.format_task(task)
-        self.show("throttles_task.html", task=task, read_only=read_only, job=job, fate=fate)
+        self.show(
+            "throttles_task.html", task=task, read_only=read_only, job=job, fate=fate, kept=kept
+        )
 
 
 class Revoke(SameSite, TaskRevoke):  # type: ignore[misc]

@@ -85,7 +85,7 @@ live.addEventListener("input", ({ target }) => {
   if (!target.closest("[data-query]")) return;
   const query = new URLSearchParams(location.search);
   query.set(target.name, target.value);
-  if (target.name === "match") query.delete("after_json");
+  for (const name of ["after", "after_json"]) query.delete(name); // A list begins at its first page again.
   history.replaceState(null, "", `${location.href.split(/[?#]/)[0]}?${query}`);
   clearTimeout(typing);
   typing = setTimeout(refresh, 150);
