@@ -102,6 +102,15 @@ def test_mistakes(app, task, entries, message):
         check_settings(app), throttled_tasks(app.tasks)
 
 
+def test_an_async_task_is_refused_as_by_the_decorator(app):
+    @app.task(name="job", shared=False)
+    async def job(): ...
+
+    app.conf.throttle_rules = {"job": "1/s"}
+    with pytest.raises(InvalidRule, match=r"job, under .* is async"):
+        throttled_tasks(app.tasks)
+
+
 def test_settings_that_throttle_nothing_are_named(app, task):
     app.conf.task_annotations = [{"shop.crm.pull": {"throttle": "1/s"}, "*": {"acks_late": True}}]
     task(name="shop.crm.pull"), task(name="shop.mail.send")

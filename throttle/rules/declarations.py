@@ -145,6 +145,8 @@ def declaration_of(task: Any) -> Declaration | None:
     if made_from != (own, settings):
         body, decorated = getattr(task, body_name(task)), own.decorated if own else TaskOptions()
         with blaming(f"{task.name}, under {settings}"):
+            if inspect.iscoroutinefunction(body):
+                raise InvalidRule("It is async, and Celery awaits nothing. Run it in a plain one.")
             options = settings.added_to(decorated, task.name)
             declaration = Declaration(getattr(body, "__func__", body), options, decorated)
         setattr(task, _LATEST, ((own, settings), declaration))
