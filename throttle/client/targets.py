@@ -191,7 +191,7 @@ class Directory:
         return sum(to_cost(rule.cost) for rule in rules)
 
     def batch_of(self, task: str) -> Batch | None:
-        return self._own[task].decorated.batch if task in self._own else None
+        return self._own[task].declaration.decorated.batch if task in self._own else None
 
     def varied(self) -> set[str]:
         """Return the rules under which held jobs may differ in cost."""
