@@ -186,7 +186,7 @@ def test_fair_by_alone_shares_the_slots(app, simulate):
         simulation.throttler.resume("job")
         simulation.run(25)
         assert simulation.throttler.explain(ids[999]).reason == "no slot"
-        metrics = generate_latest(Scrape(True, simulation.throttler.status(), [])).decode()
+        metrics = generate_latest(Scrape(True, simulation.throttler.status(), [], {})).decode()
         assert f'throttle_running_jobs{{rule="{status.name}"}} 2.0' in metrics
         assert [each.args[0] for each in simulation.starts].count("small") == 2
 
