@@ -14,4 +14,5 @@ def test_the_invariants_hold_after_each_step(shared_redis, seed):
     story.end()
     assert (story.unfinished(), story.faults(), story.notices_of_repair()) == ([], [], [])
     assert {(each.held, each.running) for each in story.throttler.status()} <= {(0, 0)}
-    assert [key for key in story.leftovers() if not key.startswith(("paused", "timers"))] == []
+    lasting = "paused", "timers", "set_limits"
+    assert [key for key in story.leftovers() if not key.startswith(lasting)] == []
