@@ -15,7 +15,7 @@ def test_jobs_go_round_a_region_that_is_down_and_one_that_is_too_small(site, pro
     assert [key.key for key in site.throttler.keys("translate-calls") if key.paused] == ["eu"]
 
     assert finish([site.send(TRANSLATE, "ann", "x" * 10_001) for _ in range(2)]) == ["/us"] * 2
-    with pytest.raises(InvalidJob, match="at most 50,000"):
+    with pytest.raises(InvalidJob, match="at most 50000"):
         finish([site.send(TRANSLATE, "ann", "x" * 50_001)])
 
     site.throttler.resume(TRANSLATE, key="eu")

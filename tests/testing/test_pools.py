@@ -2,7 +2,7 @@
 
 import pytest
 
-from throttle import AnyOf, InvalidJob, LeakyBucket, TokenBucket
+from throttle import AnyOf, InvalidJob, LeakyBucket, RetryAfter, TokenBucket
 from throttle.testing import Charge, charges
 
 REGION = AnyOf("us", "eu", "ap")
@@ -30,3 +30,17 @@ def test_a_simulation_runs_at_the_sum_of_the_limits(task, simulate):
             simulation.send(job.s(number))
         simulation.run()
     assert simulation.starts[-1].at == pytest.approx(3.5)
+
+
+def test_a_simulated_body_sees_its_key_and_may_refuse_it(task, simulate):
+    job, tries = task(LeakyBucket("10/s", key=REGION, margin=0)), []
+
+    def body(start):
+        tries.append((round(start.at), REGION.chosen))
+        if start.at < 2:
+            raise RetryAfter
+
+    with simulate(body=body) as simulation:
+        simulation.send(job.s())
+        simulation.run()
+    assert tries == [*((at, key) for at in (0, 1) for key in ("us", "eu", "ap")), (3, "us")]
