@@ -34,17 +34,19 @@ class Limits(Check):
     promise = "no limit is exceeded"
 
     def starts(self, message, host):
-        model = self.model
+        model, cost = self.model, self.model.cost(message)
+        if model.is_rider(message):
+            return
         meter, reserve = model.meter(message.user, host), model.code.reserve
         reserve = 0 if message.is_urgent else reserve
         if meter.limit and meter.limit.kind == "Concurrency":
             spent = sum(each.cost for each, its in model.running.items() if its is meter)
-            is_allowed = spent + message.cost <= meter.limit.count - reserve
+            is_allowed = spent + cost <= meter.limit.count - reserve
         else:
-            spent, is_allowed = meter.spent, not meter.limit or meter.allows(message.cost, reserve)
+            spent, is_allowed = meter.spent, not meter.limit or meter.allows(cost, reserve)
         if not is_allowed:
             yield (
-                f"{message.id} started with a cost of {message.cost} under {meter.limit}, of which "
+                f"{message.id} started with a cost of {cost} under {meter.limit}, of which "
                 f"{spent:.3g} was spent and {reserve} reserved"
             )
         if model.code.has_second_rule and not message.is_caller and not model.second.allows(1):
@@ -86,7 +88,7 @@ class Starvation(Check):
 
     def starts(self, message, host):
         model = self.model
-        if message.is_caller:
+        if message.is_caller or model.is_rider(message):
             return
         own, ready = model.line(message), list(model.ready(message.user, host))
         self.passed[own] = 0
@@ -142,6 +144,9 @@ class Repeats(Check):
         repeats = [x for x in model.waiting() if x is not message and model.are_repeats(message, x)]
         if message.may_merge and model.holders(message):
             return
+        # Repeats from two versions of the code cannot merge, and a singleton must not wait twice.
+        if model.code.until == "finished" and len(model.versions) > 1 and repeats:
+            return
         if reason == "merged" and not any((x.sent > message.sent) == is_last for x in repeats):
             side = "later" if is_last else "earlier"
             yield f"{message.id} was merged, though no repeat that was sent {side} was waiting"
@@ -156,6 +161,33 @@ class Singletons(Check):
         may_merge = any(model.are_repeats(message, job.message) for job in model.held.values())
         if message.may_merge and has_same_keys and not (may_merge or model.is_discarded(message)):
             yield from (f"{message.id} was let in beside {x.id}" for x in model.holders(message))
+
+
+class Batches(Check):
+    promise = "a batch is of one line, and as large as it may be"
+
+    def gathers(self, first, ids):
+        model, code, batch = self.model, self.model.code, self.model.held_with(ids)
+        if len(batch) > code.batch or len({model.line(each) for each in batch}) > 1:
+            yield f"{', '.join(ids)} started as one batch"
+        if len(batch) == code.batch or not self.has_room(first, batch):
+            return
+        for job in model.ready(first.user, None):
+            if model.line(job.message) == model.line(first) and job.message.id not in ids:
+                yield f"{job.message.id} was left out of the batch of {first.id}"
+        held = [model.held[each] for each in batch]
+        ends = min(job.first_arrival for job in held) + code.batch_within
+        if model.now < ends - 1e-5 and not any(job.has_returned for job in held):
+            yield f"the batch of {first.id} started before it was full, and before {ends:.3f} s"
+
+    def has_room(self, first, batch):
+        """Whether one more job would surely have fitted. A deploy files jobs again in steps."""
+        code, limit = self.model.code, self.model.limit(first.user)
+        if limit == OPEN or code.adapt or code.warm_up or self.scenario.new_code:
+            return False
+        largest = max(each.cost for each in self.scenario.messages)
+        size = inf if limit == UNLIMITED else limit.size - code.reserve
+        return sum(each.cost for each in batch) + largest <= size
 
 
 @dataclass
@@ -180,7 +212,7 @@ class Throughput(Check):
         self.climb = code.warm_up
         if code.adapt:  # It learns from outcomes, which are slow to come under Concurrency.
             self.climb = 20 * RUN_TIME if code.limit.kind == "Concurrency" else 60
-        self.largest_cost = max(each.cost for each in self.scenario.messages)
+        self.largest_cost = max(each.cost for each in self.scenario.messages) * (code.batch or 1)
 
     def follow(self):
         model, before, self.stretches = self.model, self.stretches, {}
@@ -233,7 +265,7 @@ class Throughput(Check):
         return share * count * (length / limit.period - 1) - self.largest_cost
 
 
-CHECKS = (Limits, Pauses, Losses, Order, Starvation, Repeats, Singletons, Throughput)
+CHECKS = (Limits, Pauses, Losses, Order, Starvation, Repeats, Singletons, Batches, Throughput)
 
 
 def find_breaches(scenario, history):

@@ -57,4 +57,6 @@ def make_tasks(code):
         options["unique"] = throttle.Unique(
             "record", keep=code.keep, quiet=code.quiet, within=code.within, until=code.until
         )
+    if code.batch:
+        options["batch"] = throttle.Batch(code.batch, within=code.batch_within)
     return {task: make_plan(task, *rules, **options) for task in code.tasks}

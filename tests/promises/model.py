@@ -64,6 +64,7 @@ class Model:
         self.workers, self.draining, self.versions = {}, set(), [code]
         self.held, self.running, self.started_at, self.standing = {}, {}, {}, {}
         self.in_progress = set()
+        self.batch = []  # The jobs that are about to start together.
         self.positions = {}  # Those that jobs had when they started.
         self.newest = {}  # For each user: when its newest job was sent, and that job's plan.
         changes_by_itself = bool(code.plans or code.during or code.warm_up or code.adapt)
@@ -154,10 +155,20 @@ class Model:
         """The messages that have waited at this moment, even if they have just started."""
         return [*self.held, *(x for x, time in self.started_at.items() if time == self.now)]
 
+    def is_rider(self, message):
+        """Whether it starts behind the first job of a batch, which was charged for all."""
+        return message in self.batch[1:]
+
+    def cost(self, message):
+        return sum(each.cost for each in self.batch) if message in self.batch else message.cost
+
+    def held_with(self, ids):
+        return [message for each in ids for message in self.held if message.id == each]
+
     def is_due(self, job):
         code = self.code
         quiet_at = min(job.last_arrival + code.quiet, job.first_arrival + (code.within or inf))
-        return self.now > max(job.message.eta or 0, quiet_at) + 1e-5
+        return self.now > max(job.message.eta or 0, quiet_at) + code.batch_within + 1e-5
 
     def ready(self, user, host):
         """The jobs that surely wait for nothing but their turn and this limiter."""
@@ -210,15 +221,20 @@ class Model:
         if sent >= self.newest.get(message.user, (0, None))[0]:
             self.newest[message.user] = sent, message.plan
 
+    def gathers(self, _, ids):
+        self.batch = self.held_with(ids)
+
     def starts(self, message, host):
         if job := self.held.pop(message, None):
             self.positions[message] = job.position
         self.started_at[message] = self.now
         self.in_progress.add(message)
         meter = self.meter(message.user, host)
-        meter.charge(message.cost)
         if meter.limit:
             self.running[message] = meter
+        if self.is_rider(message):
+            return
+        meter.charge(self.cost(message))
         if not message.is_caller:
             self.second.charge(1)
 

@@ -176,6 +176,16 @@ def within(scenario, rng):
     scenario.declare(within=rng.choice([4, 10]))
 
 
+@keyword()
+def batch(scenario, rng):
+    scenario.declare(batch=rng.choice([2, 4]))
+
+
+@keyword(needs=("batch",))
+def batch_within(scenario, rng):
+    scenario.declare(batch_within=rng.choice([1, 5]))
+
+
 @option()
 def workers(scenario, rng):
     scenario.workers = rng.choice([2, 3])

@@ -169,11 +169,14 @@ class Player(World):
         self.unfinished.discard(message)
 
     def on_claim(self, worker, claim):
-        job = self._find(claim)
-        job.worker, job.token = worker, claim.token
-        job.starts.append(self.now)
+        job, *_ = call = [self._find(each) for each in claim.each()]
         self.running.append(worker)
-        self.note("starts", self.messages[job.id], worker.host)
+        if self.versions[worker].batch:
+            self.note("gathers", self.messages[job.id], [each.id for each in call])
+        for each in call:
+            each.worker, each.token, each.call = worker, claim.token, call
+            each.starts.append(self.now)
+            self.note("starts", self.messages[each.id], worker.host)
         if self.messages[job.id].outcome == "pages":
             assert int(job.checkpoint or 0) == len(job.starts) - 1
             self.at(self.now + self.run_time / 2, partial(self.spend, job))
@@ -198,22 +201,33 @@ class Player(World):
     def end(self, job):
         message, worker = self.messages[job.id], job.worker
         self.running.remove(worker)
-        self.note("ends", message)
-        if message.outcome == "RetryAfter" and len(job.starts) == 1:
-            self.note("returns", message, (worker.host, RETRY_AFTER))
+        messages = {each: self.messages[each.id] for each in job.call}
+        for each in messages.values():
+            self.note("ends", each)
+        if any(its.outcome == "RetryAfter" and len(x.starts) == 1 for x, its in messages.items()):
+            for each in messages.values():
+                self.note("returns", each, (worker.host, RETRY_AFTER))
             self.finish(job, "deferred", Pause(RETRY_AFTER))
         elif message.outcome == "pages" and len(job.starts) < TURNS:
             self.note("gives_way", message)
             self.finish(job, "deferred", Pause(0, [], checkpoint=str(len(job.starts))))
-        elif message.outcome == "retries" and not message.is_retry:
-            retry = replace(message, id=f"{message.id}r", is_retry=True, eta=round(self.now + 2, 6))
-            self.unfinished ^= {message, retry}
-            self.deliver(retry)
-            self.finish(job, "retried")
         else:
-            self.unfinished.discard(message)
-            self.finish(job)
+            outcomes = [self.outcome_of(each) for each in messages.values()]
+            if len(set(outcomes)) == 1:
+                self.finish(job, outcomes[0])
+            else:
+                self.finish_each(job, outcomes, keeper=outcomes.index("succeeded") + 1)
         self.leave_if_idle(worker)
+
+    def outcome_of(self, message):
+        """A job that is retried has sent its retry by the time that it ends."""
+        self.unfinished.discard(message)
+        if message.outcome != "retries" or message.is_retry:
+            return "succeeded"
+        retry = replace(message, id=f"{message.id}r", is_retry=True, eta=round(self.now + 2, 6))
+        self.unfinished.add(retry)
+        self.deliver(retry)
+        return "retried"
 
     # Callers of acquire
 

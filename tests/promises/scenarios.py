@@ -69,6 +69,8 @@ class Code:
     until: str = "started"
     quiet: int = 0
     within: int | None = None
+    batch: int | None = None
+    batch_within: int = 0
 
     @property
     def is_by_user(self):

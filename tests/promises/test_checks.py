@@ -62,6 +62,8 @@ SABOTAGE = [
     (checks.Starvation, Partial, "LeakyBucket fair_by"),
     (checks.Repeats, declaring(keep="first"), "LeakyBucket unique"),
     (checks.Singletons, declaring(until="started"), "Concurrency singleton retries"),
+    (checks.Batches, declaring(batch=1), "LeakyBucket batch"),
+    (checks.Batches, declaring(batch_within=0), "LeakyBucket batch_within"),
     (checks.Throughput, counting(5), "LeakyBucket"),
     (checks.Throughput, counting(4), "FixedWindow"),
 ]

@@ -45,6 +45,14 @@ function db.zset(key, member, score, old)
   end
 end
 
+-- Remove some members in one command, given their scores.
+function db.zrem_all(key, members, olds)
+  run('ZREM', key, unpack(members))
+  for i = 1, #members do
+    remember('ZADD', key, olds[i], members[i])
+  end
+end
+
 -- Set a key's `ttl` in milliseconds, or with false, take it away.
 function db.expire(key, ttl)
   local ends = run('PEXPIRETIME', key)

@@ -111,7 +111,7 @@ end
 -- Its jobs' own ends will find no leases, so after a repair they count as lost with their worker.
 local function split_of_batch(owner, token)
   local piece = end_of_lease('lose')(owner, token)
-  piece.name, piece.result = 'split ' .. owner .. ' ' .. token, {}
+  piece.name = 'split ' .. owner .. ' ' .. token
   return piece
 end
 

@@ -120,8 +120,8 @@ end
 function backlog.take_behind(others)
   for i = 1, #others do
     forget(others[i])
-    lines.remove_behind(others[i])
   end
+  if others[1] then lines.remove_behind(others) end
 end
 
 -- The line of this first job leaves the turns, to wait for more jobs until `ends`.

@@ -156,10 +156,14 @@ function lines.remove(job)
   index_keys(job, false)
 end
 
--- Take out a job that is not its line's first, and whose `score` is known.
-function lines.remove_behind(job)
-  db.zset(key_of(job.lane, job.line), job.id, false, job.score)
-  job.lane.front = nil
+-- Take out some jobs of one line that are not its first. Each has its `score`.
+function lines.remove_behind(others)
+  local lane, ids, scores = others[1].lane, {}, {}
+  for i = 1, #others do
+    ids[i], scores[i] = others[i].id, others[i].score
+  end
+  db.zrem_all(key_of(lane, others[1].line), ids, scores)
+  lane.front = nil
 end
 
 -- Return up to `count` of a line's jobs, from place `from`. Once the call has read enough bytes,

@@ -56,9 +56,11 @@ function batch_leases.delete_messages(lease)
   end
 end
 
--- Return a lease for each of a batch's jobs, in order. The job at the place `keeper` gets the grant.
+-- Return a lease for each of a batch's jobs, in order. The job at the place `keeper` gets the grant, and
+-- stands for what is stored.
 function batch_leases.parts(lease, keeper)
   local parts, grant, size = {}, riders_grant(lease.grant), batch_leases.size(lease)
+  batch_leases.count_work(lease.others)
   for place = 1, size do
     local job = place == 1 and batch_leases.to_stored(lease) or lease.others[place - 1]
     parts[place] = {
@@ -72,6 +74,8 @@ function batch_leases.parts(lease, keeper)
       singleton = job[SINGLETON],
       batch_size = size,
       is_rider = place ~= keeper,
+      packed = place == keeper and lease.packed,
+      mark = lease.mark,
     }
   end
   return parts

@@ -131,20 +131,17 @@ function leases.tokens(owner)
 end
 
 -- Give each job of a batch a lease of its own. The one at the place `keeper` keeps the token, and the others
--- add their places to it. Return all their tokens, in order.
+-- add their places to it.
 function leases.split(owner, token, keeper)
-  local lease, tokens = leases.read(owner, token), {}
-  if not (lease and lease.others) then return tokens end
-  batch_leases.count_work(lease.others)
+  local lease = leases.read(owner, token)
+  if not (lease and lease.others) then return end
   free_singletons(lease)
   for place, part in ipairs(batch_leases.parts(lease, keeper)) do
-    tokens[place] = place == keeper and token or token .. '.' .. place
-    part.packed = place == keeper and lease.packed
-    hold_singletons(owner, tokens[place], part)
-    leases.write(owner, tokens[place], part)
-    if lease.mark and place ~= keeper then db.hset(leases.key(owner), '!' .. tokens[place], lease.mark, false) end
+    local own = part.is_rider and token .. '.' .. place or token
+    if part.singleton then hold_singletons(owner, own, part) end
+    leases.write(owner, own, part)
+    if part.mark and part.is_rider then db.hset(leases.key(owner), '!' .. own, part.mark, false) end
   end
-  return tokens
 end
 
 function leases.count_start(lease)
@@ -163,8 +160,10 @@ end
 
 -- Delete a lease, and give back its Concurrency permits.
 function leases.close(owner, token, lease, is_retried)
-  db.hset(leases.key(owner), token, false, lease.packed)
-  if lease.mark then db.hset(leases.key(owner), '!' .. token, false, lease.mark) end
+  if lease.packed then -- If not, it is a part of a batch's, and was never stored.
+    db.hset(leases.key(owner), token, false, lease.packed)
+    if lease.mark then db.hset(leases.key(owner), '!' .. token, false, lease.mark) end
+  end
   if lease.singleton or lease.others then free_singletons(lease) end
   if lease.grant then
     local size = batch_leases.size(lease)

@@ -1,5 +1,6 @@
 -- Ends a lease whose job did not start, or must run again.
 local backlog = require('queue.backlog')
+local batch_leases = require('workers.batch_leases')
 local call = require('base.call')
 local checkpoints = require('workers.checkpoints')
 local choosing = require('limits.choosing')
@@ -103,8 +104,8 @@ end
 local function close_all(owner, token, lease, outcome, pause)
   if not lease.others then return close(owner, token, lease, outcome, pause) end
   local refusal
-  for _, part in ipairs(leases.split(owner, token, 1)) do
-    refusal = close(owner, part, leases.read(owner, part), outcome, pause, refusal)
+  for _, part in ipairs(batch_leases.parts(lease, 1)) do
+    refusal = close(owner, token, part, outcome, pause, refusal)
   end
 end
 
