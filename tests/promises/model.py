@@ -302,7 +302,8 @@ class Model:
 
     def agree(self):
         old, self.agreed = self.agreed.limit, self.code
-        if old == self.code.limit:
+        new = self.code.limit
+        if (old.kind, old.rate, old.burst) == (new.kind, new.rate, new.burst):
             return
         for each in self.controls("override"):
             if each.is_sure and not each.user:

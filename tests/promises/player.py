@@ -18,7 +18,7 @@ from throttle.testing.fleet import LONG_LEASE
 
 RETRY_AFTER = 6
 TURNS = 3  # That a job with checkpoints takes.
-LONGEST = 900  # Several times what the slowest scenario needs.
+LONGEST = 900  # With nothing happening for so long, the jobs that are left will never start.
 
 
 class Player(World):
@@ -44,7 +44,7 @@ class Player(World):
                 self.at(control.until, partial(self.lift, control))
         if self.scenario.new_code:
             self.plan_deploy()
-        while self.unfinished and self.now < LONGEST:
+        while self.unfinished and self.now < self.history.events[-1].time + LONGEST:
             self.run(10)
         self.history.end, self.history.damage = self.now, self.faults()
         if keys := list(self.store.client.scan_iter(f"{self.store.prefix}*", 1000)):
