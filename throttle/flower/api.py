@@ -53,7 +53,9 @@ class Status(ReadApi):
     async def get(self) -> None:
         target = self.query("target") or ALL
         rules = await self.source.read(lambda operator: operator.status(target))
-        self.write({"rules": [asdict(rule) for rule in rules], "queues": await self.read_queues()})
+        queues = await self.source.queues()
+        marked = map(queues.mark, rules)
+        self.write({"rules": [*map(asdict, marked)], "queues": [*map(asdict, queues.statuses)]})
 
 
 class Jobs(ReadApi):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from base64 import b64decode
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from celery import states
@@ -60,9 +60,6 @@ class Handler(BaseHandler):  # type: ignore[misc]
         """Return where a page of keys begins. A bare key would not do, since None is one."""
         key: Any = self.query_key("after")
         return None if key is ALL else KeyStatus(key, held=0, paused=False, limit="")
-
-    async def read_queues(self) -> list[dict[str, Any]]:
-        return [asdict(queue) for queue in (await self.source.queues()).statuses]
 
     async def read_jobs(self, target: str, key: object, limit: Any) -> list[HeldJob]:
         jobs = await self.source.read(lambda each: each.jobs(target, key=key, limit=limit))
