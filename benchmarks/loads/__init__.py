@@ -30,6 +30,7 @@ NAMES = (
     "pace",
     "bypass",
     "stall",
+    "large",
     "crowded",
     "reply",
     "lines",
