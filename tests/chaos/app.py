@@ -76,7 +76,10 @@ def define(name, *rules, before_end=None, after_end=None, **options):
         )
         if before_end:
             before_end(job, key, cost)
-        note("end", job, run=run, deferred=refused and is_first)
+        is_doomed = bool(self.request.expires)  # Until a replay takes that away.
+        note("end", job, run=run, deferred=is_doomed or (refused and is_first))
+        if is_doomed:
+            raise RetryAfter(0.05, keep_place=False, max_deliveries=1)
         if refused and is_first:
             raise RetryAfter(0.05, keep_place=cost > 1)
         if after_end:

@@ -38,7 +38,8 @@ STALLED = "starts past a permit's lifetime, by a recorded stall or under 20 ms"
 UNEXCUSED = "starts past a permit's lifetime, and not excused"
 HUNG = "workers that hung after SIGQUIT, and were killed"
 EXEMPT = "runs and acquire blocks whose lease a fault may have ended"
-CUT_SHORT = "started jobs without acks_late that were killed"
+CUT_SHORT = "started jobs without acks_late that were killed, and are listed as lost"
+REPLAYED = "jobs that were given up, and ran when replayed"
 DROPPED = "messages that kombu dropped before any worker had them"
 UNREADABLE = "unreadable jobs that failed visibly"
 MERGED = "jobs merged with one that started later"
@@ -79,7 +80,7 @@ class Findings:
     lateness: list = field(default_factory=list)  # Of each start, in order of size.
 
     def __str__(self):
-        kinds = [LATE, FROM_STORE, FROM_BROKER, EXEMPT, CUT_SHORT, DROPPED, UNREADABLE]
+        kinds = [LATE, FROM_STORE, FROM_BROKER, EXEMPT, CUT_SHORT, REPLAYED, DROPPED, UNREADABLE]
         kinds += [MERGED, OVERFLOWED, UNCERTAIN, FAILOVER_LOST, FAILOVER_AGAIN, FAILOVER_EXTRA]
         kinds += [RELEASED, RENEWED, RESUMED, STALLED, UNEXCUSED, HUNG]
         totals = "jobs", "runs", "acquires", "limit_reached", "limit_cleared", "faults"
@@ -273,9 +274,11 @@ class Checker:
         expected = {
             "InvalidJob" if sent.bad else "WorkerLostError",
             sent.may_drop and "BacklogFull",
+            getattr(sent, "doomed", False) and "TooManyDeliveries",  # The last release has none.
         }
         problems += [f"{job} failed with {error}" for error in errors - expected]
         if any(run.finished and not run.deferred for run in runs):
+            counts[REPLAYED] += "TooManyDeliveries" in errors
             return
         if "BacklogFull" in errors:
             counts[OVERFLOWED] += 1
@@ -287,10 +290,19 @@ class Checker:
             counts[UNREADABLE] += 1
         elif not sent.acks_late and self._was_killed(events, runs):
             counts[CUT_SHORT] += 1
+            if not self._is_listed_if_it_can_be(events):
+                problems.append(f"{job} was killed, and is not listed as lost")
         elif self._went_in_unreplicated(events):
             counts[FAILOVER_LOST] += 1
         else:
             problems.append(f"{job} was lost")
+
+    def _is_listed_if_it_can_be(self, events):
+        """The last release kept no message of a job that had started."""
+        last = max(events["accepted"] + events["start"], key=lambda each: each.time)
+        is_listed = any(each.reason == "lost" for each in events["listed"])
+        is_forgotten = self._was_forgotten(last.time - HAND_OVER, last.time + 3 * LEASE)
+        return is_listed or last.worker in self.released or is_forgotten
 
     def _went_in_unreplicated(self, events):
         """A producer or a worker notes that the store has a job up to a moment after it has."""

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from subprocess import TimeoutExpired
 
@@ -44,19 +45,27 @@ def a_while(random):
     return random.uniform(LEASE / 2, LEASE + 2)
 
 
+def _begin_long_job(rig, task):
+    """Return its start, and the index and process of its worker."""
+    job = f"job{rig.sent}"
+    rig.send(producer.send_alike, 1, task, job, 600).result()
+    start = wait_for(lambda: rig.last("start", job=job), "the long job", 120)
+    [(index, worker)] = [each for each in rig.workers.items() if each[1].pid == start.worker]
+    return start, index, worker
+
+
 def kill_worker(rig, random):
-    index, worker = any_worker(rig, random)
-    with noted(rig, "kill -9 of a worker", worker, KILLS, FORGETS, DISCONNECTS):
+    """It is sure to die with a job running that has no `acks_late`."""
+    start, index, worker = _begin_long_job(rig, "export")
+    with noted(rig, "kill -9 of a worker", worker, KILLS, FORGETS, DISCONNECTS, since=start.time):
+        time.sleep(0.3)  # So that the store is likely to have heard of that start.
         worker.kill()
     rig.start(index)
 
 
 def kill_when_cut_off(rig, random):
     """It is sure to die with an `acks_late` job running, and messages that the store never got."""
-    job = f"job{rig.sent}"
-    rig.send(producer.send_alike, 1, "charge", job, 600).result()
-    start = wait_for(lambda: rig.last("start", job=job), "the long job", 120)
-    [(index, worker)] = [each for each in rig.workers.items() if each[1].pid == start.worker]
+    start, index, worker = _begin_long_job(rig, "charge")
     with noted(rig, "kill -9 when cut off", worker, KILLS, FORGETS, DISCONNECTS, since=start.time):
         for proxy in rig.to_store[index]:
             proxy.cut()
@@ -281,7 +290,8 @@ def lose_replies(rig, random):
 def fill_store(rig, random):
     master = random.choice(rig.store.masters())
     with noted(rig, "maxmemory"):
-        master.client.config_set("maxmemory", 1)
+        # No lower, since the failed jobs may take only a tenth of it.
+        master.client.config_set("maxmemory", master.client.info()["used_memory"] * 3 // 4)
         time.sleep(random.uniform(1, 3))
         master.client.config_set("maxmemory", 0)
 
@@ -289,6 +299,13 @@ def fill_store(rig, random):
 def requeue(rig, random):
     with noted(rig, "requeue"):
         rig.throttler.requeue(random.choice(["mail", "search", "ledger", "roam"]))
+
+
+def replay(rig, random):
+    """Two operators replay the same jobs at once."""
+    with noted(rig, "a replay"), ThreadPoolExecutor(2) as operators:
+        list(operators.map(lambda _: rig.throttler.replay(reason="exhausted"), range(2)))
+        rig.throttler.forget(reason="invalid")
 
 
 def steer(rig, random):
@@ -308,7 +325,7 @@ ON_ANY_STORE = [
     *(warm_shutdown, soft_shutdown, cold_shutdown, deploy),
     *(cut_store_one_way, cut_store_both_ways, slow_link, lose_replies),
     *(cut_broker_one_way, cut_broker_both_ways, reconnect_broker),
-    *(flush_scripts, fill_store, requeue, steer),
+    *(flush_scripts, fill_store, requeue, replay, steer),
 ]
 FAULTS = {
     "server": [*ON_ANY_STORE, restart_store],

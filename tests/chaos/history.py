@@ -1,6 +1,7 @@
 """What happened in a chaos run, kept in a file that the product knows nothing of.
 
-sent        job, task, key, cost, acks_late, may_drop, may_merge; `bad` if it cannot be read
+sent        job, task, key, cost, acks_late, may_drop, may_merge; `bad` if it cannot be read, and
+            `doomed` if it fails until it is replayed
 stored      job: `enqueue_many` accepted it
 uncertain   job: `enqueue_many` lost the reply
 delivered   job, worker: the broker handed it over, and waits for an ack
@@ -16,6 +17,7 @@ entered     job, worker, run: an `acquire` block or a `spend`, of this kind of `
 left        job, worker, run
 failed      job, worker, error
 revoked     job, worker
+listed      job, reason: it was among the store's failed jobs at the end
 signal      name, rule
 slow_poll   worker, round_trip: the shorter of its last two with one partition
 stall       worker, pid, until: that process stood still

@@ -10,6 +10,8 @@ from tests.chaos.history import write
 from throttle import BacklogFull, StoreUnavailable, Throttler
 
 THROUGH_BROKER = 0.1  # The rest go straight into the store.
+# A doomed job is given up, and succeeds only when it is replayed.
+MAY_BE_DOOMED, DOOMED_EVERY = {"bulk", "mail", "search", "tenant", "ledger", "roam"}, 500
 
 
 def prepare(setup):
@@ -23,13 +25,14 @@ def _open():
     return app, Throttler(app), SETUP["history"]
 
 
-def _signature(number, task, key, cost=1, seconds=0, refused=False, bad=False):
+def _signature(number, task, key, cost=1, seconds=0, refused=False, bad=False, doomed=False):
     app, _, history = _open()
-    flags = {"acks_late": task in workload.ACKS_LATE, "bad": bad}
+    flags = {"acks_late": task in workload.ACKS_LATE, "bad": bad, "doomed": doomed}
     flags |= {"may_drop": task in workload.MAY_DROP, "may_merge": task in workload.MAY_MERGE}
     write(history, "sent", job=f"job{number}", task=task, key=key, cost=cost, **flags)
     own_id = [f"job{number}"] * (task in workload.BATCHED)
-    return app.tasks[task].s(key, cost, seconds, refused, *own_id).set(task_id=f"job{number}")
+    signature = app.tasks[task].s(key, cost, seconds, refused, *own_id).set(task_id=f"job{number}")
+    return signature.set(expires=86400) if doomed else signature
 
 
 def send(numbers, tasks, seed):
@@ -44,7 +47,9 @@ def send(numbers, tasks, seed):
         key = random.choice(workload.TENANTS if task == "tenant" else workload.KEYS)
         seconds = random.uniform(0.002, 0.03) if task in workload.TAKES_TIME else 0
         is_refused = random.random() < 0.001
-        signature = _signature(number, task, key, random.randint(1, 3), seconds, is_refused)
+        is_doomed = task in MAY_BE_DOOMED and number % DOOMED_EVERY == 7
+        cost = random.randint(1, 3)
+        signature = _signature(number, task, key, cost, seconds, is_refused, doomed=is_doomed)
         if random.random() < 0.01:
             signature.set(countdown=random.uniform(0, 2))
         if random.random() < 0.02:

@@ -122,14 +122,23 @@ class Rig(ExitStack):
 
         wait_for(is_small, "the backlog to shrink", 300, pause=0.5)
 
-    def drain(self):
-        """Wait until no job is anywhere."""
+    def list_failed(self):
+        page = self.throttler.failed(limit=1000)
+        while page:
+            for job in page:
+                write(self.path, "listed", job=job.task_id, reason=job.reason)
+            page = self.throttler.failed(after=page[-1], limit=1000)
 
+    def wait_drained(self):
         def is_drained():
             self.wait_backlog(0)
             return not any(x.held or x.running or x.moving for x in self.throttler.status())
 
         wait_for(is_drained, "the backlog to drain", 300)
+
+    def drain(self):
+        """Wait until no job is anywhere."""
+        self.wait_drained()
         # What dead workers had prefetched comes back after the visibility timeout. Skip that hour.
         with self.app.connection(transport_options={"visibility_timeout": 5}) as broker:
 
@@ -138,4 +147,4 @@ class Rig(ExitStack):
                 return not self.broker.client.exists(*BROKER_LISTS, "unacked")
 
             wait_for(is_acked, "the broker to be empty", 300)
-        wait_for(is_drained, "the backlog to drain", 300)
+        self.wait_drained()

@@ -58,6 +58,9 @@ def run(
             rig.send(producer.send_alike, FLOOD, "refresh", "a", 0).result()
         with attempt("The drain"):
             rig.drain()
+            while rig.throttler.replay(reason="exhausted"):
+                rig.wait_drained()
+            rig.list_failed()
         with attempt("The check of the store"):
             layout = rig.throttler._connection.directory().layout
             layout.require()

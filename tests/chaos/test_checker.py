@@ -67,6 +67,8 @@ def ran_on_release(start, job="a", late=0):
 
 
 AGAIN = ran(30, 30.1, worker=2)
+GIVEN_UP = ran(5, 5.1, deferred=True) + at(6, "failed", error="TooManyDeliveries")
+LISTED = at(99, "listed", reason="lost")
 BAD = {
     "never ran": (held(), "a was lost"),
     "never ran, though its worker crashed": (held() + fault(0.3, *CRASH), "a was lost"),
@@ -76,6 +78,9 @@ BAD = {
     "deferred, then a shutdown": (held() + ran(5, 5.1, deferred=True) + fault(5.2, KILLS), "lost"),
     "stopped by nothing": (held() + ran(5, None) + fault(5.1, *CRASH, worker=2), "in mid-run"),
     "failed": (held() + ran(5, 6) + at(6, "failed", error="TooManyDeliveries"), "failed with"),
+    "killed, and not listed": (held() + ran(5, None) + fault(5.5, *CRASH), "is not listed"),
+    "given up, and never replayed": (held(doomed=True) + GIVEN_UP, "a was lost"),
+    "replayed twice": (held(doomed=True) + GIVEN_UP + ran(9, 10) + AGAIN, "ran again"),
     "unreadable and silent": (held(bad=True), "a was lost"),
     "stored, and never ran": (sent() + at(1, "stored") + fault(1, DISCONNECTS), "a was lost"),
     "dropped without the option": (held() + at(1, "failed", error="BacklogFull"), "failed with"),
@@ -135,7 +140,8 @@ ALLOWED = {
     checker.RENEWED: held() + ran(5, 6, late=0.23, grants=2),
     checker.STALLED: held() + ran(5, 6, late=2, age=0.01) + stall(3, 5),
     checker.UNEXCUSED: held() + ran(5, 6, late=2, age=0.01),
-    checker.CUT_SHORT: held() + ran(5, None) + fault(5.5, *CRASH),
+    checker.CUT_SHORT: held() + ran(5, None) + fault(5.5, *CRASH) + LISTED,
+    checker.REPLAYED: held(doomed=True) + GIVEN_UP + AGAIN,
     checker.DROPPED: sent() + fault(1, DISCONNECTS),
     checker.UNREADABLE: held(bad=True) + at(1, "failed", error="InvalidJob"),
     checker.EXEMPT: held() + ran(5, 12) + fault(6, FREEZES, until=11),
@@ -170,7 +176,7 @@ def test_what_the_promises_allow_is_counted(kind):
         block(5, 6, late=0.39, round_trip=0.3),
         twice_delivered(1, offered=4) + fault(4.1, DISCONNECTS) + ran(9, 10) + AGAIN,
         twice_delivered(1) + ran_on_release(4) + fault(4.2, DISCONNECTS) + AGAIN,
-        held() + at(5, "claimed") + at(5, "accepted") + fault(7, *CRASH),
+        held() + at(5, "claimed") + at(5, "accepted") + fault(7, *CRASH) + LISTED,
     ],
 )
 def test_a_slow_run_raises_no_alarm(history):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos.checker import MERGED, OVERFLOWED, RELEASED, RENEWED, UNREADABLE
+from tests.chaos.checker import MERGED, OVERFLOWED, RELEASED, RENEWED, REPLAYED, RESUMED, UNREADABLE
 from tests.chaos.faults import flush_scripts, kill_when_cut_off
 from tests.chaos.run import judge, plan, run
 
@@ -14,7 +14,10 @@ def test_the_promises_hold_through_one_round_of_faults(tmp_path):
     assert found.problems == []
     assert found.counts["jobs"] >= 20_000
     assert all(found.counts[kind] for kind in (UNREADABLE, MERGED, OVERFLOWED, RELEASED, RENEWED))
-    assert all(found.counts[kind] for kind in ("acquires", "limit_reached", "limit_cleared"))
+    assert all(
+        found.counts[kind]
+        for kind in (REPLAYED, RESUMED, "acquires", "limit_reached", "limit_cleared")
+    )
     assert all(peak.judged for peak in found.peaks.values())
 
 
