@@ -55,6 +55,30 @@ def test_resume_names_the_pauses_that_still_hold_these_jobs(shop):
     assert "Warning: keyed still has a pause" in shop("resume", "keyed", "--key", "7")
 
 
+def test_a_glob_pauses_with_a_reason_that_status_and_explain_show(shop):
+    output = shop("pause", "key*", "--reason", "Ticket 7\x1b[2J")
+    assert output == "Paused key* until resumed.\nThat is keyed.\n"
+    held = shop.project.module.keyed.delay(7)
+    shop.project.wait_held("keyed", 1)
+    for shown in (shop("status", "k*"), shop("explain", held.id)):
+        assert re.search(r"by \S+@\S+ since 2\S+ \S+ UTC: Ticket 7\\u001b", " ".join(shown.split()))
+    assert shop("resume", "*").startswith("Resumed *.\nThat is ")
+    held.get(timeout=60)
+
+
+def test_set_limit(shop):
+    output = shop("set-limit", "keyed", "50 per second", "--key", "7")
+    assert re.fullmatch(
+        r"The limit for key 7 of keyed\S* is now 50/s, set for this key\.\n", output
+    )
+    assert "a limit is set for 1 key" in shop("status", "keyed")
+    shop("override", "keyed", "unlimited")
+    assert "It will be 9/s when that ends." in shop("set-limit", "keyed", "9/s", "--key", "7")
+    assert "set to 9/s" in shop("keys", "keyed")
+    shop("set-limit", "keyed", "none", "--key", "7")
+    assert shop.json("keys", "keyed") == []
+
+
 def test_override_and_clear_override(shop):
     bucket = "billing.providers.acme." + "long" * 12
     output = shop("override", bucket, "5 per second", "--burst", "1,000", "--for", "1h")

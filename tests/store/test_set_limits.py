@@ -104,6 +104,7 @@ def test_a_job_that_it_has_no_room_for_waits_aside(world):
     world.control("set_limit", "sync", "1/s", key="ann", burst=2)
     costly, cheap = world.send("sync", user="ann", cost=5), world.send("sync", user="ann")
     assert (world.throttler.explain(costly.id).reason, cheap.starts) == ("too costly", [0])
+    assert world.throttler.forecast("sync").reason == "too costly"
     world.control("set_limit", "sync", ("1/s", 50), key="ann")
     larger = world.send("sync", user="ann", cost=40)
     world.run(60)
@@ -152,6 +153,14 @@ def test_a_rule_that_callers_still_use_keeps_its_limits(world):
     assert world.allows(old)
     world.task("sync", plan(name="new"))
     assert [world.status(name).set_limits for name in ("old", "new")] == [250, 250]
+
+
+def test_one_can_be_taken_away_from_a_rule_that_has_lost_its_key(world):
+    world.task("sync", plan(name="plan"))
+    world.control("set_limit", "plan", "5/s", key="ann")
+    world.task("sync", plan(name="plan", key=None))
+    world.control("set_limit", "plan", None, key="ann")
+    assert world.leftovers() == []
 
 
 def test_keys_pages_through_them_among_the_others(world):

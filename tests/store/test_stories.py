@@ -14,5 +14,8 @@ def test_the_invariants_hold_after_each_step(shared_redis, seed):
     story.end()
     assert (story.unfinished(), story.faults(), story.notices_of_repair()) == ([], [], [])
     assert {(each.held, each.running) for each in story.throttler.status()} <= {(0, 0)}
-    lasting = "paused", "timers", "set_limits"
+    for status in story.throttler.status():
+        if status.set_limits:
+            story.throttler.set_limit(status.name, None, key=0)
+    lasting = ("paused", "pause_notes", "timers")
     assert [key for key in story.leftovers() if not key.startswith(lasting)] == []

@@ -75,7 +75,7 @@ class Directory:
         self._keyed: dict[str, bool] = {}
         self._own_rules: dict[str, list[Rule]] = {}
         self._per_host = {name for lane in self.lanes for name in lane.per_host}
-        self._pooled = {name for name, source in catalogue.keys if source == "pool"}
+        self._with_keys = {name for name, source in catalogue.keys if source != "none"}
         for name, source in catalogue.keys:
             self._keyed[name] = self._keyed.get(name, False) or source == "selector"
             self._per_host |= {name} if source == "host" else set()
@@ -140,8 +140,8 @@ class Directory:
 
     def may_have_keys(self, name: str) -> bool:
         """A rule of which neither this process nor the store can tell may have keys."""
-        is_chosen = self.is_per_host(name) or name in self._pooled or bool(self.pool_of(name))
-        return self._keyed.get(name, True) or is_chosen
+        is_chosen = self.is_per_host(name) or bool(self.pool_of(name))
+        return self._keyed.get(name, True) or is_chosen or name in self._with_keys
 
     def pool_of(self, name: str) -> tuple[str, ...]:
         """Return the tokens of the keys in a rule's AnyOf, if it has one."""

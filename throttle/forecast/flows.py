@@ -32,6 +32,8 @@ def split_by_cost(line: Line, now: float) -> dict[bool | None, Line]:
         ceiling = stretch_at(limiter, now, 0).ceiling
         if ceiling and not limiter.members and max(costs) > ceiling.largest_cost:
             ever = max(each.largest_cost for each in possible(replace(limiter, overrides=[])))
+            if limiter.own:  # A job that was held under its key's earlier limit may fit again.
+                ever = inf
             for index, cost in enumerate(costs):
                 if cost > ceiling.largest_cost and fits[index] is not None:
                     fits[index] = False if cost <= ever else None

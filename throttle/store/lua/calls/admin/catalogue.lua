@@ -17,15 +17,18 @@ local KEY_SOURCES = { [''] = 'none', host = 'host', pool = 'pool' } -- By the ve
 
 local found = { rules = {}, tasks = {}, lanes = {}, used = {}, marks = {}, keys = {} }
 
--- Say where a rule's keys come from for a task or for callers: `selector`, `host`, `pool` or `none`.
+-- Say where a rule's keys come from for a task or for callers: `selector`, `host`, `pool` or `none`. One that has
+-- lost its key may still have limits `set` for some.
 local function add_keys(name, source)
   found.keys[name] = found.keys[name] or {}
   found.keys[name][source] = true
 end
 
 local function add_rule(name)
-  local limit, arrived, granted, held, callers_keys =
-    unpack(run('HMGET', prefix .. 'rule:' .. name, 'limit', 'arrived', 'granted', 'held', 'callers_keys'))
+  local fields = { 'limit', 'arrived', 'granted', 'held', 'callers_keys', 'has_set_limits' }
+  local limit, arrived, granted, held, callers_keys, has_set_limits =
+    unpack(run('HMGET', prefix .. 'rule:' .. name, unpack(fields)))
+  if has_set_limits then add_keys(name, 'set') end
   if callers_keys then add_keys(name, callers_keys) end
   found.rules[name] = limit or nil
   if call.is_shard and (arrived or granted or held) then table.insert(found.used, name) end
