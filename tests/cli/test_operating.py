@@ -135,3 +135,20 @@ def test_status_and_check_name_both_sides_of_a_disagreement(project, cli):
     for said in (words(cli("status")), words(cli("check"))):
         assert "LeakyBucket 1/s on 1 worker (production)" in said
         assert "LeakyBucket 100/s on 1 worker (staging)" in said
+
+
+def test_an_override_keeps_its_end_and_a_keys_changes_come_in_pages(shop):
+    key = ("--key", "paged")
+    shop("override", "keyed", "5/h", *key, "--for", "30h")
+    assert "for 1d" in shop("override", "keyed", "6/h", *key, "--keep-end")
+    assert "and has no end" in shop("override", "keyed", "7/h", *key)
+    shop("pause", "keyed")
+    *_, option, number = shop("changes", "keyed", *key, "--limit", "2").split()
+    [oldest] = shop.json("changes", "keyed", *key, option, number)
+    assert oldest["detail"].startswith("from 1/h to 5/h")
+
+
+def test_explain_gives_the_state_of_a_job_that_has_left(shop, hold):
+    [job] = hold("a")
+    shop("cancel", job.id)
+    assert "Its state is REVOKED" in shop.error("explain", job.id)

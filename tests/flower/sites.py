@@ -5,6 +5,7 @@ from base64 import b64encode
 from http.client import HTTPConnection
 from types import SimpleNamespace
 from urllib.parse import urlencode
+from uuid import uuid4
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -64,10 +65,11 @@ class Site:
 
     def wait_hearing(self, app, headers=None):
         """Wait until Flower receives events: those sent before are lost to it."""
+        probe = uuid4().hex
 
         def hears():
             with app.events.default_dispatcher(hostname="probe") as events:
-                events.send("task-sent", uuid="probe", name="probe")
-            return self.get("/api/task/info/probe", headers).status == 200
+                events.send("task-sent", uuid=probe, name="probe")
+            return self.get(f"/api/task/info/{probe}", headers).status == 200
 
         wait_for(hears, "Flower to receive events")

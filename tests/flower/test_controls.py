@@ -90,7 +90,7 @@ def test_a_double_click_resumes_one_key(project, site, page):
     wait_refreshed(page)
     assert paused_keys(project, "clicks") == sorted({*"abc"} - {key})
     expect(page.locator(".toast")).to_have_text([f"Resumed the key {key} of clicks."])
-    expect(key_row(page, key)).to_be_focused()
+    expect(page.get_by_role("region", name="Keys")).to_be_focused()
 
 
 def test_a_focused_button_follows_its_key_when_the_table_sorts_again(project, site, page):

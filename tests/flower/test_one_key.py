@@ -29,6 +29,10 @@ def project(shared_project):
 
         for name in ("own", "later", "logs", "timed"):
             declare(name)
+
+        @task
+        @throttled(LeakyBucket("1/h", name="pool", key=AnyOf("us", "eu")))
+        def pool(who): ...
     """)
     return shared_project
 
@@ -65,6 +69,12 @@ def test_its_figures_and_controls_are_its_own_and_a_wider_one_asks(project, site
         confirm(dialog)
         expect(dialog).to_be_hidden()
     assert controlled(project, "own") == [[], []]
+
+
+def test_a_key_of_a_pool_is_not_said_to_have_no_jobs(project, site):
+    enqueue(project, "pool", "ab")
+    text = site.get("/throttles/rule", name="pool", key="eu").text
+    assert ("One key of pool" in text, "No job is held" in text) == (True, False)
 
 
 def test_a_key_whose_jobs_all_have_a_countdown_is_found(project, site, page):

@@ -276,7 +276,7 @@ def keys(width: int, title: str, statuses: Sequence[KeyStatus]) -> list[Text]:
         return ", ".join(parts)
 
     rows = [(key_text(each.key), f"{each.held:,}", each.limit, state(each)) for each in statuses]
-    return table(width, (title, ">Held", "Limit", ""), rows)
+    return table(width, (title, ">Due", "Limit", ""), rows)
 
 
 def changes(width: int, found: Sequence[Change]) -> list[Text]:

@@ -84,11 +84,12 @@ class RulePage(Page):
     def _read_key(self, operator: Operator, name: str, key: object) -> dict[str, Any]:
         """The store keeps no history for a key, so its page has no chart."""
         rule = one_rule(name, operator.status(name))
+        # A machine, or a key of an AnyOf, is chosen as a job starts. No held job has it.
+        is_chosen_late = rule.per_host or operator.directory().pool_of(rule.name)
         return {
             "rule": rule,
             "status": operator.key_status(rule.name, key),
-            # A job waits for no machine in particular.
-            "forecast": None if rule.per_host else operator.forecast(rule.name, key=key),
+            "forecast": None if is_chosen_late else operator.forecast(rule.name, key=key),
             **self._what_if(operator, rule, key),
             **self.read_changes(operator, rule.name, key),
         }

@@ -63,8 +63,9 @@ def every(store: Store, rule: str, tasks: Iterable[str], lanes: Iterable[str]) -
 
 def matching(keys: Iterable[str], match: str, after: str | None) -> list[str]:
     """Return those of these keys that `page` would."""
-    starts, past = _starts(match), "" if after is None else _rank(after)
-    return [key for key in keys if key.startswith(starts) and _rank(key) > past]
+    starts, order = _starts(match), _order(match)
+    past = "" if after is None else order(after)
+    return [key for key in keys if key.startswith(starts) and order(key) > past]
 
 
 def first_of(pages: Iterable[list[str]], match: str, limit: int) -> list[str]:
