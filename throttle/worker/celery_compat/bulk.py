@@ -85,6 +85,7 @@ class _Bulk:
         self._is_throttled = is_throttled
         self._tasks: deque[str] = deque(maxlen=MOST)  # The throttled ones that came lately.
         self._channel = channel
+        self._client = channel._create_client()  # kombu makes one for each call, which is slow.
         self._takes_turns = TAKES_TURNS.get(type(channel._queue_cycle))
         self._is_possible = self._takes_turns is not None  # Not in an order of the user's own.
         self._taken: deque[tuple[str, bytes]] = deque()  # Each one's queue and text.
@@ -135,8 +136,7 @@ class _Bulk:
             arguments.append(dumps(wanted))
         keys = [channel.global_keyprefix + name for name in names]  # kombu leaves EVAL's alone.
         try:
-            with channel.conn_or_acquire() as client:
-                taken = client.eval(script, len(keys), *keys, *arguments) or ()
+            taken = self._client.eval(script, len(keys), *keys, *arguments) or ()
         except channel.ResponseError as error:
             logger.info("Jobs come from the broker one by one, as it refuses a script: %s", error)
             self._is_possible = False
