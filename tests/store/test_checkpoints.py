@@ -122,3 +122,20 @@ def test_status_counts_the_callers_that_wait(make_world):
     assert served.ask(inf, 0.25) is None
     assert dies.ask(inf, 0.25) is None
     assert (counts(), world.leftovers()) == ((0, {}), [])
+
+
+def test_callers_whose_timers_are_late_keep_the_pace(make_world):
+    world, api, granted = make_world(), LeakyBucket("100/s", name="api"), []
+
+    def ask(caller=None):
+        caller = caller or world.caller(api)
+        if (wait := caller.ask(inf, 0.25)) is None:
+            granted.append(world.now)
+            world.at(world.now + 0.004, ask)
+        else:
+            world.at(world.now + wait + 0.002, lambda: ask(caller))
+
+    ask(), ask()
+    world.run(2)
+    assert len(granted) >= 195
+    assert min(later - earlier for earlier, later in zip(granted, granted[100:], strict=False)) > 1

@@ -25,6 +25,7 @@ from throttle.rules.pools import AnyOf
 from throttle.rules.quotas import Quota
 from throttle.rules.retry_after import RetryAfter
 from throttle.shards.routing import Router
+from throttle.store.connection.linker import CATCH_UP
 from throttle.store.connection.script import Relocated, Store
 from throttle.store.permits import Caller, Position
 from throttle.store.poll import Pause
@@ -179,7 +180,7 @@ class Acquisition:
         for demand in self.demands:
             limit = spec_of(demand.rule).limit
             if limit.period:
-                allowance = min(allowance, max(limit.margin, SHORTEST_ALLOWANCE))
+                allowance = min(allowance, max(limit.margin - CATCH_UP, SHORTEST_ALLOWANCE))
         return allowance
 
     def _is_late(self) -> bool:

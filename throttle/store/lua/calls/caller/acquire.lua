@@ -63,6 +63,7 @@ local caller = {
   priority = rank[1] or 0,
   ticket = rank[2],
   scope = input.task and 'task|' .. input.task,
+  since = input.rank and not input.grant and 0 or nil, -- It has waited, so its timer may have fired late.
   is_caller = true,
   is_urgent = input.urgent,
 }
