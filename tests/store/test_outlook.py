@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.support.world import Worker, make_plan
-from throttle import Concurrency, Host, LeakyBucket, TokenBucket, Unique
+from throttle import AnyOf, Concurrency, Host, LeakyBucket, TokenBucket, Unique
 from throttle.forecast import estimate, flows, rivals
 from throttle.forecast.flows import users_of
 from throttle.forecast.run_times import usual_run_time
@@ -163,6 +163,17 @@ def test_many_machines_and_none_that_may_work(make_world):
     assert world.status("r").drain_reason == "paused"
     world.control("resume", "r", keys=True)
     assert world.status("r").time_to_drain == near(left(world, "t"), 0.1)
+
+
+def test_a_job_chooses_both_a_machine_and_a_pools_key(make_world):
+    world = make_world(*(Worker(host=host) for host in "ab"))
+    pooled = LeakyBucket("2/s", key=AnyOf("us", "eu", "ap"), name="pool", margin=0)
+    world.task("t", pooled, LeakyBucket("3/s", key=Host(), name="r", margin=0))
+    world.control("pause", "pool", key="eu")
+    world.control("pause", "r", key="a", duration=20)
+    world.send("t", 200)
+    assert world.throttler.forecast("pool", key="us").jobs == world.status("r").held
+    assert world.status("r").time_to_drain == near(left(world, "t"), 0.15)
 
 
 def refuse(world, user):

@@ -98,7 +98,7 @@ class Forecaster:
         found = self._surveyor.read(lanes, selection.parts, also=[(task, *key) for key in keys])
         wanted = [line for line in found.lines if _is_meant(line, selection)]
         held = self._count(found, wanted, selection)
-        if any(scope.key in line.choices for line in wanted):
+        if any(line.may_take(scope.key) for line in wanted):
             notes.append("It is for all the jobs, since each gets its key only as it starts.")
         if add and wanted:
             _add_behind(wanted, found, add)
@@ -194,7 +194,7 @@ class Forecaster:
     @staticmethod
     def _count(found: Survey, wanted: list[Line], selection: Selection) -> int:
         scope = selection.scope
-        if scope.key is None or any(scope.key in line.choices for line in wanted):
+        if scope.key is None or any(line.may_take(scope.key) for line in wanted):
             return sum(lane.held for lane in selection.lanes)
         # A key may have more lines than were read, and its counter leaves out countdowns.
         limiter = found.limiters.get((scope.name, scope.key))

@@ -60,6 +60,13 @@ class Load(NamedTuple):
         return sum(self.costs) / len(self.costs)
 
 
+class Choice(NamedTuple):
+    """A job takes one of these keys as it starts, and the same one under all these rules."""
+
+    rules: frozenset[str | None]  # None is for slots.
+    keys: dict[str, float]  # Until when each is paused.
+
+
 class Batching(NamedTuple):
     size: int
     summed: frozenset[str]  # The rules that charge each job's cost. Others charge 1 for the batch.
@@ -81,11 +88,14 @@ class Line:
     paused_until: float = 0
     paused_by: str | None = None  # A rule. None if it is the task that is paused.
     paused_key: Limiter | None = None  # Set if only that key's pause has no end.
-    choices: dict[str, float] = field(default_factory=dict)  # Until when each member is paused.
+    choices: list[Choice] = field(default_factory=list)  # Of a machine, and of a pool's key.
     batch: Batching | None = None
     fills_until: float = 0  # Until when its last batch waits for more jobs.
     run_time: float | None = None
     stranded: str | None = None  # Why no worker will take it.
+
+    def may_take(self, key: str | None) -> bool:
+        return any(key in choice.keys for choice in self.choices)
 
     @property
     def can_move(self) -> bool:

@@ -13,7 +13,7 @@ from throttle.rules.limits import Limit
 from throttle.rules.quotas import Quota
 from throttle.store.connection.script import Store
 from throttle.store.wire.placement import decode_limit
-from throttle.store.wire.tokens import ALL, to_text, to_token
+from throttle.store.wire.tokens import ALL, from_token, to_text, to_token
 
 ITEMS_A_CALL = 200
 FAILING = 3  # So many times in a row the downstream has refused a limiter's jobs.
@@ -62,6 +62,8 @@ def to_limiter(rule: str, key: str, declared: Limit, found: dict[str, Any]) -> L
         limiter.own_overrides += each["key"] != ALL
     if "own" in found:
         limiter.own = resized(declared, found["own"])
+    elif "limit" not in found and limiter.has_key:  # No worker has declared the rule yet.
+        limiter.own = declared.of_key(from_token(key))
     ceiling = resized(declared, found.get("ceiling"))
     if declared.floor is not None and not ceiling.unlimited:
         limiter.adapted = found.get("adapted", 0.1) * ceiling.count / (ceiling.period or 1)

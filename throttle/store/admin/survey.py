@@ -10,7 +10,7 @@ from math import ceil, inf, log2
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from throttle.forecast.backlog import Batching, Limiter, Line, Load
+from throttle.forecast.backlog import Batching, Choice, Limiter, Line, Load
 from throttle.rules.limits import Limit
 from throttle.shards.layout import Layout
 from throttle.store.admin.controls import Part
@@ -252,7 +252,7 @@ class Surveyor:
             line.stranded = "removed task"
         jobs = (1.0,) * len(costs[0]) if costs else (1.0,)
         slots = [limiter for some, limiter in found.slots.items() if pool <= some]
-        if line.choices and pool in found.slots and any(rule in self._per_host for rule in rules):
+        if pool in found.slots and any(None in choice.rules for choice in line.choices):
             slots.append(self._slots_by_host(pool))
         line.demands += [Load(limiter, jobs, copies) for limiter in slots]
         return line
@@ -279,15 +279,21 @@ class Surveyor:
         return {host for workers in takers for host in workers.hosts}
 
     def _add_choices(self, line: Line, rules: list[str]) -> None:
-        pauses: dict[str, list[tuple[float, str | None]]] = defaultdict(list)
+        rules_by_keys: dict[frozenset[str], list[str]] = defaultdict(list)
         for rule in rules:
-            for key in self._choices(line.task, rule, line.queue):
-                pauses[key].append(self._pause(line.task, rule, key))
-        longest = {key: max(own, key=itemgetter(0)) for key, own in pauses.items()}
-        line.choices = {key: until for key, (until, _) in longest.items()}
-        until, by = min(longest.values(), key=itemgetter(0), default=(0, None))
-        if until > line.paused_until:
-            line.paused_until, line.paused_by = until, by
+            if keys := self._choices(line.task, rule, line.queue):
+                rules_by_keys[frozenset(keys)].append(rule)
+        for some_keys, own in rules_by_keys.items():
+            pauses = {
+                key: max((self._pause(line.task, rule, key) for rule in own), key=itemgetter(0))
+                for key in sorted(some_keys)
+            }
+            slots = [None] if all(rule in self._per_host for rule in own) else []
+            ends = {key: until for key, (until, _) in pauses.items()}
+            line.choices.append(Choice(frozenset([*own, *slots]), ends))
+            until, by = min(pauses.values(), key=itemgetter(0))
+            if until > line.paused_until:
+                line.paused_until, line.paused_by = until, by
 
     def _slots_by_host(self, pool: frozenset[int]) -> Limiter:
         """A machine that may start no job cannot lend its slots to the others."""
