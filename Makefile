@@ -35,6 +35,7 @@ test-chaos: $(INSTALLED) redis
 test-flower: $(INSTALLED) redis
 	@scripts/need chromium,chromium-browser chromium '--cask chromium'
 	@scripts/need prometheus prometheus prometheus
+	@scripts/need rabbitmq-server rabbitmq-server rabbitmq
 	$(PYTEST) tests/flower
 
 test-compat: $(INSTALLED) redis
