@@ -57,6 +57,22 @@ def test_give_up_after_is_tried_for_that_long(task, simulate):
     assert times(simulation)[-1] == pytest.approx(24 * HOUR, abs=HOUR / 2)
 
 
+def test_a_job_that_was_given_up_can_be_replayed(task, simulate):
+    job = task(LeakyBucket("1/s", name="api"))
+
+    def body(start):
+        if start.at < HOUR:
+            raise RetryAfter(backoff="10s", max_deliveries=2)
+
+    with simulate(body=body) as simulation:
+        task_id = simulation.send(job.s())
+        simulation.run(HOUR)
+        assert [each.task_id for each in simulation.throttler.failed("api")] == [task_id]
+        assert simulation.throttler.replay() == 1
+        simulation.run()
+    assert times(simulation) == pytest.approx([0, 10, 30, HOUR], abs=0.1)
+
+
 def test_a_back_off_doubles(task, simulate):
     job = task(LeakyBucket("100/s"))
 

@@ -32,7 +32,6 @@ from throttle.rules.declarations import (
     throttled_task,
 )
 from throttle.rules.demands import Demand, with_key_of
-from throttle.rules.hiding import hides_arguments
 from throttle.rules.keys import Key
 from throttle.rules.kinds import Rule, spec_of
 from throttle.rules.permits import Permit, current_permits
@@ -45,7 +44,7 @@ from throttle.store.connection.script import Store
 from throttle.store.permits import follow_job, settle_job
 from throttle.store.poll import Pause
 from throttle.store.spends import Lease, save_checkpoint, share_of
-from throttle.store.wire.causes import cause_of
+from throttle.store.wire.causes import cause_of, job_has_secrets
 
 logger = logging.getLogger("throttle")
 LONG_PAUSE = 3600.0
@@ -87,12 +86,6 @@ class RunningJob:
     @property
     def _rules(self) -> list[tuple[str, Rule]]:
         return self._throttled.rules if self._throttled else []
-
-    @property
-    def _is_hidden(self) -> bool:
-        """Whether an error's message might give away its arguments or keys."""
-        hides_keys = any(spec_of(rule).limit.show_keys is False for _, rule in self._rules)
-        return hides_keys or hides_arguments(vars(self.request or self.task.request))
 
     def describe(self) -> CurrentJob | None:
         grant, names = self.grant, tuple(dict(self._rules))
@@ -172,7 +165,9 @@ class RunningJob:
             request.keep_place,
             request.max_deliveries,
             request.give_up_after,
-            cause_of(request, self._is_hidden),
+            cause_of(
+                request, job_has_secrets(self._rules, vars(self.request or self.task.request))
+            ),
         )
         own, keys = list(dict(self._rules)), self.grant.keys
         pooled = [(name, rule) for name, rule in self._rules if spec_of(rule).pool and name in keys]

@@ -7,8 +7,10 @@ from contextlib import suppress
 
 from throttle.formatting import cause, printable
 from throttle.rules.demands import Demand
-from throttle.rules.kinds import spec_of
+from throttle.rules.hiding import hides_arguments
+from throttle.rules.kinds import Rule, spec_of
 from throttle.rules.retry_after import RetryAfter
+from throttle.rules.selectors import Values
 
 LONGEST = 300
 
@@ -35,5 +37,14 @@ def cause_of(request: RetryAfter, is_hidden: bool = False) -> str:
     return error_text(request) if error is None else error_text(error, is_hidden)
 
 
+def job_has_secrets(rules: Iterable[tuple[str, Rule]], headers: Values) -> bool:
+    """Whether a job's arguments or keys are hidden."""
+    return hides_arguments(headers) or any(_hides_keys(rule) for _, rule in rules)
+
+
 def has_hidden_keys(demands: Iterable[Demand]) -> bool:
-    return any(each.hides or spec_of(each.rule).limit.show_keys is False for each in demands)
+    return any(each.hides or _hides_keys(each.rule) for each in demands)
+
+
+def _hides_keys(rule: Rule) -> bool:
+    return spec_of(rule).limit.show_keys is False

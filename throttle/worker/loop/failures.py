@@ -8,9 +8,7 @@ from __future__ import annotations
 from celery.exceptions import Reject
 
 from throttle.rules.declarations import throttled_task
-from throttle.rules.hiding import hides_arguments
-from throttle.rules.kinds import spec_of
-from throttle.store.wire.causes import error_text
+from throttle.store.wire.causes import error_text, job_has_secrets
 from throttle.store.wire.failures import Failure
 from throttle.worker.celery_compat.run import Run
 
@@ -21,13 +19,9 @@ def failure_of(run: Run, is_rejected: bool) -> Failure | None:
     """Return None if the job was not given up: it was revoked, or Celery has sent it again."""
     if run.is_revoked:
         return None
-    text = error_text(run.error, _is_hidden(run)) if run.error else KILLED
+    task = throttled_task(run.request.task)
+    is_hidden = job_has_secrets(task.rules if task else [], run.request.request_dict)
+    text = error_text(run.error, is_hidden) if run.error else KILLED
     if run.is_killed:
         return None if run.is_retried_if_killed else Failure("lost", text)
     return Failure("rejected" if is_rejected or isinstance(run.error, Reject) else "failed", text)
-
-
-def _is_hidden(run: Run) -> bool:
-    task = throttled_task(run.request.task)
-    hides_keys = task and any(spec_of(rule).limit.show_keys is False for _, rule in task.rules)
-    return bool(hides_keys) or hides_arguments(run.request.request_dict)
