@@ -1,7 +1,7 @@
 """From a scenario's `Code` to the real rules and tasks."""
 
 import throttle
-from tests.promises.scenarios import SECOND_LIMIT
+from tests.promises.scenarios import POOL, SECOND_LIMIT
 from tests.support.world import make_plan
 from throttle.rules import names
 
@@ -28,6 +28,7 @@ def plain_rule(limit, **options):
 def make_rule(code):
     names._named.clear()  # Each version of the code stands for another process.
     keys = {"user": lambda user: user, "lower": lambda user: user.lower(), "host": throttle.Host()}
+    keys["pool"] = throttle.AnyOf(*POOL, in_order=code.in_order)
     options = {"name": code.name, "cost": "cost", "enforce": code.enforce}
     if code.key:
         options["key"] = keys[code.key]

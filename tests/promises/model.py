@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from tests.promises.meters import Meter
-from tests.promises.scenarios import HOSTS, SCHEDULED, SECOND_LIMIT, USERS, Limit, Message
+from tests.promises.scenarios import HOSTS, POOL, SCHEDULED, SECOND_LIMIT, USERS, Limit, Message
 
 UNLIMITED, OPEN = "unlimited", "left open"
 
@@ -78,8 +78,8 @@ class Model:
 
     def limiters(self):
         """A user and a host that stand for each limiter of the rule."""
-        if self.code.key == "host":
-            return [(None, host) for host in HOSTS]
+        if self.code.key in ("host", "pool"):
+            return [(None, key) for key in (POOL if self.code.key == "pool" else HOSTS)]
         return [(user, None) for user in USERS] if self.code.key else [(None, None)]
 
     def meter(self, user, host):
@@ -173,7 +173,7 @@ class Model:
     def ready(self, user, host):
         """The jobs that surely wait for nothing but their turn and this limiter."""
         limit = self.limit(user)
-        if limit == OPEN or not self.hosts() or (host and host not in self.hosts()):
+        if limit == OPEN or not self.hosts() or (host in HOSTS and host not in self.hosts()):
             return
         sizes = [inf if limit == UNLIMITED else limit.size]
         if self.is_shape_disputed:
@@ -252,9 +252,9 @@ class Model:
         self.held[message] = Held(again, self.positions[message], self.now, self.now, False, True)
         self.overloaded_at = self.now
         user = message.user if self.code.is_by_user else None
-        host = host if self.code.key == "host" else None
+        host = host if self.code.key in ("host", "pool") else None
         self.standing[message] = Standing("pause", ends, user, host)
-        if self.code.has_second_rule:
+        if self.code.has_second_rule and self.code.key != "pool":
             self.standing[again] = Standing("pause", ends, is_sure=False)
 
     def steers(self, control, _):
@@ -262,7 +262,7 @@ class Model:
         limit = control.count and self.code.limit.resized(control.count)
         is_sure = not (limit and self.is_shape_disputed)
         self.standing[control] = Standing(
-            control.action, until, control.user, None, control.task, limit, is_sure
+            control.action, until, control.user, control.pool_key, control.task, limit, is_sure
         )
 
     def lifts(self, control, _):

@@ -9,7 +9,7 @@ Options are applied in the order of this file, so deploys come last.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tests.promises.scenarios import KINDS, LAST_SENT, USERS, Control, Limit, Message
+from tests.promises.scenarios import KINDS, LAST_SENT, POOL, USERS, Control, Limit, Message
 
 RATES = KINDS[:-1]
 ADJUSTABLE = ("LeakyBucket", "TokenBucket", "Concurrency")
@@ -61,6 +61,14 @@ def key(scenario, rng):
 @keyword(needs=("workers",), excludes=("key",))
 def host(scenario, rng):
     scenario.declare(key="host")
+
+
+@keyword(excludes=("key", "host"))
+def any_of(scenario, rng):
+    """One of its keys may be paused for a while."""
+    scenario.declare(key="pool", in_order=rng.random() < 0.5)
+    if rng.random() < 0.5:
+        control(scenario, rng, "pause", pool_key=rng.choice(POOL))
 
 
 @keyword(kinds=ADJUSTABLE)

@@ -9,9 +9,10 @@ from random import Random
 
 from tests.promises.declarations import SECOND_RULE, make_rule, make_tasks, rate_of
 from tests.promises.history import Event, History
-from tests.promises.scenarios import CLOCK_OFFSET, HOSTS, RUN_TIME
+from tests.promises.scenarios import CLOCK_OFFSET, HOSTS, POOL, RUN_TIME
 from tests.support.world import EPOCH, Worker, World
 from throttle import RateLimited
+from throttle.rules.demands import with_key
 from throttle.store.permits import Caller
 from throttle.store.poll import Pause
 from throttle.testing.fleet import LONG_LEASE
@@ -117,6 +118,7 @@ class Player(World):
     def target_of(self, control):
         rules = [each.name for each in self.throttler.status("send") if each.name != SECOND_RULE]
         key = {"key": self.code.key_of(control.user)} if control.user else {}
+        key |= {"key": control.pool_key} if control.pool_key else {}
         return control.task or rules[0], key
 
     def steer(self, control):
@@ -170,13 +172,14 @@ class Player(World):
 
     def on_claim(self, worker, claim):
         job, *_ = call = [self._find(each) for each in claim.each()]
+        job.where = next((key for key in claim.keys.values() if key in POOL), worker.host)
         self.running.append(worker)
         if self.versions[worker].batch:
             self.note("gathers", self.messages[job.id], [each.id for each in call])
         for each in call:
             each.worker, each.token, each.call = worker, claim.token, call
             each.starts.append(self.now)
-            self.note("starts", self.messages[each.id], worker.host)
+            self.note("starts", self.messages[each.id], job.where)
         if self.messages[job.id].outcome == "pages":
             assert int(job.checkpoint or 0) == len(job.starts) - 1
             self.at(self.now + self.run_time / 2, partial(self.spend, job))
@@ -189,12 +192,14 @@ class Player(World):
             return
         arguments = {"user": message.user, "cost": message.cost, "plan": message.plan}
         demands, _ = job.worker.plans[message.task].throttled.examine((), arguments, {})
-        caller = Caller(self.store, demands[:1], LONG_LEASE, host=job.worker.host)
+        caller = Caller(
+            self.store, with_key(demands[:1], job.where), LONG_LEASE, host=job.worker.host
+        )
         caller.keep_sizes()
         with suppress(RateLimited):
             caller.ask(0, 0)
             spend = replace(message, id=f"{message.id}s", is_caller=True)
-            self.note("starts", spend, job.worker.host)
+            self.note("starts", spend, job.where)
             self.note("ends", spend)
         self.wake()
 
@@ -206,7 +211,7 @@ class Player(World):
             self.note("ends", each)
         if any(its.outcome == "RetryAfter" and len(x.starts) == 1 for x, its in messages.items()):
             for each in messages.values():
-                self.note("returns", each, (worker.host, RETRY_AFTER))
+                self.note("returns", each, (job.where, RETRY_AFTER))
             self.finish(job, "deferred", Pause(RETRY_AFTER))
         elif message.outcome == "pages" and len(job.starts) < TURNS:
             self.note("gives_way", message)
@@ -241,7 +246,7 @@ class Player(World):
             self.note("asks", message)
         wait = caller.ask(inf, 0.25)
         if wait is None:
-            self.note("starts", message, HOSTS[0])
+            self.note("starts", message, caller.chosen or HOSTS[0])
             self.at(self.now + self.run_time, partial(self.end_call, message, caller))
         else:
             self.at(self.now + wait + 0.005, partial(self.call, message, caller, self.code))

@@ -5,6 +5,7 @@ from math import inf
 
 USERS = ("Ann", "Bob", "Cy")
 HOSTS = ("host", "other")
+POOL = ("us", "eu")  # Under AnyOf, the chosen key stands in a history where the host would.
 KINDS = ("LeakyBucket", "TokenBucket", "FixedWindow", "SlidingWindow", "SlidingLog", "Concurrency")
 RUN_TIME = 4  # Of a job under Concurrency. So a count means the same pace under every kind.
 CLOCK_OFFSET = 24  # A scenario begins this many seconds after a whole hour.
@@ -52,7 +53,8 @@ class Code:
 
     limit: Limit
     name: str | None = None
-    key: str | None = None  # "user", "lower" for the user in lower case, or "host".
+    key: str | None = None  # "user", "lower" for the user in lower case, "host" or "pool".
+    in_order: bool = False
     plans: tuple | None = None  # For sized_by: each plan's name and count.
     during: int | str | None = None  # A count, or "paused".
     warm_up: int = 0
@@ -77,7 +79,8 @@ class Code:
         return self.key in ("user", "lower")
 
     def key_of(self, user, host=None):
-        return {None: None, "user": user, "lower": user and user.lower(), "host": host}[self.key]
+        keys = {"user": user, "lower": user and user.lower(), "host": host, "pool": host}
+        return keys.get(self.key)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +118,7 @@ class Control:
     user: str | None = None
     task: str | None = None
     count: int | None = None
+    pool_key: str | None = None
 
 
 @dataclass

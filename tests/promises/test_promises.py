@@ -21,6 +21,6 @@ def test_every_promise_is_kept(shared_redis, seed):
 def test_these_seeds_draw_every_pair_that_can_be_declared():
     drawn = set().union(*(pairs_in(draw(seed).options) for seed in SEEDS))
     assert drawn == possible_pairs()
-    never = {pair for pair in pairs_in(OPTIONS) - drawn if "host" not in pair}
+    never = {pair for pair in pairs_in(OPTIONS) - drawn if not {"host", "any_of"} & set(pair)}
     assert never == pairs_in(["rolling", "rollback", "disagree"])  # A deploy has one manner.
     assert {name for pair in drawn for name in pair} == {*KINDS, *OPTIONS}
