@@ -290,6 +290,17 @@ def test_each_key_has_its_own_pause_and_override(world):
     assert world.uses[-1] == (10.5, "us")
 
 
+def test_a_key_that_is_resumed_after_a_refusal_refills_from_then(world):
+    world.task("ask", tokens(AnyOf("us", "eu"), limits={"eu": ("10/s", 10)}))
+    world.down, world.refusal = {"us": 1}, RetryAfter(600)
+    world.send("ask", cost=10)
+    world.run(5)
+    world.control("resume", "api", key="us")
+    large = world.send("ask", cost=30)
+    world.run(10)
+    assert large.started_at == pytest.approx(7)
+
+
 def test_a_keys_own_limit_holds_at_once(world):
     world.task("ask", tokens(limits=dict.fromkeys(KEYS[:2], ("10/s", 10))))
     world.send("ask", 2, cost=100)

@@ -17,6 +17,7 @@ local constants = require('base.constants')
 local db = require('base.db')
 local effective = require('limits.effective')
 local expiry = require('limits.expiry')
+local pauses = require('limits.pauses')
 local quotas = require('limits.quotas')
 local rules = require('limits.rules')
 
@@ -60,6 +61,15 @@ function limiters.update(limiter)
   local was_worked_out = limiter.limit ~= limiter.rule.declared
   if was_worked_out or not effective.is_as_declared(limiter.rule) then limiter.limit = effective.limit(limiter) end
   if limiter.algorithm.resize and limiter.algorithm.resize(limiter) then limiters.touch(limiter) end
+end
+
+-- A bucket that RetryAfter has drained refills from the end of that pause, which a resume may have brought forward.
+local function follow_resume(limiter)
+  local refills_at = math.max(limiter.rule.changed_at, pauses.ends(limiter.scope, limiter.key))
+  if refills_at < limiter.state.at then
+    limiter.state.at = refills_at
+    limiters.touch(limiter)
+  end
 end
 
 local function algorithm_of(kind)
@@ -114,6 +124,7 @@ function limiters.get(name, key)
     take_over(limiter, id, state)
   end
   if rule.replaces then limiter.state.replaced_at = rule.replaces.at end
+  if limiter.algorithm.drain and (limiter.state.at or 0) > now then follow_resume(limiter) end
   limiters.update(limiter)
   return limiter
 end
