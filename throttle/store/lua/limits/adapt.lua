@@ -55,11 +55,11 @@ function adapt.note_start(limiter, cost)
   limiter.state.adapt = own
 end
 
-local function binds(limiter, own, value, started_at)
+local function binds(limiter, own, value, started_at, spent)
   if limiter.limit.source ~= 'adapted' then return false end
   if limiter.algorithm.holds_permits then return own.was_full end
   local limit, began = limiter.limit, math.max(own.changed_at, own.resumes_at or 0)
-  return own.spent >= IN_USE * value * (started_at - began) / 1e6 * limit.period / (limit.period + limit.margin)
+  return spent >= IN_USE * value * (started_at - began) / 1e6 * limit.period / (limit.period + limit.margin)
 end
 
 -- A count that goes past the knee slows all the jobs that are running, so it probes half as often.
@@ -130,7 +130,12 @@ local function after_good(limiter, own, value, highest, outcome)
   if back and value < highest then return back end
   if not is_round_over(limiter, own, outcome.started_at) then return nil end
   own.cuts, own.outage = 0, nil
-  return binds(limiter, own, value, outcome.started_at) and step_up(own, value) or value
+  if binds(limiter, own, value, outcome.started_at, own.spent) then return step_up(own, value) end
+  -- A slow round has so few jobs that one which fails for another reason would spoil it. So a near miss goes on.
+  if own.good < FIRST_ROUND and binds(limiter, own, value, outcome.started_at, own.spent + outcome.cost) then
+    return nil
+  end
+  return value
 end
 
 local function after_bad(limiter, own, value, floor, outcome)
