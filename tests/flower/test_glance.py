@@ -134,11 +134,18 @@ def test_an_unenforced_rule_shows_what_it_would_do_and_can_be_switched(project, 
     project.wait_records(5, "tries")
 
 
-@pytest.mark.parametrize(
-    ("scheme", "width"), [("light", 360), ("dark", 360), ("light", 1280), ("dark", 1280)]
-)
-def test_contrast_and_touch_targets(project, site, open_page, scheme, width):
-    page = open_page(viewport={"width": width, "height": 700}, color_scheme=scheme)
+def faults(page, selector):
+    """Audit in both of Flower's themes, which is far quicker than loading the page in each."""
+    found = []
+    for theme in ("dark", "light"):
+        page.evaluate("theme => { document.documentElement.dataset.bsTheme = theme }", theme)
+        found += [f"{theme}: {each}" for each in page.evaluate(AUDIT, selector)]
+    return found
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_contrast_and_touch_targets(project, site, open_page, width):
+    page = open_page(viewport={"width": width, "height": 700})
     project.throttler.pause("x-slow", key="other", duration="1h")
     project.throttler.override("x-slow", "2/h", key="other")
     job = project.throttler.jobs("x-slow")[0].task_id
@@ -146,15 +153,16 @@ def test_contrast_and_touch_targets(project, site, open_page, scheme, width):
     for path in ["", f"/explain?task_id={job}", *rule_pages]:
         page.goto(f"{site.url}/throttles{path}")
         expect(page.locator("#throttles-pulse")).to_have_text("Live")
-        assert page.evaluate(AUDIT, "main, .app-navbar") == []
+        assert faults(page, "main, .app-navbar") == []
         assert page.evaluate("() => document.documentElement.scrollWidth") <= width
     for control, fields in [("Override", {"limit": "x"}), ("Pause", {"key": "new"})]:
         dialog = fill(page, page.get_by_role("article"), control, **fields)
         confirm(dialog)
         expect(dialog.get_by_role("alert")).to_be_visible()
-        assert page.evaluate(AUDIT, "dialog") == []
+        assert faults(page, "dialog") == []
         press(dialog, "Close")
+    page.evaluate("() => { bootstrap.Toast.prototype.hide = () => {} }")  # However slow this is.
     steer(page, page.get_by_role("article"), "Purge", key="other")
     steer(page, page.get_by_role("article"), "Override", key="acme")
-    assert page.evaluate(AUDIT, ".toast") == []
+    assert faults(page, ".toast") == []
     project.throttler.clear_override("x-slow")
