@@ -38,6 +38,13 @@ def test_changes_that_were_stored_without_numbers_get_them(world, operator):
     assert [each.number for each in operator.changes()] == [3, 2, 1]
 
 
+@pytest.mark.parametrize("junk", [b"\xc1junk", b"7", b""])
+def test_an_unreadable_change_stops_no_control(world, operator, junk):
+    operator.store.client.rpush(f"{operator.store.prefix}changes", junk)
+    operator.pause("r")
+    assert world.status("r").paused
+
+
 @pytest.mark.parametrize("key", ["a", None, ("eu", "7")])
 def test_a_key_has_its_own_changes(operator, key):
     operator.override("r", "2/h", key=key)

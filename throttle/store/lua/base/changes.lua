@@ -5,9 +5,10 @@ local changes = { key = call.prefix .. 'changes' }
 local MOST = 1000
 
 -- Each change has one more than the one before it. Those of format 1 have none, and go by their place.
+-- So does one that cannot be read, which must not stop a control or a deploy.
 function changes.newest_number()
-  local newest = redis.call('LINDEX', changes.key, '-1')
-  return newest and cmsgpack.unpack(newest).number or redis.call('LLEN', changes.key)
+  local _, newest = pcall(cmsgpack.unpack, redis.call('LINDEX', changes.key, '-1') or '')
+  return type(newest) == 'table' and tonumber(newest.number) or redis.call('LLEN', changes.key)
 end
 
 -- A change has `action`, `target` and perhaps `key`, and `before` and `after` for what it set.
