@@ -68,7 +68,8 @@ def test_a_forecast_names_its_rule_or_why_there_is_no_end(shop, hold):
     shop.project.wait_held("keyed", 2)
     [status] = shop.json("status", "keyed")
     said = words(shop("forecast", "keyed"))
-    assert re.match(rf"Jobs 2 Ends in about (1h5\dm|2h), at \S+ Set by {status['name']}$", said)
+    ends = r"Ends in about (1h5\dm|2h), at \S+, if no more arrive"
+    assert re.match(rf"Jobs 2 {ends} Set by {status['name']}$", said)
     more = shop.json("forecast", "keyed", "--key", "a", "--add", "1")
     assert (more["jobs"], more["ends_in"]) == (3, pytest.approx(3 * 3600, rel=0.03))
     faster = shop.json("forecast", "keyed", "--limit", "4/h")

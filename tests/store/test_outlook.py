@@ -126,6 +126,14 @@ def test_a_key_that_is_stuck_is_named_apart(world, control, arguments, reason):
     assert (world.status("r").drain_reason, world.status("r").stuck) == (reason, 0)
 
 
+def test_a_hidden_key_that_is_stuck_stays_hidden(world):
+    world.task("t", LeakyBucket("1/s", key="user", name="r", show_keys=False))
+    world.control("pause", "r", key="acme")
+    world.send_each("t", [{"user": user} for user in ("acme", "other", "other")])
+    [stuck] = world.status("r").stuck_keys
+    assert stuck.key == world.status("r").pauses[0].key != "acme"
+
+
 def test_no_key_is_named_while_all_are_paused(world):
     world.task("t", LeakyBucket("1/s", key="user", name="r"))
     world.control("pause", "r", key="acme")
