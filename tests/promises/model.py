@@ -245,11 +245,16 @@ class Model:
     def discarded(self, message, _):
         self.held.pop(message, None)
 
+    def gives_way(self, message, _):
+        """The job goes back to the front of its line."""
+        again = replace(message, is_retry=True)  # It merges with nothing.
+        self.held[message] = Held(again, self.positions[message], self.now, self.now, False, True)
+
     def returns(self, message, detail):
         """After RetryAfter, the job is at the front of its line, and its limiters are paused."""
         host, ends = detail[0], round(self.now + detail[1], 6)
-        again = replace(message, is_retry=True)  # It merges with nothing.
-        self.held[message] = Held(again, self.positions[message], self.now, self.now, False, True)
+        self.gives_way(message, None)
+        again = self.held[message].message
         self.overloaded_at = self.now
         user = message.user if self.code.is_by_user else None
         host = host if self.code.key in ("host", "pool") else None

@@ -224,6 +224,12 @@ def retry_after(scenario, rng):
     scenario.vary(some(rng, 0.04, outcome="RetryAfter"))
 
 
+@option(excludes=("batch",))
+def checkpoints(scenario, rng):
+    """Some jobs spend a second permit, save a checkpoint and give their slots back, twice."""
+    scenario.vary(some(rng, 0.1, outcome="pages"))
+
+
 @option()
 def pause(scenario, rng):
     control(scenario, rng, "pause", task=rng.choice([None, None, "send"]))

@@ -97,7 +97,7 @@ class Message:
     priority: int = 0
     eta: float | None = None
     transit: float = 0  # Its time in the broker.
-    outcome: str = "succeeds"  # Or "retries" or "RetryAfter", the first time that it runs.
+    outcome: str = "succeeds"  # Or "pages", or on its first run "retries" or "RetryAfter".
     is_retry: bool = False
     is_caller: bool = False
     is_urgent: bool = False

@@ -22,5 +22,7 @@ def test_these_seeds_draw_every_pair_that_can_be_declared():
     drawn = set().union(*(pairs_in(draw(seed).options) for seed in SEEDS))
     assert drawn == possible_pairs()
     never = {pair for pair in pairs_in(OPTIONS) - drawn if not {"host", "any_of"} & set(pair)}
-    assert never == pairs_in(["rolling", "rollback", "disagree"])  # A deploy has one manner.
+    manners = pairs_in(["rolling", "rollback", "disagree"])  # A deploy has one.
+    saving = pairs_in(["checkpoints", "batch"]) | pairs_in(["checkpoints", "batch_within"])
+    assert never == manners | saving  # A batch can save no checkpoint.
     assert {name for pair in drawn for name in pair} == {*KINDS, *OPTIONS}
