@@ -7,6 +7,7 @@ from math import inf
 from tests.store.loads import KINDS, make_rule
 from tests.support.world import Worker, World, make_plan
 from throttle import (
+    Batch,
     Concurrency,
     Host,
     InvalidJob,
@@ -67,6 +68,7 @@ def random_version(dice):
                 {"unique": Unique("id", until="finished")},
             ]
         )
+        options |= dice.choice([{}, {}, {}, {"batch": Batch(5)}, {"batch": Batch(4, within=1)}])
         own = [rules[name] for name in dice.sample(RULES, dice.choice([0, 1, 1, 2, 2, 3]))]
         plans[task] = make_plan(task, *own, **(options if own else {}))
     return rules, plans
@@ -108,6 +110,8 @@ class Story(World):
     def _start(self, job, delay=0):
         super()._start(job, delay)
         job.outcome, token, worker = None, job.token, job.worker
+        if job is not job.call[0]:  # The first job of a batch ends them all.
+            return
         self.at(
             self.now + delay + self.dice.choice([0, 0.1, 1.5]),
             lambda: (job.token, job.worker) == (token, worker) and self._end_job(job),
@@ -129,8 +133,16 @@ class Story(World):
         pause = Pause(0.5, is_guess=dice.random() < 0.5, keep_place=dice.random() < 0.7)
         ends = [("unused",), ("rejected",), ("deferred", pause), ("failed", None, RULES, REJECTED)]
         end = dice.choice(ends) if roll < 0.25 else ("succeeded",)
-        job.outcome = end[0]
-        self.finish(job, *end)
+        outcomes = [end[0]] * len(job.call)
+        is_split = len(outcomes) > 1 and 0.25 <= roll < 0.5
+        if is_split:
+            outcomes[:-1] = dice.choices(["failed", "rejected", "unused"], k=len(outcomes) - 1)
+        for each, outcome in zip(job.call, outcomes, strict=True):
+            each.outcome = outcome
+        if is_split:
+            self.finish_each(job, outcomes, keeper=len(outcomes))
+        else:
+            self.finish(job, *end)
 
     def _arguments(self):
         dice = self.dice
@@ -286,9 +298,18 @@ class Story(World):
     def notices_of_repair(self):
         return [notice for notice in self.notices if "rebuilt" in notice]
 
+    def _finish_deploy(self):
+        old = self._live()
+        for worker in self._workers(0):
+            self.add(worker)
+        for worker in old:
+            self.stop(worker)
+
     def end(self):
         self.is_ending = True
-        for _ in range(60):
+        for turn in range(60):
+            if turn == 30:  # A job may be too costly for as long as the workers disagree.
+                self._finish_deploy()
             self.run(2 * LEASE)
             if not any(each.held or each.running for each in self.throttler.status()):
                 break

@@ -58,8 +58,8 @@ def make_plan(name, *rules, **options):
     def run(**_):
         pass
 
-    def run_batch(user, bot, cost, group, record, plan, n):  # A Batch takes no `**`.
-        pass
+    def run_batch(user, bot, cost, group, record, plan, n, id, rate, count, weight):
+        """A Batch takes no `**`."""
 
     run = run_batch if options.get("batch") else run
     run.__qualname__ = name
