@@ -42,8 +42,8 @@ def drain(site: Site, database: Any, count: int, is_held: bool) -> Drain:
 
     database.execute("TRUNCATE rows")
     messages = [] if is_held else site.prepare("job", count)
-    if is_held:
-        site.hold(count)
+    for _ in range(4 * is_held):  # Each part has its own deadline.
+        site.hold(count // 4)
     with slow_calls(site.server, 100) as calls:
         meter = Meter(site.server, site.cpu)
         if is_held:

@@ -15,6 +15,7 @@ from throttle import (
     TokenBucket,
     Unique,
 )
+from throttle.cli import views
 from throttle.store.admin import integrity
 from throttle.store.poll import Pause
 
@@ -50,6 +51,7 @@ def test_a_backlog_goes_in_full_batches_for_one_permit_each(world):
     assert (status.held, status.running) == (0, 0)
     assert [status.totals[name] for name in ("arrived", "started", "succeeded")] == [250] * 3
     assert (status.batch_size, status.rate_out) == (pytest.approx(250 / 3), 25)
+    assert "in batches of 83.3 on average" in "".join(map(str, views.rules(200, [status])))
     assert status.units_out == pytest.approx(0.3)
     assert_clean(world)
 
