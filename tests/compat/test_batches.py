@@ -4,7 +4,7 @@ import signal
 from contextlib import closing
 
 import pytest
-from celery import chord
+from celery import VERSION, chord
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
 
 from harness.processes import wait_for
@@ -189,7 +189,7 @@ def test_a_time_limit_is_for_the_whole_and_fails_all(served):
     assert wait_idle(served, "stuck").held == 0
 
 
-@only("prefork", "gevent")
+@only("prefork", *["gevent"] * (VERSION >= (5, 5)))  # Before that, gevent terminates nothing.
 def test_terminating_one_job_revokes_only_that_and_fails_the_others(served):
     results = together(served, [served.module.stuck.s("terminated") for _ in range(3)])
     served.wait_records(1, "terminated")
