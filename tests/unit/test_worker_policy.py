@@ -88,7 +88,7 @@ FULL = (2, 2, False, 0)  # Claims, slots offered, whether all arrivals passed, t
 
 
 @pytest.mark.parametrize(
-    ("job_length", "answers", "per_slot", "in_batches"),
+    ("job_length", "answers", "per_slot", "gets_several"),
     [
         (0.0009, [], 0, False),
         (0.0009, [FULL], 12, True),
@@ -102,9 +102,9 @@ FULL = (2, 2, False, 0)  # Claims, slots offered, whether all arrivals passed, t
         (0.02, [(2, 2, False, 0.07)], 0, True),
     ],
 )
-def test_how_far_to_prefetch(job_length, answers, per_slot, in_batches):
+def test_how_far_to_prefetch(job_length, answers, per_slot, gets_several):
     prefetch = prefetch_after(job_length, *answers)
-    assert (prefetch.per_slot, prefetch.in_batches) == (per_slot, in_batches)
+    assert (prefetch.per_slot, prefetch.gets_several) == (per_slot, gets_several)
 
 
 def test_one_slow_job_ends_the_prefetch():

@@ -18,7 +18,7 @@ from throttle.cli.options import (
     say,
     say_json,
 )
-from throttle.cli.removing import confirm, in_batches
+from throttle.cli.removing import confirm, in_steps
 from throttle.formatting import counted
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def forget(filters: Filters, force: bool) -> None:
 
 
 def _take(label: str, work: Callable[[Any], int]) -> int:
-    return in_batches(label, "store", work, "`failed` shows what is still kept.")
+    return in_steps(label, "store", work, "`failed` shows what is still kept.")
 
 
 COMMANDS = (replay, forget)  # Those that write.

@@ -65,7 +65,7 @@ def purge(target: str, key: object, force: bool) -> None:
             f"Revoke {jobs}{f' ({tasks})' if set(held) != {target} else ''}? They will never run.",
             "purged",
         )
-    count = in_batches(
+    count = in_steps(
         "Purging",
         "result backend",
         lambda bar: operator.purge_gradually(target, key=key, progress=bar),
@@ -98,7 +98,7 @@ def requeue(target: str | None, queue: str | None) -> None:
             "To uninstall, restart them with throttle_enabled = False, then requeue.",
             err=True,
         )
-    count = in_batches(
+    count = in_steps(
         "Requeuing",
         "broker",
         lambda bar: operator.requeue_gradually(or_all(target), queue=queue, progress=bar),
@@ -121,7 +121,7 @@ def _throttled_queues(operator: Operator, target: str | None) -> list[str]:
     return [each.name for each in operator.queues() if each.workers and each.name in queues]
 
 
-def in_batches(
+def in_steps(
     label: str,
     service: str,
     work: Callable[[Progress], int],
@@ -152,7 +152,7 @@ def in_batches(
         f"{why} {label} stopped part-way, with at least {counted(done, 'job')} done. "
         "Run it again for the rest."
         if done
-        else f"{why} {label} stopped at its first batch. {advice}"
+        else f"{why} {label} stopped at its first step. {advice}"
     )
 
 

@@ -250,7 +250,7 @@ class Control:
         progress: Progress,
         goes_on: Callable[[], bool] = lambda: True,
     ) -> int:
-        """Purge, telling `progress` after each batch, for as long as `goes_on` says so."""
+        """Purge, telling `progress` after each step, for as long as `goes_on` says so."""
         return self._purge(target, key, progress, goes_on)
 
     @migrates
@@ -263,10 +263,10 @@ class Control:
         tasks = sorted({lane.task for lane in lanes})
         for task in tasks:
             parts = [Part(x.id, partition=x.partition) for x in lanes if x.task == task]
-            batches = removal.purge_parts(
+            steps = removal.purge_parts(
                 self._connection.app, self._connection.stores, parts, lambda: True
             )
-            done += self._count(batches, None, lambda *_: None, "purge", task, None, "revoked {}")
+            done += self._count(steps, None, lambda *_: None, "purge", task, None, "revoked {}")
         self._clear_up(known, tasks)
         known.layout.require()
         return done
@@ -279,10 +279,10 @@ class Control:
         scope = selection.scope
         known.hiding.before_change(scope)
         total = sum(lane.held for lane in selection.lanes) if key is ALL else None
-        batches = removal.purge_parts(
+        steps = removal.purge_parts(
             self._connection.app, self._connection.stores, selection.parts, goes_on
         )
-        done = self._count(batches, total, progress, "purge", scope.name, scope.key, "revoked {}")
+        done = self._count(steps, total, progress, "purge", scope.name, scope.key, "revoked {}")
         self._clear_up(known, known.tasks_in(scope))
         known.require(scope)
         return done
@@ -307,13 +307,13 @@ class Control:
     def _requeue(self, target: Target, queue: str | None, progress: Progress) -> int:
         app, known = self._connection.app, self._connection.directory()
         lanes, tasks = known.requeueable(target)
-        batches = removal.requeue_lanes(
+        steps = removal.requeue_lanes(
             app, self._connection.stores, self._connection.settings, lanes, queue
         )
         total, name = sum(lane.held for lane in lanes), "all tasks"
         name = name if target is ALL else known.select(target).scope.name
         where = f"to queue {queue}".replace("{", "{{").replace("}", "}}") if queue else "back"
-        done = self._count(batches, total, progress, "requeue", name, None, f"handed {{}} {where}")
+        done = self._count(steps, total, progress, "requeue", name, None, f"handed {{}} {where}")
         # After an uninstall, no worker would tell the chords of jobs that were revoked earlier.
         self._clear_up(known, tasks, also=app.tasks)
         if target is ALL:
@@ -367,7 +367,7 @@ class Control:
 
     def _count(
         self,
-        batches: Iterable[int],
+        steps: Iterable[int],
         total: int | None,
         progress: Progress,
         action: str,
@@ -375,10 +375,10 @@ class Control:
         key: str | None,
         detail: str,
     ) -> int:
-        """Add up the batches, and record the change even if it stops part-way."""
+        """Add up the steps, and record the change even if it stops part-way."""
         done = 0
         try:
-            for count in batches:
+            for count in steps:
                 done += count
                 progress(done, total)
         finally:

@@ -1,6 +1,6 @@
 """Takes held jobs out of the store for good: `purge`, `cancel` and `requeue`.
 
-Each goes in bounded batches. A revoked job then waits in the store for a worker to tell its chord,
+Each goes in bounded steps. A revoked job then waits in the store for a worker to tell its chord,
 errbacks and events. If no worker will ever come for it, that is done here, so nothing is left.
 """
 
@@ -30,7 +30,7 @@ logger = logging.getLogger("throttle")
 def purge_parts(
     app: Any, stores: Stores, parts: list[Part], goes_on: Callable[[], bool]
 ) -> Iterator[int]:
-    """Yield the size of each batch."""
+    """Yield the number of jobs in each step."""
     for part in parts:
         for jobs in controls.purge(stores[part.partition], part):
             yield len(jobs)  # They are purged, even if the result backend now fails.
@@ -43,7 +43,7 @@ def purge_parts(
 def requeue_lanes(
     app: Any, stores: Stores, settings: Settings, lanes: list[Lane], queue: str | None
 ) -> Iterator[int]:
-    """Yield the size of each batch. A job leaves the store only once the broker has it."""
+    """Yield the number of jobs in each step. A job leaves the store only once the broker has it."""
     by_queue: dict[str, list[Lane]] = {}
     for lane in lanes:
         by_queue.setdefault(queue or lane.queue, []).append(lane)

@@ -49,9 +49,9 @@ class Throttler:
         return self._enqueuer.enqueue(signature, timeout)
 
     def enqueue_many(self, signatures: Iterable[Any], *, timeout: Duration | None = 0) -> list[str]:
-        """Do what `enqueue` does for each job, in order and in batches, and return their task ids.
+        """Do what `enqueue` does for each job, in order and in bulk, and return their task ids.
 
-        An error has `accepted`, the ids that are in, and `uncertain`, those of a batch whose reply
+        An error has `accepted`, the ids that are in, and `uncertain`, those of a call whose reply
         was lost.
         """
         return self._enqueuer.enqueue_many(signatures, timeout)

@@ -61,7 +61,7 @@ def begin(stores: Stores, move: Move) -> None:
 
 
 def finish(stores: Stores, move: Move, specs: Mapping[str, TaskSpec]) -> Iterator[int]:
-    """Do a move that the map has. Yield the size of each batch of jobs, or 0 to wait a moment."""
+    """Do a move that the map has. Yield the number of jobs in each step, or 0 to wait a moment."""
     with suppress(Relocated):  # Another process has finished it, and a later one has begun.
         yield from _Mover(stores, move, specs).run()
 

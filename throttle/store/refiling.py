@@ -65,7 +65,7 @@ class Refiler:
         }
 
     def step(self) -> bool:
-        """Do a batch. Return whether there may be more."""
+        """Do a step. Return whether there may be more."""
         found, blobs = self._source.call("outdated", self._fields)
         targets = set(found["in_transit"])
         if "lane" in found:

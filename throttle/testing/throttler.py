@@ -131,7 +131,7 @@ class _SimulatedEnqueuer(Enqueuer):
         return app.AsyncResult(task_id, app.backend)
 
     def enqueue_many(self, signatures: Iterable[Any], timeout: Duration | None) -> list[str]:
-        """It sends no batches, since only one thread may move the clock."""
+        """It sends no bundles, since only one thread may move the clock."""
         require_several(signatures)
         patience = parse_timeout(timeout)
         with reporting() as progress, self._fleet.courier.sending():

@@ -62,15 +62,15 @@ class Holder:
         self._patience = patience
         self._progress = progress
 
-    def hold(self, batch: list[Entry]) -> None:
+    def hold(self, bundle: list[Entry]) -> None:
         accepted, before = self._progress.accepted, len(self._progress.accepted)
-        calls = _by_partition(batch)
+        calls = _by_partition(bundle)
         try:
             for some in calls:
                 self._hold(some)
         finally:
             if len(calls) > 1:
-                places = {each.job.task_id: place for place, each in enumerate(batch)}
+                places = {each.job.task_id: place for place, each in enumerate(bundle)}
                 accepted[before:] = sorted(accepted[before:], key=places.__getitem__)
 
     def reserve(self, entry: Entry, place: str) -> Place:
@@ -84,13 +84,13 @@ class Holder:
                 return reservation
             self._wait_or_raise(refusal, is_last_try, deadline)
 
-    def _hold(self, batch: list[Entry]) -> None:
+    def _hold(self, bundle: list[Entry]) -> None:
         now = self._outlet.now
         deadline = now() + self._patience
-        while batch and not self.stopping.is_set():
+        while bundle and not self.stopping.is_set():
             is_last_try = now() >= deadline
-            taken, refusal = self._ask(batch, is_last_try)
-            batch = batch[taken:]
+            taken, refusal = self._ask(bundle, is_last_try)
+            bundle = bundle[taken:]
             if taken:
                 deadline = now() + self._patience
             if refusal:
@@ -102,26 +102,26 @@ class Holder:
             raise refusal.error
         self._outlet.wait_for_room(refusal.error, deadline, self.stopping)
 
-    def _ask(self, batch: list[Entry], is_last_try: bool) -> tuple[int, Discard | None]:
-        jobs, outlet, progress = [each.job for each in batch], self._outlet, self._progress
+    def _ask(self, bundle: list[Entry], is_last_try: bool) -> tuple[int, Discard | None]:
+        jobs, outlet, progress = [each.job for each in bundle], self._outlet, self._progress
         try:
-            specs = {each.spec for each in batch}
+            specs = {each.spec for each in bundle}
             taken, refusal, merged = outlet.hold(specs, jobs, is_last_try)
         except StoreUnavailable as error:
             if not isinstance(error, StoreFull | StoreBug | StoreRepairing):  # Those are replies.
                 progress.uncertain += [job.task_id for job in jobs]
             raise
         progress.accepted += [job.task_id for job in jobs[:taken]]
-        outlet.publish([event for each in batch[:taken] for event in each.events])
+        outlet.publish([event for each in bundle[:taken] for event in each.events])
         for index, discard in merged.items():
-            entry = batch[index]
+            entry = bundle[index]
             outlet.announce(entry.spec.task, entry.message, discard, entry.producer)
         return taken, refusal
 
 
-def _by_partition(batch: list[Entry]) -> list[list[Entry]]:
+def _by_partition(bundle: list[Entry]) -> list[list[Entry]]:
     """Under `max_waiting`, jobs go strictly in order, so a refusal keeps out all later ones."""
     partition = attrgetter("partition")
-    is_strict = any(map(is_bounded, {each.spec for each in batch}))
-    ordered = batch if is_strict else sorted(batch, key=partition)
+    is_strict = any(map(is_bounded, {each.spec for each in bundle}))
+    ordered = bundle if is_strict else sorted(bundle, key=partition)
     return [list(some) for _, some in groupby(ordered, partition)]

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from throttle.client.enqueue.batches import Batches
+from throttle.client.enqueue.bundles import Bundles
 from throttle.client.enqueue.capture import Capture, Publication, forget, has_own_apply_async
 from throttle.client.enqueue.holder import Entry, Holder, Progress, is_bounded
 from throttle.client.enqueue.outlet import Outlet
@@ -62,32 +62,32 @@ def send_burst(
 
     @cache
     def capture_of(task: Any) -> Capture | None:
-        """Return None for a task whose jobs cannot go in batches."""
+        """Return None for a task whose jobs cannot go in bundles."""
         if has_own_apply_async(task) or not outlet.spec(task).throttled:
             return None
         return Capture(task, built.append, outlet.connection, outlet.is_offline)
 
-    with Batches(Holder(outlet, patience, progress)) as batches:
+    with Bundles(Holder(outlet, patience, progress)) as bundles:
         try:
             for signature in signatures:
                 task = task_of(outlet.app, signature, "enqueue_many")
                 if not (capture := capture_of(task)):
-                    batches.flush()  # It must not run for a job that comes after a refused one.
+                    bundles.flush()  # It must not run for a job that comes after a refused one.
                     send_each(outlet, [signature], patience, progress)
                     continue
                 built.clear()
                 forget(capture.apply(signature, add_to_parent=False))
                 if queue := outlet.queue_of(task, built[0]):
-                    batches.add(_entry(outlet, task, built[0], queue, events=built[1:]))
+                    bundles.add(_entry(outlet, task, built[0], queue, events=built[1:]))
                 else:
-                    batches.flush()
+                    bundles.flush()
                     sending = _Sending(outlet, task, patience, progress)
                     for publication in built:
                         sending.receive(publication)
         except Exception:
-            batches.flush()  # The jobs before the bad one go in, as in a loop of `delay`.
+            bundles.flush()  # The jobs before the bad one go in, as in a loop of `delay`.
             raise
-        batches.flush()
+        bundles.flush()
 
 
 def _entry(

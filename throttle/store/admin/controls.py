@@ -1,4 +1,4 @@
-"""An operator's changes: pauses, overrides, and taking jobs out of the backlog in batches."""
+"""An operator's changes: pauses, overrides, and taking jobs out of the backlog in steps."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from throttle.store.wire.jobs import Job, id_token
 from throttle.store.wire.placement import canonical, encode_limit, encode_size, offer
 from throttle.store.wire.tokens import ALL, to_token
 
-BATCH = 50
+MOST_A_STEP = 50
 
 
 class Scope(NamedTuple):
@@ -97,8 +97,8 @@ def reset(store: Store, scope: Scope, is_keyed: bool) -> None:
     for keys in (
         scan(store, "states", rule=rule) if is_many else [[ALL if scope.key is None else scope.key]]
     ):
-        for start in range(0, len(keys), BATCH):
-            store.call("reset", {"rule": rule, "keys": keys[start : start + BATCH]})
+        for start in range(0, len(keys), MOST_A_STEP):
+            store.call("reset", {"rule": rule, "keys": keys[start : start + MOST_A_STEP]})
 
 
 def _jobs(store: Store, name: str, fields: dict[str, Any]) -> tuple[list[Job], bool]:
@@ -109,8 +109,11 @@ def _jobs(store: Store, name: str, fields: dict[str, Any]) -> tuple[list[Job], b
 def revoke(store: Store, task_ids: Iterable[str] = (), tags: Iterable[str] = ()) -> Iterator[Job]:
     """End the held jobs with these ids or tags."""
     ids, marks = [id_token(task_id) for task_id in task_ids], list(tags)
-    for start in range(0, max(len(ids), len(marks)), BATCH):
-        fields = {"task_ids": ids[start : start + BATCH], "tags": marks[start : start + BATCH]}
+    for start in range(0, max(len(ids), len(marks)), MOST_A_STEP):
+        fields = {
+            "task_ids": ids[start : start + MOST_A_STEP],
+            "tags": marks[start : start + MOST_A_STEP],
+        }
         more = True
         while more:
             jobs, more = _jobs(store, "revoke", fields)
@@ -133,21 +136,21 @@ def count(store: Store, parts: Iterable[Part]) -> int:
     return sum(lines.values())
 
 
-def _batches(store: Store, part: Part) -> Iterator[list[tuple[str, int]]]:
-    """Split a part into batches of (line, count). Jobs that join a line meanwhile are left."""
+def _steps(store: Store, part: Part) -> Iterator[list[tuple[str, int]]]:
+    """Split a part into steps of (line, count). Jobs that join a line meanwhile are left."""
     for page in _lines(store, part):
-        batch: list[tuple[str, int]] = []
-        free = BATCH
+        step: list[tuple[str, int]] = []
+        free = MOST_A_STEP
         for line, length in page:
             while length:
                 taken = min(length, free)
-                batch.append((line, taken))
+                step.append((line, taken))
                 length, free = length - taken, free - taken
                 if not free:
-                    yield batch
-                    batch, free = [], BATCH
-        if batch:
-            yield batch
+                    yield step
+                    step, free = [], MOST_A_STEP
+        if step:
+            yield step
 
 
 def _take(store: Store, fields: dict[str, Any], lines: Any) -> Iterator[list[Job]]:
@@ -159,7 +162,7 @@ def _take(store: Store, fields: dict[str, Any], lines: Any) -> Iterator[list[Job
 
 
 def purge(store: Store, part: Part) -> Iterator[list[Job]]:
-    for lines in _batches(store, part):
+    for lines in _steps(store, part):
         yield from _take(store, {"lane": part.lane}, lines)
 
 
@@ -172,7 +175,7 @@ class Mover:
         self._lease = {**self._owner, "ttl": micros(lease), "most_returns": max_deliveries}
 
     def take(self, part: Part) -> Iterator[list[Job]]:
-        for lines in _batches(self._store, part):
+        for lines in _steps(self._store, part):
             yield from _take(self._store, {**self._lease, "lane": part.lane}, lines)
 
     def take_discarded(self, queue: str, task: str) -> Iterator[list[Job]]:

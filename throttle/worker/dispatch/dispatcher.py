@@ -199,8 +199,8 @@ class Dispatcher:
         if only_to_claim and not slots:
             return False
         self._partitions.hear_news()  # After the offer, which may be of a slot that it frees.
-        batch = partition.choose_batch()
-        if not (is_due or slots or batch or partition.has_report):
+        arrivals = partition.choose_arrivals()
+        if not (is_due or slots or arrivals or partition.has_report):
             return False
         partition.session.capacity = executor.capacity()
         partition.session.declare(self._manifest)
@@ -211,7 +211,7 @@ class Dispatcher:
 
         self._refund_unstarted(partition)
         poll = Poll(
-            now, report, batch, asked, may_discard, ahead, self._rate_limits.allowances(now)
+            now, report, arrivals, asked, may_discard, ahead, self._rate_limits.allowances(now)
         )
         self._news.quiet_until = poll.asked_at + GATHER if executor.is_streaming else 0.0
         if partition.link.send(poll, self._patience(partition)):
@@ -266,7 +266,7 @@ class Dispatcher:
 
     def _acknowledge(self, partition: Partition, poll: Poll, answer: Answer) -> None:
         """The store has the new jobs' messages now, so the broker may forget them."""
-        stored, ends = partition.take_stored(poll.batch, answer), answer.discards
+        stored, ends = partition.take_stored(poll.arrivals, answer), answer.discards
         self._intake.ack(each.message for index, each in stored.items() if index not in ends)
         if refused := [(stored[index], ends[index]) for index in ends if index in stored]:
             self._intake.refuse(refused)
@@ -277,7 +277,7 @@ class Dispatcher:
         for claim in answer.claims:
             lifetime = staleness.lifetime(claim.margin, partition.link.round_trip)
             timing = staleness.timing(poll.asked_at, now, claim.delay, lifetime, claim.misses)
-            decoded = None if claim.arrival is None else poll.batch[claim.arrival].message
+            decoded = None if claim.arrival is None else poll.arrivals[claim.arrival].message
             job = GrantedJob(claim, timing, decoded, store.partition, store.server.url)
             partition.jobs[claim.token] = job
             if self._rate_limits.take(claim.task, (job.partition, claim.token), timing.start_at):
@@ -289,7 +289,7 @@ class Dispatcher:
             self._partitions.rotation.observe_claims(now, store.partition)
         job_at = min(partition.job_at, elsewhere := self._job_at(now, partition))
         granted = {claim.arrival for claim in answer.claims}
-        passed = bool(poll.batch) and granted.issuperset(range(len(poll.batch)))
+        passed = bool(poll.arrivals) and granted.issuperset(range(len(poll.arrivals)))
         # A short answer is no reason to stop prefetching while other partitions have plenty.
         passed |= elsewhere <= now or any(
             each.arrivals for each in self._partitions if each is not partition

@@ -34,7 +34,7 @@ class Poll:
 
     began_at: float
     report: Report
-    batch: list[Arrival]
+    arrivals: list[Arrival]
     offer: Offer
     may_discard: int
     ahead: float
@@ -95,7 +95,7 @@ class Link:
         """Return whether the poll has ended. With `patience`, it may go on as the `late` one."""
         self._notified = inf
         if patience is None:
-            self._ask(poll, poll.batch)
+            self._ask(poll, poll.arrivals)
             return True
         if self._polls is None:
             self._polls = Queue()
@@ -118,22 +118,22 @@ class Link:
     def _serve(self) -> None:
         while self._polls and (poll := self._polls.get()):
             try:
-                self._ask(poll, poll.batch)
+                self._ask(poll, poll.arrivals)
             except Exception:
                 logger.exception("Unexpected error in the throttler")
             self.is_answered.set()
             if self.late:
                 self._bell.set()
 
-    def _ask(self, poll: Poll, batch: list[Arrival]) -> None:
+    def _ask(self, poll: Poll, arrivals: list[Arrival]) -> None:
         session, sent_at = self.session, time.monotonic()
         session.allowances = poll.allowances
-        jobs, slots = [each.job for each in batch], poll.offer.slots
+        jobs, slots = [each.job for each in arrivals], poll.offer.slots
         try:
             poll.answer = session.poll(poll.report, jobs, slots, poll.may_discard, poll.ahead)
         except StoreFull as error:
             self._on_full(error, sent_at)
-            if batch:
+            if arrivals:
                 self._ask(poll, [])
         except StoreUnavailable as error:
             self._on_down(error)

@@ -65,7 +65,7 @@ class Partition:
 
         # What goes into a poll. After a failure, the same is sent again.
         self.report = Report()
-        self.batch: list[Arrival] = []
+        self.sent: list[Arrival] = []
 
         self.next_at = self.polled_at = self._audit_at = 0.0
         self.job_at = inf  # When a job may next start, as it last said.
@@ -133,11 +133,11 @@ class Partition:
 
     # Before a poll.
 
-    def choose_batch(self) -> list[Arrival]:
+    def choose_arrivals(self) -> list[Arrival]:
         """Return the arrivals for the next poll. They stay here until it has been answered."""
         if self.link.is_up:
-            self.batch = self._first_arrivals() if self.link.may_hold else []
-        return self.batch if self.batch and self._is_first(self.batch[0]) else []
+            self.sent = self._first_arrivals() if self.link.may_hold else []
+        return self.sent if self.sent and self._is_first(self.sent[0]) else []
 
     def _first_arrivals(self) -> list[Arrival]:
         first, room = list(islice(self.arrivals, MOST_JOBS)), MOST_BYTES
@@ -204,11 +204,11 @@ class Partition:
         if self.name and not has_work and answer.wake > self._idle_for:
             self.next_at = (now // self._idle_for + 1) * self._idle_for  # All in one round.
 
-    def take_stored(self, batch: list[Arrival], answer: Answer) -> dict[int, Arrival]:
+    def take_stored(self, sent: list[Arrival], answer: Answer) -> dict[int, Arrival]:
         """Remove the arrivals that the store has taken, and return them by their indexes."""
         return {
             index: self.arrivals.popleft()
-            for index, each in enumerate(batch[: answer.held])
+            for index, each in enumerate(sent[: answer.held])
             if self._is_first(each)
         }
 

@@ -135,7 +135,7 @@ class Partitions:
 
     def _park(self, stuck: Partition, host: Partition) -> None:
         parked: list[Arrival] = []
-        while len(stuck.arrivals) > len(stuck.batch):  # Its last batch may have reached it.
+        while len(stuck.arrivals) > len(stuck.sent):  # Those may have reached it.
             parked.append(stuck.arrivals.pop())
         for each in reversed(parked):
             each.job = replace(each.job, placement=each.job.placement.parked(host.name))

@@ -35,7 +35,7 @@ from throttle.worker.specs import Specs, as_invalid
 # While the store is down or full, this many messages may wait in the worker on top of its
 # prefetch, so that the ordinary tasks behind them still get through.
 MOST_STUCK = 1000
-SPARE = 24  # Room for the messages of quick jobs, which are granted and acked in batches.
+SPARE = 24  # Room for the messages of quick jobs, which are granted and acked many at a time.
 SPARE_FOR_A_WAY = 12  # The same, for each way of a shard whose jobs gather between its polls.
 
 

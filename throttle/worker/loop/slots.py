@@ -55,8 +55,8 @@ class Slots:
 
     @property
     def is_streaming(self) -> bool:
-        """Whether quick jobs are being claimed in batches."""
-        return self._extra > 0 and self._prefetch.in_batches
+        """Whether quick jobs are being claimed several at a time."""
+        return self._extra > 0 and self._prefetch.gets_several
 
     def add_task(self, request: Any) -> None:
         self._tasks.append(request)

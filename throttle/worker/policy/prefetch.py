@@ -28,7 +28,7 @@ class Prefetch:
         self._jobs_to_wait = 0
         self._is_wanted = False
         self._paced_for = 0.0
-        self.in_batches = False  # If so, fewer polls would start just as many jobs.
+        self.gets_several = False  # If so, fewer polls would start just as many jobs.
 
     @property
     def per_slot(self) -> int:
@@ -48,10 +48,10 @@ class Prefetch:
         """
         self._paced_for = last_delay
         if claims < min(offered, 2) and not passed:
-            self._is_wanted = self.in_batches = False
+            self._is_wanted = self.gets_several = False
         elif claims:
             self._is_wanted |= claims == offered
-            self.in_batches |= claims > 1
+            self.gets_several |= claims > 1
 
     def end(self) -> None:
         self._jobs_to_wait = RESTART_AFTER
