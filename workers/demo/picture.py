@@ -79,7 +79,7 @@ def _totals(axes: Axes, run: Run, end: float) -> None:
     middle = run.delivered[jobs * 2 // 5] - run.sent[0]
     axes.text(middle + end * 0.05, jobs * 0.3, "started and accepted", color=ACCEPTED)
     waiting = "retrying" if run.task == "send_unthrottled" else "held in Redis"
-    if run.delivered[jobs * 4 // 5] - run.sent[-1] > end / 3:  # Or there is no room for it.
+    if run.delivered == run.accepted:  # Batches leave no room for it.
         axes.text(run.sent[-1] - run.sent[0] + end * 0.04, jobs * 0.8, waiting, color=MUTED)
 
 
