@@ -58,7 +58,7 @@ def test_resume_names_the_pauses_that_still_hold_these_jobs(shop):
 def test_a_glob_pauses_with_a_reason_that_status_and_explain_show(shop):
     output = shop("pause", "key*", "--reason", "Ticket 7\x1b[2J")
     assert output == "Paused key* until resumed.\nThat is keyed.\n"
-    held = shop.project.module.keyed.delay(7)
+    held = shop.project.module.keyed.delay("glob")
     shop.project.wait_held("keyed", 1)
     for shown in (shop("status", "k*"), shop("explain", held.id)):
         assert re.search(r"by \S+@\S+ since 2\S+ \S+ UTC: Ticket 7\\u001b", " ".join(shown.split()))

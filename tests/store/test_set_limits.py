@@ -54,6 +54,8 @@ def test_it_speeds_up_held_jobs_and_outlasts_overrides_deploys_and_resets(world)
     world.control("set_limit", "sync", "10/s", key="ann")
     found = world.throttler.explain(job.id)
     assert (found.limit, found.limit_source, found.starts_in) == ("10/s", "set", pytest.approx(10))
+    limits = world.status("sync").key_limits
+    assert (limits.lowest, limits.highest, limits.sources) == ("1/min", "10/s", ["set"])
     assert len(world.run(10)) == 100
 
     world.control("override", "sync", "2/s")

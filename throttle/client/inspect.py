@@ -208,7 +208,8 @@ def _rule_statuses(
             status = replace(status, failed=failed.of([only] if only else status.tasks))
         if status.keyed or known.is_per_host(name):
             homes = known.layout.answering(known.layout.homes_of([name]))
-            status = replace(status, key_limits=key_limits(homes, name, limits[name]))
+            limits_of_keys = key_limits(homes, name, limits[name], bool(status.set_limits))
+            status = replace(status, key_limits=limits_of_keys)
         return known.hiding.of_rule(replace(status, per_host=known.is_per_host(name))), history
 
     found = [read(name) for name in sorted(limits)]

@@ -15,9 +15,12 @@ from throttle.store.connection.script import Store
 from throttle.store.wire.tokens import ALL, to_token
 
 
-def key_limits(stores: Iterable[Store], name: str, declared: Limit) -> KeyLimits | None:
+def key_limits(
+    stores: Iterable[Store], name: str, declared: Limit, has_set_limits: bool
+) -> KeyLimits | None:
     """Return None unless the rule lets its keys differ, and one has a limit of its own."""
-    if not (declared.floor is not None or declared.warm_up or declared.sized or declared.limits):
+    has_own = has_set_limits or declared.sized or declared.limits
+    if not (has_own or declared.floor is not None or declared.warm_up):
         return None
     listed = sorted((declared.limits or {}).items(), key=lambda each: _size(each[1]))
     extremes = [to_token(listed[0][0]), to_token(listed[-1][0]), ALL] if listed else []
