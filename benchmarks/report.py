@@ -11,6 +11,7 @@ from benchmarks import loads
 from benchmarks.bench import ROOT
 from benchmarks.contenders import PLAIN
 from benchmarks.figures import OURS, REDIS_CPU, Figure, Measure, number
+from benchmarks.headlines import HEADLINES
 from benchmarks.results import Result
 
 Results = dict[str, Result]
@@ -22,7 +23,7 @@ def write(stored: Results, folder: Path) -> Path:
 
     results = {name: stored[name] for name in loads.NAMES if name in stored}
     page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
-    for part in (targets, wins, capacity, nodes, figures):
+    for part in (headlines, capacity, nodes, platforms, figures, wins):
         opening, closing = f"<!-- {part.__name__} -->", f"<!-- /{part.__name__} -->"
         before, _, after = re.split(f"{opening}|{closing}", page)
         page = "\n\n".join([before + opening, *part(results), closing + after])
@@ -44,25 +45,27 @@ def _label(figure: Figure) -> str:
     return ": ".join(part for part in (figure.case, subject, figure.measure) if part)
 
 
-def targets(results: Results) -> Iterator[str]:
-    yield "![Headline figures: each bar is a median, with its range](images/benchmarks.png)"
+def headlines(results: Results) -> Iterator[str]:
     rows = []
-    for name in loads.NAMES:
-        result = results.get(name, Result("", error="not run"))
-        own = [
-            [_label(each), str(each), each.target, each.verdict.replace("missed", "**missed**")]
-            for each in result.figures
-            if each.target
+    for headline in HEADLINES:
+        tables = results.get(headline.load, Result("")).tables()
+        found = [each for each in tables.get(headline.case, []) if each.measure == headline.measure]
+        ours = [number(each.value) for each in found if each.subject == headline.subject]
+        peers = [
+            f"{each.subject}: {number(each.value)}"
+            for each in found
+            if not each.subject.startswith(OURS) and headline.is_peer(each.subject)
         ]
-        if result.error:
-            own.append(["", "", "", "**failed**" if name in results else "not run"])
-        heading = f"{_link(name) if name in results else f'`{name}`'}: {loads.title(name)}"
-        rows += [["" if index else heading, *row] for index, row in enumerate(own)]
-    yield _table(["Load", "Measure", "Median (range)", "Target", ""], rows)
-    platforms = dict.fromkeys(result.platform for result in results.values())
-    for platform in platforms:
+        title = f"[{headline.title}](#{headline.load})" if ours else headline.title
+        rows.append([title, f"**{ours[0]}**" if ours else "not measured", "<br>".join(peers)])
+    yield _table(["Measure", OURS, "Beside it"], rows)
+
+
+def platforms(results: Results) -> Iterator[str]:
+    used = dict.fromkeys(result.platform for result in results.values())
+    for platform in used:
         names = [f"`{name}`" for name in results if results[name].platform == platform]
-        which = ", ".join(names) if len(platforms) > 1 else "Every load that has run"
+        which = ", ".join(names) if len(used) > 1 else "Every load that has run"
         yield f"{which}: {platform}."
 
 

@@ -1,6 +1,6 @@
 """How long after its permit a job or an `acquire` block may begin.
 
-The numbers are those of docs/guarantees.md. They are stated apart from the product's, on purpose.
+The numbers are those of docs/internals/faults.md, stated apart from the product's on purpose.
 """
 
 from bisect import bisect_left, bisect_right

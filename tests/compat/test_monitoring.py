@@ -91,7 +91,7 @@ def ordinary():
 
 
 def test_the_opentelemetry_recipe_the_log_and_current_job(project):
-    page = (Path(__file__).parents[2] / "docs" / "celery.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "recipes" / "tracing.md").read_text()
     (recipe,) = [
         each for each in re.findall(r"```python.*?\n(.*?)```", page, re.S) if "span" in each
     ]

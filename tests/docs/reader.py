@@ -63,6 +63,7 @@ class Reader:
             "GEOCODER_URL": provider.url,
             "TRANSLATE_URL": provider.url + "/{region}",
             "INDEX_URL": provider.url,
+            "LEDGER_URL": provider.url,
             "TELEGRAM_URL": provider.url,
             "TELEGRAM_TOKEN": "bot-secret",
             "AWS_ENDPOINT_URL_SESV2": provider.url,

@@ -10,8 +10,8 @@ import yaml
 
 from tests.docs.pages import ROOT
 
-MANUAL = (ROOT / "docs" / "operating.md").read_text()
-SPEC = yaml.safe_load(re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1])["spec"]
+MANUAL = (ROOT / "docs" / "guides" / "production.md").read_text()
+SPEC = yaml.safe_load(re.search(r"```yaml\n(apiVersion.*?)```", MANUAL, re.DOTALL)[1])["spec"]
 SLOTS = 8
 A_MINUTE = 4  # Prometheus scrapes, and the autoscaler decides, every 15 seconds.
 TOLERANCE, STABILIZATION = 0.1, 5 * A_MINUTE

@@ -1,4 +1,4 @@
-"""The examples and figures under "Order" in docs/rules.md."""
+"""The order in docs/guides/rules.md, and the weak spots in docs/internals/scheduling.md."""
 
 from collections import Counter
 

@@ -8,7 +8,7 @@ import pytest
 from tests.docs.pages import RECIPES, ROOT, anchors, links, paste, python_blocks
 from tests.docs.stand_in import StandIn
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 RUN_BLOCKS = """
     from celery import Celery
     app = readers_app = Celery("proj")
@@ -36,7 +36,9 @@ def test_every_block_is_python():
             ast.parse("\n" * block.line + block.code, page)
 
 
-@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", list(filter(runnable, PAGES)), ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_the_page_runs(reader, page):
     assert "Traceback" not in run_page(reader, page)
 

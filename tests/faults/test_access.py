@@ -18,7 +18,7 @@ from throttle.settings import read_settings
 from throttle.store.admin.reports import catalogue
 from throttle.store.connection import logins
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "operating.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "guides" / "production.md").read_text()
 [ACL] = re.findall(r"^ACL SETUSER .*", MANUAL, re.MULTILINE)
 SHARDED = """
 from throttle import Shard

@@ -16,7 +16,8 @@ from tests.flower.sites import Site
 DOCS = Path(__file__).parents[2] / "docs"
 DASHBOARD = json.loads((DOCS / "grafana.json").read_text())
 PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"]}
-[ALERTS] = re.findall(r"```yaml\n(.*?)```", (DOCS / "flower.md").read_text(), re.DOTALL)
+MANUAL = (DOCS / "guides" / "production.md").read_text()
+[ALERTS] = re.findall(r"```yaml\n(groups:.*?)```", MANUAL, re.DOTALL)
 
 
 class Prometheus:

@@ -1,4 +1,4 @@
-"""What each kind of rule allows, as docs/rules.md words it, for a limit that may change."""
+"""What each kind of rule allows, as docs/guides/rules.md words it, for a changing limit."""
 
 from tests.promises.scenarios import CLOCK_OFFSET
 

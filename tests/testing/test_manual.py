@@ -1,4 +1,4 @@
-"""The tests in docs/testing.md pass, in a process that can reach only its own servers."""
+"""The tests in docs/guides/testing.md pass, in a process that reaches only its own servers."""
 
 import sys
 import tempfile
@@ -16,7 +16,7 @@ def sockets():
 
 
 def test_the_readers_tests_pass(tmp_path, sockets, shared_redis):
-    paste(ROOT / "docs" / "testing.md", tmp_path)
+    paste(ROOT / "docs" / "guides" / "testing.md", tmp_path)
     env = {
         "PYTHONPATH": str(ROOT / "tests" / "docs" / "guard"),
         "ALLOWED_PORTS": str(shared_redis.port),

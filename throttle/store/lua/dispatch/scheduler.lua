@@ -1,4 +1,4 @@
--- Which job goes next. docs/scheduling.md explains it with examples.
+-- Which job goes next. docs/internals/scheduling.md explains it with examples.
 --
 -- A round belongs to one poll. It has the worker's `manifest`, its `queues` and whether they are
 -- `in_order`, its free `slots`, how far `ahead` it will take a start, and a `start` function that
