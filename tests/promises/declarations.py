@@ -35,6 +35,8 @@ def make_rule(code):
     if code.plans:
         sizes = {plan: size_of(code.limit.resized(count)) for plan, count in code.plans}
         options["sized_by"] = lambda plan: sizes.get(plan)
+    if code.anns_count:
+        options["limits"] = {code.key_of("Ann"): size_of(code.limit.resized(code.anns_count))}
     if code.during:
         entry = "paused" if code.during == "paused" else size_of(code.limit.resized(code.during))
         options["during"] = {"1-1 * * * *": entry}

@@ -68,6 +68,9 @@ class Model:
         self.positions = {}  # Those that jobs had when they started.
         self.newest = {}  # For each user: when its newest job was sent, and that job's plan.
         changes_by_itself = bool(code.plans or code.during or code.warm_up or code.adapt)
+        changes_by_itself |= any(
+            getattr(x.subject, "action", "") == "set_limit" for x in history.events
+        )
         self.meters = defaultdict(lambda: Meter(forgives=changes_by_itself))
         self.second = Meter()
         self.second.change(SECOND_LIMIT)
@@ -107,11 +110,16 @@ class Model:
         if overrides:
             strongest = max(overrides, key=lambda each: each.user is not None)
             return strongest.limit if strongest.is_sure else OPEN
+        for each in self.controls("set_limit"):
+            if each.covers(user):
+                return each.limit if each.is_sure else OPEN
         if plan := self.code.plans and self.newest.get(user, (0, None))[1]:
             limit = self.code.limit.resized(dict(self.code.plans)[plan])
             return OPEN if self.is_shape_disputed else limit
         limits = [code.limit for code in self.versions]
-        if self.is_scheduled and self.code.during not in (None, "paused"):
+        if self.code.anns_count and self.code.key_of(user) == self.code.key_of("Ann"):
+            limits = [each.resized(self.code.anns_count) for each in limits]
+        elif self.is_scheduled and self.code.during not in (None, "paused"):
             limits = [each.resized(self.code.during) for each in limits]
         return lowest(limits[0], limits[-1])
 
@@ -302,6 +310,8 @@ class Model:
         for each in self.controls("override") + self.controls("switch"):
             if has_other_keys if each.user else is_renamed:
                 each.is_sure = False
+        for each in self.controls("set_limit"):
+            each.is_sure = each.is_sure and not has_other_keys
         if len(self.versions) == 1:
             self.agree()
 

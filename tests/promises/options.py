@@ -108,6 +108,11 @@ def sized_by(scenario, rng):
     scenario.messages += [Message(f"z{user}", LAST_SENT + 25, user, plan="large") for user in USERS]
 
 
+@keyword(needs=("key",))
+def limits(scenario, rng):
+    scenario.declare(anns_count=rng.choice([4, 12]))
+
+
 @keyword()
 def during(scenario, rng):
     scenario.declare(during=rng.choice([2, 12, "paused"]))
@@ -248,6 +253,13 @@ def override(scenario, rng):
 @option(needs=("key",))
 def override_key(scenario, rng):
     control(scenario, rng, "override", count=rng.choice([2, 4, 12]), user="Ann")
+
+
+@option(needs=("key",))
+def set_limit(scenario, rng):
+    at, count = rng.randrange(5, 45), rng.choice([4, 12])
+    until = at + rng.randrange(10, 40)
+    scenario.controls.append(Control("set_limit", at, until, user="Ann", count=count))
 
 
 @option()

@@ -128,9 +128,9 @@ class Player(World):
         self.note("steers", control)
         if control.action == "pause":
             self.control("pause", target, **options)
-        elif control.action == "override":
+        elif control.action in ("override", "set_limit"):
             limit = self.code.limit.resized(control.count)
-            self.control("override", target, rate_of(limit), burst=limit.burst, **options)
+            self.control(control.action, target, rate_of(limit), burst=limit.burst, **options)
         else:
             self.control("enforce", target, not self.code.enforce)
 
@@ -139,6 +139,9 @@ class Player(World):
         self.note("lifts", control)
         if control.action == "switch":
             self.control("enforce", target, self.code.enforce)
+        elif control.action == "set_limit":
+            for key in control.user, control.user.lower():  # A deploy may have changed its key.
+                self.control("set_limit", target, None, key=key)
         else:
             undo = {"pause": "resume", "override": "clear_override"}[control.action]
             self.control(undo, target, **options)

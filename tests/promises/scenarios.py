@@ -56,6 +56,7 @@ class Code:
     key: str | None = None  # "user", "lower" for the user in lower case, "host" or "pool".
     in_order: bool = False
     plans: tuple | None = None  # For sized_by: each plan's name and count.
+    anns_count: int | None = None  # For `limits`.
     during: int | str | None = None  # A count, or "paused".
     warm_up: int = 0
     adapt: bool = False
@@ -109,7 +110,7 @@ class Message:
 
 @dataclass(frozen=True, eq=False)
 class Control:
-    """A pause, an override or a switch of `enforce`. It is for all keys, or for one user's."""
+    """A pause, an override, a set limit or a switch of `enforce`, for all keys or one user's."""
 
     action: str
     at: int
