@@ -15,6 +15,7 @@ from throttle import RateLimited
 from throttle.rules.demands import with_key
 from throttle.store.permits import Caller
 from throttle.store.poll import Pause
+from throttle.store.spends import Lease, share_of
 from throttle.testing.fleet import LONG_LEASE
 
 RETRY_AFTER = 6
@@ -198,6 +199,11 @@ class Player(World):
         caller = Caller(
             self.store, with_key(demands[:1], job.where), LONG_LEASE, host=job.worker.host
         )
+        first_call = Caller(self.store, demands[:1], LONG_LEASE)
+        lease = Lease(job.worker.session.id, job.token)
+        first_call.grant = share_of(self.store, lease, [demands[0].name])
+        if first_call.grant:
+            first_call.finish()  # To spend again is to say that the call before has succeeded.
         caller.keep_sizes()
         with suppress(RateLimited):
             caller.ask(0, 0)
