@@ -21,12 +21,14 @@ from benchmarks.nginx import REFUSED, Nginx
 from benchmarks.paging import PAGING, fetcher, shared_rule
 from benchmarks.record import Start
 from benchmarks.site import Site
+from harness.processes import wait_for
 
 LIMIT, SYNCS = 100, 8
 USED = Measure("% of the limit used")
 WEB_SHARE = Measure("% of calls from the web process")
 FEWEST_PAGES = Measure("pages of the slowest sync")
 ORDINARY_WAIT = Measure("longest wait of an ordinary task, s")
+GONE_BACK = Measure("from SIGTERM until all have gone back, s")
 SHUTDOWN = Measure("from SIGTERM to its exit, s")
 
 
@@ -63,6 +65,8 @@ def syncs(bench: Bench) -> Iterator[Figure]:
     yield ORDINARY_WAIT.of(PAGING, max(waits) / 1000, at_most=2)
     began = time.monotonic()
     site.workers[0].popen.terminate()
+    wait_for(lambda: site.throttler.status("sync")[0].held == SYNCS, "all syncs to be held")
+    yield GONE_BACK.of(PAGING, time.monotonic() - began)
     site.workers[0].popen.wait(60)
     yield SHUTDOWN.of(PAGING, time.monotonic() - began, at_most=2)
 

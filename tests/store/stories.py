@@ -25,6 +25,7 @@ from throttle.store.admin.reports import catalogue, workers
 from throttle.store.permits import follow_job, regrant_job, renew
 from throttle.store.poll import Pause
 from throttle.store.producers import Place, hold_jobs
+from throttle.store.spends import Lease, save_checkpoint
 from throttle.store.wire.failures import Failure
 
 RULES = ["r0", "r1", "r2", "r3"]
@@ -130,8 +131,13 @@ class Story(World):
             )
         elif roll < 0.15:
             regrant_job(self.store, owner, job.token, job.task)
+        elif roll < 0.2 and len(job.call) == 1:
+            save_checkpoint(self.store, Lease(owner, job.token), "1" * dice.choice([1, 2000]))
         pause = Pause(0.5, is_guess=dice.random() < 0.5, keep_place=dice.random() < 0.7)
         ends = [("unused",), ("rejected",), ("deferred", pause), ("failed", None, RULES, REJECTED)]
+        if len(job.call) == 1:  # As `spend` sends it back.
+            saved, costs = dice.choice([None, "2"]), {dice.choice(RULES): 2}
+            ends.append(("deferred", Pause(0, [], checkpoint=saved, costs=costs)))
         end = dice.choice(ends) if roll < 0.25 else ("succeeded",)
         outcomes = [end[0]] * len(job.call)
         is_split = len(outcomes) > 1 and 0.25 <= roll < 0.5
