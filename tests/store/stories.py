@@ -7,6 +7,7 @@ from math import inf
 from tests.store.loads import KINDS, make_rule
 from tests.support.world import Worker, World, make_plan
 from throttle import (
+    AnyOf,
     Batch,
     Concurrency,
     Host,
@@ -35,8 +36,8 @@ LEASE = 30
 REJECTED = Failure("rejected", "No")
 
 
-def random_rule(dice, name):
-    kind, key = dice.choice(KINDS), dice.choice([None, None, "bot", "user", "user", Host()])
+def random_rule(dice, name, pool):
+    kind, key = dice.choice(KINDS), dice.choice([None, None, "bot", "user", "user", Host(), pool])
     choices = [{}, {}, {"enforce": False}, {"max_waiting": 20}]
     choices += [
         {"max_waiting": 5, "overflow": "drop-oldest"},
@@ -56,7 +57,8 @@ def random_rule(dice, name):
 def random_version(dice):
     """Rules keep their names from version to version, whatever becomes of their kinds and keys."""
     names._named.clear()
-    rules, plans = {name: random_rule(dice, name) for name in RULES}, {}
+    pool = AnyOf(*dice.sample(range(4), 3), in_order=dice.random() < 0.3)
+    rules, plans = {name: random_rule(dice, name, pool) for name in RULES}, {}
     for task in TASKS:
         options = dice.choice([{}, {"fair_by": "group"}, {"fair_by": "group", "weight": "weight"}])
         options |= dice.choice(
@@ -316,6 +318,9 @@ class Story(World):
         for turn in range(60):
             if turn == 30:  # A job may be too costly for as long as the workers disagree.
                 self._finish_deploy()
+                for status in self.throttler.status():  # Or for as long as a set limit lasts.
+                    if status.set_limits:
+                        self.control("set_limit", status.name, None, key=0)
             self.run(2 * LEASE)
             if not any(each.held or each.running for each in self.throttler.status()):
                 break

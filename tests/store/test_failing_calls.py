@@ -10,7 +10,7 @@ import redis
 from tests.store.shard_stories import KEYS, ShardStory
 from tests.store.stories import Story
 from tests.support.world import World
-from throttle import Shard, SlidingLog, StoreUnavailable, Unique
+from throttle import AnyOf, Shard, SlidingLog, StoreUnavailable, Unique
 from throttle.rules.quotas import Quota
 from throttle.store.admin import hiding, integrity, tags
 from throttle.store.connection import linker
@@ -106,6 +106,9 @@ def call_from_a_running_job(world):
     share_of(world.store, Lease(*lease[1:]), ["rate"])
     save_checkpoint(world.store, Lease(*lease[1:]), "2")
     await_retry(*lease, job.id, 1)
+    caller = world.caller(SlidingLog("1/h", key=AnyOf("us", "eu"), name="pool"))
+    caller.ask(0, 0)
+    caller.give_up()
     assert world.faults() == []
 
 
@@ -119,6 +122,7 @@ def give_up_and_replay(world):
     assert integrity.repair(world.store) == 0
     assert world.throttler.forget(task_ids=[newest.task_id]) == world.control("replay") == 1
     assert (len(world.run(1)), world.faults()) == (1, [])
+    world.control("set_limit", "send", "5/10s", key="ann")
 
 
 @pytest.mark.timeout(600)

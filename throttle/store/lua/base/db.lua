@@ -53,6 +53,15 @@ function db.zrem_all(key, members, olds)
   end
 end
 
+-- Remove a member of a sorted set that has a TTL, which would go with the last member.
+function db.zremove_expiring(key, member)
+  local old = run('ZSCORE', key, member)
+  if not old then return end
+  local ends = run('PEXPIRETIME', key)
+  if ends >= 0 then remember('PEXPIREAT', key, string.format('%d', ends)) end
+  db.zset(key, member, false, old)
+end
+
 -- Set a key's `ttl` in milliseconds, or with false, take it away.
 function db.expire(key, ttl)
   local ends = run('PEXPIRETIME', key)

@@ -14,17 +14,9 @@ function callers.key(name, key)
   return call.prefix .. 'callers:' .. name .. (key == ALL and '' or '|' .. key)
 end
 
--- A key goes with its last member. Setting its TTL first lets a call that fails put that back too.
-local function remove(key, member)
-  local old = run('ZSCORE', key, member)
-  if not old then return end
-  db.expire(key, TTL)
-  db.zset(key, member, false, old)
-end
-
 local function add(key, member, ends)
   for _, gone in ipairs(run('ZRANGE', key, '-inf', call.integer(now), 'BYSCORE', 'LIMIT', '0', MOST_SWEPT)) do
-    remove(key, gone)
+    db.zremove_expiring(key, gone)
   end
   db.zset(key, member, call.integer(ends + AHEAD))
   db.expire(key, TTL)
@@ -35,7 +27,7 @@ function callers.note(caller, ends)
   local is_seen = {}
   local function set(key, member)
     if not ends then
-      remove(key, member)
+      db.zremove_expiring(key, member)
     elseif (tonumber(run('ZSCORE', key, member)) or 0) < ends then
       add(key, member, ends)
     end

@@ -61,7 +61,7 @@ local function take_limiter(rule, key, record)
     db.hset(log, record.log[i], false, record.log[i + 1])
   end
   db.delete(limiter)
-  db.zset(shadow.keys_key(rule.name), key, false)
+  db.zremove_expiring(shadow.keys_key(rule.name), key)
   local has_more = run('EXISTS', log) == 1
   if not has_more then db.zset(expiry.key, rule.name .. '|' .. key, false) end
   return has_more

@@ -22,7 +22,7 @@ for _, key in ipairs(call.input.keys) do
     state.used = limiter.algorithm.holds_permits and old.used or nil
   end
   if limiter.algorithm.side_key then db.delete(limiter.algorithm.side_key(limiter)) end
-  db.zset(shadow.keys_key(rule.name), key, false)
+  db.zremove_expiring(shadow.keys_key(rule.name), key)
   limiter.state = state
   limiters.update(limiter)
   limiters.touch(limiter)
