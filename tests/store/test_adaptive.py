@@ -363,3 +363,13 @@ def test_starts_granted_ahead_keep_the_pace(make_world, latency, key, burst):
     times = world.times()[(burst or 1) - 1 :]
     assert times == pytest.approx([n / 200 for n in range(len(times))], abs=1e-4)
     assert len(world.started) == 300
+
+
+@pytest.mark.parametrize(("is_refused", "is_raised"), [(False, True), (True, False)])
+def test_a_raised_ceiling_raises_a_limit_that_has_met_no_overload(world, is_refused, is_raised):
+    world.task("send", leaky("10/s", adapt=True, name="api"))
+    answer_with(world, lambda job: refusal(job, 1) if is_refused and len(job.starts) == 1 else {})
+    world.send("send", duration=inf)
+    world.run(10)
+    world.control("override", "api", "100/s")
+    assert (world.status("api").limit_per_second == pytest.approx(10)) is is_raised

@@ -37,8 +37,13 @@ end
 local function learnt(limiter)
   local floor, highest = bounds(limiter)
   local own = limiter.state.adapt
-    or { value = highest / 10, changed_at = 0, good = 0, bad = 0, spent = 0, rounds = 0, cuts = 0, is_untried = true }
-  return own, math.min(highest, math.max(floor, own.value)), floor, highest
+  if not own then
+    own = { value = highest / 10, changed_at = 0, good = 0, bad = 0, spent = 0, rounds = 0, cuts = 0 }
+    own.is_untried, own.is_uncut = true, true
+  end
+  -- It begins at a tenth of its ceiling, and until it has met an overload, at a tenth of a raised one too.
+  local lowest = own.is_uncut and math.max(floor, highest / 10) or floor
+  return own, math.min(highest, math.max(lowest, own.value)), floor, highest
 end
 
 -- Return the share of the ceiling that is allowed now.
@@ -100,6 +105,7 @@ end
 local function cut(own, value, floor, pause, is_well_over)
   local is_relapse = own.outage and own.outage.is_returning and value < FIRST_CUT * own.outage.value
   note_unanswered(own, value)
+  own.is_uncut = nil
   own.cuts, own.knee, own.rounds = own.cuts + 1, is_well_over and CAUTION * value or value, 0
   own.wary_until, own.resumes_at = pause and now + PATIENCE * pause, pause and now + pause
   value = value * (own.cuts == 1 and FIRST_CUT or NEXT_CUT)
