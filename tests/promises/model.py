@@ -100,7 +100,7 @@ class Model:
         return len({shape(code.limit) for code in self.versions}) > 1
 
     def limit(self, user):
-        """The ceiling: see "The limit in force" in docs/downstream.md."""
+        """The ceiling: see "The limit in force" in docs/guides/downstream.md."""
         switches = self.controls("switch")
         if not all(each.is_sure for each in switches):
             return OPEN
@@ -222,6 +222,11 @@ class Model:
             kept.last_arrival, kept.has_repeats = self.now, True
         self.give_size(message, message.sent)
 
+    def is_replayed(self, message, _):
+        """It goes behind the jobs that wait, and is as old as ever for its key's size."""
+        self.held[message] = Held(message, self.now, self.now, self.now)
+        self.give_size(message, message.sent)
+
     def asks(self, message, _):
         self.give_size(message, self.now)
 
@@ -297,7 +302,7 @@ class Model:
         self.follow_fleet()
 
     def follow_fleet(self):
-        """See "Deploys" in docs/operating.md."""
+        """See "Deploys" in docs/guides/production.md."""
         was_disputed = self.is_shape_disputed
         self.versions = list(dict.fromkeys(self.workers.values())) or self.versions
         old, self.code = self.code, self.versions[-1]

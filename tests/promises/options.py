@@ -229,6 +229,12 @@ def retry_after(scenario, rng):
     scenario.vary(some(rng, 0.04, outcome="RetryAfter"))
 
 
+@option()
+def replays(scenario, rng):
+    """Some jobs are rejected, and an operator replays each of them a little later."""
+    scenario.vary(some(rng, 0.1, outcome="rejected"))
+
+
 @option(excludes=("batch",))
 def checkpoints(scenario, rng):
     """Some jobs spend a second permit, save a checkpoint and give their slots back, twice."""

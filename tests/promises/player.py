@@ -16,9 +16,10 @@ from throttle.rules.demands import with_key
 from throttle.store.permits import Caller
 from throttle.store.poll import Pause
 from throttle.store.spends import Lease, share_of
+from throttle.store.wire.failures import Failure
 from throttle.testing.fleet import LONG_LEASE
 
-RETRY_AFTER = 6
+RETRY_AFTER, REPLAY_AFTER = 6, 3
 TURNS = 3  # That a job with checkpoints takes.
 LONGEST = 900  # With nothing happening for so long, the jobs that are left will never start.
 
@@ -131,7 +132,9 @@ class Player(World):
             self.control("pause", target, **options)
         elif control.action in ("override", "set_limit"):
             limit = self.code.limit.resized(control.count)
-            self.control(control.action, target, rate_of(limit), burst=limit.burst, **options)
+            if self.status(target).kind == "TokenBucket":  # In a deploy it may be the old kind.
+                options["burst"] = limit.burst
+            self.control(control.action, target, rate_of(limit), **options)
         else:
             self.control("enforce", target, not self.code.enforce)
 
@@ -225,6 +228,9 @@ class Player(World):
         elif message.outcome == "pages" and len(job.starts) < TURNS:
             self.note("gives_way", message)
             self.finish(job, "deferred", Pause(0, [], checkpoint=str(len(job.starts))))
+        elif message.outcome == "rejected" and len(messages) == 1:
+            self.finish(job, "failed", failure=Failure("rejected", "No"))
+            self.at(self.now + REPLAY_AFTER, partial(self.replay, message))
         else:
             outcomes = [self.outcome_of(each) for each in messages.values()]
             if len(set(outcomes)) == 1:
@@ -232,6 +238,15 @@ class Player(World):
             else:
                 self.finish_each(job, outcomes, keeper=outcomes.index("succeeded") + 1)
         self.leave_if_idle(worker)
+
+    def replay(self, message):
+        """Like a retry, it is neither refused nor merged."""
+        again = replace(message, eta=None, outcome="succeeds", is_retry=True)
+        self.unfinished ^= {message, again}
+        self.messages[message.id] = again
+        self.note("is_replayed", again)
+        assert self.throttler.replay(task_ids=[message.id]) == 1
+        self.wake()
 
     def outcome_of(self, message):
         """A job that is retried has sent its retry by the time that it ends."""

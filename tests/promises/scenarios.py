@@ -98,7 +98,7 @@ class Message:
     priority: int = 0
     eta: float | None = None
     transit: float = 0  # Its time in the broker.
-    outcome: str = "succeeds"  # Or "pages", or on its first run "retries" or "RetryAfter".
+    outcome: str = "succeeds"  # Or "pages", or at first "retries", "RetryAfter" or "rejected".
     is_retry: bool = False
     is_caller: bool = False
     is_urgent: bool = False
