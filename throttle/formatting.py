@@ -143,9 +143,10 @@ def pace(per_second: float, digits: int = 3) -> str:
     return f"{number(per_second * 86400, digits)}/d" if per_second else "0/s"
 
 
-def cause(error: BaseException) -> str:
+def cause(error: BaseException, message: str | None = None) -> str:
     """Name another library's error in one line, without the passwords in its URLs."""
-    text = _CREDENTIALS.sub(r"\1:**@", " ".join(str(error).split()))
+    words = (str(error) if message is None else message).split()
+    text = _CREDENTIALS.sub(r"\1:**@", " ".join(words))
     return f"{type(error).__name__}: {text}".rstrip(".: ")
 
 

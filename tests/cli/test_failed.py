@@ -30,7 +30,11 @@ def test_listing_replaying_and_forgetting(project, cli):
     assert cli.json("failed", "--after", listed[0]["failed_at"]) == listed[1:]
     assert "4 failed jobs" in cli("status")
     assert "1 failed job of deliver had to be dropped" in cli("check")
-    assert "reason=" in cli.error("replay", "--reason", "gone")
+    assert "reason='gone' is" in cli.error("replay", "--reason", "lost, gone")
+    assert "failed jobs, such as b," in cli("replay", "webhooks", "--key", "https://b/in")
+    explained = cli.error("explain", sent[3].id)
+    assert "given up as rejected" in explained
+    assert f"replay --task-id {sent[3].id}" in explained
     assert "Did you mean" in cli.error("forget", "webhook", "-f")
 
     project.touch("mended")

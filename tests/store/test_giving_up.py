@@ -4,6 +4,7 @@ import pickle
 from math import inf
 
 import pytest
+from celery.exceptions import Reject
 
 from tests.support.world import Worker
 from throttle import InvalidRule, LeakyBucket, RetryAfter, TooManyDeliveries
@@ -90,6 +91,9 @@ def test_a_cause_is_one_short_line_without_secrets():
     assert cause(None) == "RetryAfter: The downstream asked to stop for 30 s"
     assert cause(OSError("at http://me:pw@x\n\x1b[2J")) == "OSError: at http://me:**@x \\u001b[2J"
     assert cause(OSError("secret"), is_hidden=True) == "OSError"
+    assert cause(Reject("HTTP 404 at http://me:pw@x")) == "Reject: HTTP 404 at http://me:**@x"
+    assert cause(Reject(OSError("full"), requeue=False)) == "Reject: OSError: full"
+    assert cause(Reject()) == cause(Reject("secret"), is_hidden=True) == "Reject"
     long = cause(OSError("x" * 10_000 + " refused"))
     assert len(long) <= LONGEST
     assert long.endswith("x refused")

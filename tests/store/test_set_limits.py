@@ -2,6 +2,7 @@
 
 import pytest
 from celery import Celery
+from click.testing import CliRunner
 
 from tests.support.world import Worker
 from throttle import (
@@ -14,6 +15,7 @@ from throttle import (
     Throttler,
     TokenBucket,
 )
+from throttle.cli import steering
 from throttle.client.operator import Operator
 from throttle.store.admin import integrity
 
@@ -148,6 +150,25 @@ def test_old_and_new_code_may_both_set_limits_around_a_rename_and_its_rollback(w
         world.task("sync", old)
 
 
+def test_an_operator_who_gives_a_replaced_name_is_told_the_new_one(world, monkeypatch):
+    operator = operator_of(world)
+    monkeypatch.setattr(steering, "open_operator", lambda: operator)
+    world.task("sync", plan(name="old"))
+    fill(world, "old", 1)
+    world.send("sync", user="ann")
+    world.send("sync", user="ann")
+    world.run(1)
+    world.task("sync", plan(name="new"))
+    for control in ("pause", "override"):
+        assert "replaced old with new" in operator.warnings(control, "old")[0]
+    assert operator.warnings("pause", "new") == []
+    said = CliRunner().invoke(steering.set_limit, ["old", "5/s", "--key", "ann"]).output
+    assert said == "The limit for key ann of new is now 5/s, set for this key.\n"
+
+    world.task("sync", plan(name="old"))
+    assert operator.warnings("pause", "old") == []
+
+
 def test_a_rule_that_callers_still_use_keeps_its_limits(world):
     old = plan(name="old")
     world.task("sync", old)
@@ -155,6 +176,7 @@ def test_a_rule_that_callers_still_use_keeps_its_limits(world):
     assert world.allows(old)
     world.task("sync", plan(name="new"))
     assert [world.status(name).set_limits for name in ("old", "new")] == [250, 250]
+    assert operator_of(world).warnings("pause", "old") == []
 
 
 def test_one_can_be_taken_away_from_a_rule_that_has_lost_its_key(world):
@@ -223,7 +245,7 @@ def test_hidden_keys_stay_hidden(world):
         ("plan", "5/s", {"burst": 2}, "in reserve"),
         ("plan", None, {"burst": 9}, "needs a rate"),
         ("plan", "5/s", {"key": b"ann"}, "not a key"),
-        ("total", "5/s", {}, "has no key"),
+        ("total", "5/s", {}, "has no key.* Override the whole rule"),
     ],
 )
 def test_a_bad_one_changes_nothing(world, target, limit, options, message):

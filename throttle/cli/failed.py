@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
+from difflib import get_close_matches
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,7 @@ import click
 
 from throttle.cli.options import (
     Callback,
+    is_all,
     json_option,
     key_options,
     limit_option,
@@ -19,10 +22,13 @@ from throttle.cli.options import (
     say_json,
 )
 from throttle.cli.removing import confirm, in_steps
-from throttle.formatting import counted
+from throttle.formatting import counted, key_text
 
 if TYPE_CHECKING:
     from throttle.client.failed import Filters
+    from throttle.client.operator import Operator
+
+NONE_KEPT = "No such failed jobs are kept."
 
 
 def filter_options(command: Callback) -> Callback:
@@ -66,11 +72,13 @@ def failed(filters: Filters, after: str | None, limit: int, as_json: bool) -> No
     """List the jobs that were given up, the newest first."""
     from throttle.cli import screen, views
 
-    jobs = open_operator().failed(filters, after, limit)
+    operator = open_operator()
+    jobs = operator.failed(filters, after, limit)
     if as_json:
         return say_json(jobs)
     if not jobs:
-        return say("No such failed jobs are kept.")
+        say(NONE_KEPT)
+        return _suggest_keys(operator, filters)
     console = screen.open_console()
     screen.draw(console, views.failed(console.width, jobs))
     if len(jobs) == limit:
@@ -93,6 +101,8 @@ def replay(filters: Filters) -> None:
             "add --reason lost.",
             err=True,
         )
+    elif not count:
+        _suggest_keys(operator, filters)
 
 
 @click.command()
@@ -103,11 +113,24 @@ def forget(filters: Filters, force: bool) -> None:
     operator = open_operator()
     if not force:
         if not (kept := operator.count_failed(filters)):
-            return say("No such failed jobs are kept.")
+            say(NONE_KEPT)
+            return _suggest_keys(operator, filters)
         question = f"Forget {counted(kept, 'failed job')}? They can then never be replayed."
         confirm(question, "forgotten")
     count = _take("Forgetting", lambda bar: operator.forget(filters, bar))
     say(f"Forgot {counted(count, 'job')}.")
+    if not count:
+        _suggest_keys(operator, filters)
+
+
+def _suggest_keys(operator: Operator, filters: Filters) -> None:
+    """Any key is valid, so one that is mistyped just matches nothing."""
+    if is_all(filters.key) or operator.count_failed(filters):
+        return
+    latest = operator.failed(replace(filters, key=or_all(None)))
+    keys = {key_text(key) for job in latest for key in job.keys.values()}
+    if nearest := get_close_matches(str(filters.key), keys, n=3, cutoff=0):
+        say(f"Note: Other keys have failed jobs, such as {', '.join(nearest)}.", err=True)
 
 
 def _take(label: str, work: Callable[[Any], int]) -> int:

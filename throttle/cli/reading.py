@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from shlex import quote
+from typing import TYPE_CHECKING
 
 import click
 
@@ -21,8 +22,11 @@ from throttle.cli.options import (
     to_seconds,
     warn,
 )
-from throttle.formatting import counted, key_text
+from throttle.formatting import counted, key_text, printable
 from throttle.rules.quantities import parse_count
+
+if TYPE_CHECKING:
+    from throttle.client.operator import Operator
 
 NOT_HELD = "is not held. It may be in the broker, running or over, or the id may be wrong."
 
@@ -128,9 +132,19 @@ def explain(task_id: str, as_json: bool) -> None:
         queue = [each for each in operator.queues() if each.name == found.queue]
         screen.draw(console, [*views.explanation(console, found), *views.unattended(queue)])
     if not found:
-        fate = operator.fate(task_id)
-        said = f"is not held. Its state is {fate.state}." if fate else NOT_HELD
-        raise click.ClickException(f"{task_id} {said}")
+        raise click.ClickException(printable(f"{task_id} {_not_held(operator, task_id)}"))
+
+
+def _not_held(operator: Operator, task_id: str) -> str:
+    from throttle.client.failed import Filters
+
+    if kept := operator.failed(Filters(task_ids=[task_id]), limit=1):
+        return (
+            f"is not held. It was given up as {kept[0].reason}, at {kept[0].failed_at}. "
+            f"{kept[0].error.rstrip('.')}. To run it again: replay --task-id {quote(task_id)}"
+        )
+    fate = operator.fate(task_id)
+    return f"is not held. Its state is {fate.state}." if fate else NOT_HELD
 
 
 @click.command()

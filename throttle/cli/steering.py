@@ -157,12 +157,21 @@ def set_limit(target: str, limit: str, burst: str | None, key: object) -> None:
 
     LIMIT is as for override, or `none` to take it away. No deploy, reset or clear-override ends it.
     """
+    from throttle.client.warnings import replaced_rule
+
     operator = open_operator()
     depth = None if burst is None else parse_count(burst, "--burst")
     is_removal = limit.strip().lower() == "none"
     operator.set_limit(target, None if is_removal else limit, key=key, burst=depth)
-    status = operator.key_status(target, key)
-    subject = subject_of(operator, operator.directory().select_keyed_rule(target)[0], key)
+    known = operator.directory()
+    name = known.select_keyed_rule(target)[0]
+    status = operator.key_status(name, key)
+    successor = dict(known.stored.successors).get(name)
+    if successor and not status.set_limit:  # For a while after a deploy, the store passes it on.
+        name, status = successor, operator.key_status(successor, key)
+    elif successor:
+        warn([replaced_rule(name, successor)])
+    subject = subject_of(operator, name, key)
     say(f"The limit for {subject} is now {sourced(status.limit, status.limit_source)}.")
     if status.set_limit and status.limit_source == "override":
         say(f"It will be {status.set_limit} when that ends.")

@@ -184,7 +184,12 @@ class Control:
             raise InvalidRule(f"burst={show(burst)} needs a rate beside it. Give one, or neither.")
 
         def control(known: Directory) -> None:
-            scope, declared = known.select_rule(known.select_keyed_rule(target)[0], key)
+            name = known.select_keyed_rule(target)[0]
+            if not known.may_have_keys(name):
+                raise InvalidRule(
+                    f"{name} has no key, and a limit is set for one key. Override the whole rule."
+                )
+            scope, declared = known.select_rule(name, key)
             own = None
             if limit is not None:
                 plain = replace(declared.plain(), burst=None)  # So that it follows deploys.

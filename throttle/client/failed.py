@@ -166,9 +166,11 @@ def _reasons(given: Reasons) -> list[str] | None:
     if given is None:
         return None
     several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    reasons = [str(each).strip().lower() for each in several]
-    if not reasons or not set(reasons) <= set(REASONS):
-        raise InvalidRule(f"reason={show(given)} is not a reason. Give {', '.join(REASONS)}.")
+    reasons = [word.strip().lower() for each in several for word in str(each).split(",")]
+    unknown = [each for each in reasons if each not in REASONS]
+    if unknown or not reasons:
+        wrong = unknown[0] if unknown else given
+        raise InvalidRule(f"reason={show(wrong)} is not a reason. Give {', '.join(REASONS)}.")
     return list(dict.fromkeys(reasons))
 
 

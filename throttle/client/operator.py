@@ -187,6 +187,8 @@ class Operator:
             wholes = {x for status in self.status(target) for x in status.pauses if x.all_keys}
             return [*{*warnings.shortened_pauses(wholes, parse_duration(duration, "duration"))}]
         scope = known.select(target, key).scope
+        if successor := dict(known.stored.successors).get(scope.name):
+            found.append(warnings.replaced_rule(scope.name, successor))
         keyed = [name for name in scope.limits if known.may_have_keys(name)]
         key = key if scope.key is None else from_token(scope.key)  # It may have been a digest.
         own = [] if key is ALL else [self.key_status(name, key) for name in keyed]

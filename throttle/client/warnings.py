@@ -19,6 +19,10 @@ def unknown_key(key: Key, known: Iterable[KeyStatus]) -> str:
     return f"{key_text(key)} may be mistyped: no job with this key is held now.{''.join(advice)}"
 
 
+def replaced_rule(name: str, successor: str) -> str:
+    return f"A deploy has replaced {name} with {successor}, so new jobs are under that name."
+
+
 def shortened_pauses(pauses: Iterable[PauseStatus], seconds: float) -> Iterator[str]:
     for pause in pauses:
         if pause.remaining is None or pause.remaining > seconds:

@@ -70,6 +70,7 @@ def read_layout(stores: Stores, declared: Mapping[str, str]) -> tuple[Layout, Ca
         clock_behind=max(each.clock_behind for each in parts.values()),
         marks=frozenset().union(*(each.marks for each in parts.values())),
         keys=frozenset().union(*(each.keys for each in parts.values())),
+        successors=frozenset.intersection(*(each.successors for each in parts.values())),
     )
     for each in parts.values():  # A rule that has been removed may still have jobs in a shard.
         for name in {name for lane in each.lanes for name, _ in lane.rules} & each.limits.keys():

@@ -62,6 +62,7 @@ class Catalogue:
     marks: frozenset[str] = frozenset()  # These two are for hidden keys. See limits/hiding.lua.
     salt: str | None = None
     keys: frozenset[tuple[str, str]] = frozenset()  # Each rule with each source of its keys.
+    successors: frozenset[tuple[str, str]] = frozenset()  # Each unused rule with its replacement.
 
 
 def all_pages(store: Store, call: str) -> list[dict[str, Any]]:
@@ -113,6 +114,9 @@ def catalogue(store: Store) -> Catalogue:
             for page in pages
             for name, sources in dict(page["keys"]).items()
             for source in sources
+        ),
+        successors=frozenset(
+            (to_text(old), to_text(new)) for old, new in _merged(pages, "successors").items()
         ),
     )
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
+from celery.exceptions import Reject
+
 from throttle.formatting import cause, printable
 from throttle.rules.demands import Demand
 from throttle.rules.hiding import hides_arguments
@@ -20,8 +22,15 @@ def error_text(error: BaseException, is_hidden: bool = False) -> str:
     text = type(error).__name__
     if not is_hidden:
         with suppress(Exception):  # Its own __str__ may raise anything.
-            text = cause(error)
+            text = _rejection(error) if isinstance(error, Reject) else cause(error)
     return cut(text)
+
+
+def _rejection(error: Reject) -> str:
+    """Its own text is the tuple of its arguments."""
+    if isinstance(error.reason, BaseException):
+        return f"{type(error).__name__}: {cause(error.reason)}"
+    return cause(error, "" if error.reason is None else str(error.reason))
 
 
 def cut(text: str) -> str:

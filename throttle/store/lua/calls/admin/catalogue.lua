@@ -1,21 +1,23 @@
 -- A page of what the store knows of.
 -- In:  after the first page, the `next` of the one before
--- Out: some rules (name to limit), tasks (name to rules), `keys`, lanes, and `marks` of limits/hiding.lua. From
---      a shard, those of the rules that have been `used` there. Then `next`, or on the last page the `salt`, how far
---      the store's clock is `behind`, and from the main partition the `map` of shards.
+-- Out: some rules (name to limit), tasks (name to rules), `keys`, lanes, and `marks` of limits/hiding.lua. The
+--      `successors` of rules that a deploy has replaced and that nothing uses now. From a shard, those of the
+--      rules that have been `used` there. Then `next`, or on the last page the `salt`, how far the store's clock is
+--      `behind`, and from the main partition the `map` of shards.
 local call = require('base.call')
 local hiding = require('limits.hiding')
 local homes = require('workers.homes')
 local lanes = require('queue.lanes')
 local owners = require('workers.owners')
 local pages = require('base.pages')
+local successors = require('workers.successors')
 local task_specs = require('workers.task_specs')
 local upkeep = require('dispatch.upkeep')
 local run, prefix = redis.call, call.prefix
 local MOST = 200
 local KEY_SOURCES = { [''] = 'none', host = 'host', pool = 'pool' } -- By the version of a rule's key.
 
-local found = { rules = {}, tasks = {}, lanes = {}, used = {}, marks = {}, keys = {} }
+local found = { rules = {}, tasks = {}, lanes = {}, used = {}, marks = {}, keys = {}, successors = {} }
 
 -- Say where a rule's keys come from for a task or for callers: `selector`, `host`, `pool` or `none`. One that has
 -- lost its key may still have limits `set` for some.
@@ -25,12 +27,13 @@ local function add_keys(name, source)
 end
 
 local function add_rule(name)
-  local fields = { 'limit', 'arrived', 'granted', 'held', 'callers_keys', 'has_set_limits' }
-  local limit, arrived, granted, held, callers_keys, has_set_limits =
+  local fields = { 'limit', 'arrived', 'granted', 'held', 'callers_keys', 'has_set_limits', 'replaced_by' }
+  local limit, arrived, granted, held, callers_keys, has_set_limits, successor =
     unpack(run('HMGET', prefix .. 'rule:' .. name, unpack(fields)))
   if has_set_limits then add_keys(name, 'set') end
   if callers_keys then add_keys(name, callers_keys) end
   found.rules[name] = limit or nil
+  if limit and successor and not successors.is_in_use(name) then found.successors[name] = successor end
   if call.is_shard and (arrived or granted or held) then table.insert(found.used, name) end
 end
 
