@@ -24,6 +24,31 @@ session.mount("http://", RequestsAdapter(api))
 def fetch(key, url, count=1):
     return [session.get(url).status_code for _ in range(count)]
 
+region = AnyOf("us", "eu", in_order=True)
+regional = TokenBucket("1/day", burst=9, key=region, name="regional")
+overall = TokenBucket("1/day", burst=9, name="overall")
+
+@task
+@throttled(regional, overall)
+def fetch_anywhere(url, is_async):
+    transport, url = HttpxTransport(regional, overall), f"{url}/{region.chosen}"
+    if is_async:
+        asyncio.run(httpx2.AsyncClient(transport=transport).get(url))
+    else:
+        httpx2.Client(transport=transport).get(url)
+    return region.chosen, current_job().deliveries
+
+tokens = TokenBucket("1/day", burst=20, cost="n", name="tokens")
+
+@task
+@throttled(tokens, batch=Batch(3, within="1h"))
+def embed(n):
+    for sent in range(20):
+        try:
+            tokens.spend(timeout=0)
+        except RateLimited:
+            return [sent] * len(n)
+
 def ask(client):
     return client.chat.completions.create(model="m", messages=[{"role": "user", "content": "hi"}])
 
@@ -102,3 +127,19 @@ def test_the_sdks_own_retries_do_not_get_past_the_limit(fleet, provider, is_asyn
         120,
     )
     assert len(provider.calls) == 3
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_job_that_one_key_refuses_goes_on_under_another(fleet, provider, is_async):
+    provider.next_replies = [reply(status=429, headers={"Retry-After": "9"})]
+    sent = fleet.module.fetch_anywhere.delay(provider.url, is_async)
+    assert sent.get(timeout=120) == ["eu", 1]
+    assert len(provider.calls) == 2
+    assert not fleet.throttler.status("overall")[0].pauses
+    fleet.throttler.resume("regional", keys=True)
+    fleet.throttler.reset("regional")
+
+
+def test_a_batch_spends_what_all_its_jobs_cost(fleet):
+    sent = [fleet.module.embed.delay(n) for n in (1, 2, 3)]
+    assert [each.get(timeout=120) for each in sent] == [3] * 3

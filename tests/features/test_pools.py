@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from throttle import RateLimited, RetryAfter
+from throttle import InvalidJob, RateLimited, RetryAfter
 
 MACHINES = "a"
 TASKS = """
@@ -51,6 +51,14 @@ def sync():
 def numbered():
     record("numbered", key=AnyOf(1, 2).chosen)
 
+sized = TokenBucket("9/s", burst=3, key=region, limits={"ap": ("9/s", 9)}, name="sized")
+
+@task
+@throttled(sized)
+def grow(cost):
+    sized.spend(cost)
+    return region.chosen
+
 block = hourly("block")
 """
 
@@ -77,6 +85,12 @@ def test_spend_keeps_to_the_jobs_key_and_the_job_goes_on_under_another(fleet):
     fleet.module.sync.delay()
     pages = [(each.page, each.region) for each in fleet.wait_records(5, "sync")]
     assert pages == list(enumerate(["us", "us", "eu", "eu", "ap"]))
+
+
+def test_a_spend_that_outgrows_the_jobs_key_moves_it_to_one_that_it_fits(fleet):
+    assert fleet.module.grow.delay(8).get(timeout=60) == "ap"
+    with pytest.raises(InvalidJob, match="can never pass"):
+        fleet.module.grow.delay(10).get(timeout=60)
 
 
 def test_a_pool_in_a_shard_gives_its_keys_as_they_were_written(fleet):

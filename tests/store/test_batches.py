@@ -96,6 +96,17 @@ def test_the_job_that_fills_a_batch_starts_it(world):
     assert_clean(world)
 
 
+@pytest.mark.parametrize("most", [0, 1, 3])
+def test_a_batch_waits_for_no_more_jobs_than_may_wait(world, most):
+    world.task("t", each_second(max_waiting=most), batch=Batch(100, within="1h"))
+    size = max(most, 1)
+    for _ in range(2 * size):
+        world.send("t")
+        world.run(1)
+    assert sizes(world) == [(size - 1, size), (2 * size - 1, size)]
+    assert_clean(world)
+
+
 def test_a_line_that_is_filling_holds_up_no_other(world):
     rule = each_second()
     world.task("t", rule, batch=Batch(2, within="1min"), fair_by="user")

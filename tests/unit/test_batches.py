@@ -73,7 +73,7 @@ def test_an_item_that_is_an_exception_is_raised():
 
 def test_arguments_that_are_changed_for_the_first_job_alone_are_an_error(app):
     task = app.task(name="t", shared=False)(throttled(batch=Batch(2))(echo))
-    batch = RunningBatch(task._get_current_object(), [(["a"], {}), (["b"], {})])
+    batch = RunningBatch(task._get_current_object(), [(["a"], {}, {}), (["b"], {}, {})])
     with batch.tracing():
         for index, changed in enumerate("AB"):
             batch.turn_to(index)

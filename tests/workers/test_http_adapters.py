@@ -15,7 +15,7 @@ import requests
 
 from harness.processes import wait_for
 from tests.docs.stand_in import StandIn, reply
-from throttle import Concurrency, InvalidRule, RateLimited, SlidingLog, throttled
+from throttle import AnyOf, Concurrency, InvalidRule, RateLimited, SlidingLog, throttled
 from throttle.http import HttpxTransport, RequestsAdapter
 from throttle.testing import Feedback, recorded
 
@@ -94,6 +94,22 @@ def test_each_request_spends_under_its_own_key(through, provider, throttler):
     assert len(provider.calls) == 3
     assert seen[0] == (f"{provider.url}/a", "127.0.0.1", "POST")
     assert throttler.status("slots")[0].running == 0
+
+
+def test_a_request_is_charged_to_the_key_that_its_sender_sees(through, provider, throttler):
+    region = AnyOf("us", "eu")
+    post = through(daily(1, key=region))
+    post(f"{provider.url}/{region.chosen}")
+    with pytest.raises(RateLimited):
+        post(f"{provider.url}/{region.chosen}")
+
+
+def test_a_refusal_under_a_pool_pauses_no_other_rule(through, provider, throttler):
+    post = through(daily(key=AnyOf("us", "eu")), daily(name="overall"), retries=0)
+    provider.next_replies = [reply(status=429, headers={"Retry-After": "3600"})]
+    assert post(provider.url).status_code == 429
+    assert [each.key for each in throttler.keys("api") if each.paused] == ["us"]
+    assert not throttler.status("overall")[0].pauses
 
 
 def test_a_refusal_is_waited_out_and_at_last_returned(through, provider):

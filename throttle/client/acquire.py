@@ -271,7 +271,9 @@ class Acquisition:
         elif refused_inside(error, self._entered_at):
             return None
         else:
-            note_refused(error, chosen_by_default(self.demands))
+            note_refused(error, chosen := chosen_by_default(self.demands))
+            if any(spec_of(each.rule).pool for each in chosen):  # A spend's grant names no pool.
+                names = [each.name for each in chosen]
         seconds = error._seconds(self._count_refusal(limiters))
         cause = cause_of(error, has_hidden_keys(self.demands))
         return Pause(seconds, names, error.delay is None, error.keep_place, cause=cause)

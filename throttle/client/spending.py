@@ -19,9 +19,10 @@ from throttle.jobs.reports import Reports
 from throttle.jobs.runtime import GoesBack, RunningJob
 from throttle.rules.declarations import declaration_of
 from throttle.rules.demands import Demand
-from throttle.rules.kinds import Concurrency, Rule, to_cost
+from throttle.rules.kinds import Concurrency, Rule, spec_of, to_cost
 from throttle.rules.permits import current_permits, tell_listeners
 from throttle.rules.quantities import Duration, parse_timeout
+from throttle.rules.retry_after import RetryAfter
 from throttle.store.permits import Caller
 from throttle.store.poll import Pause
 from throttle.store.wire.causes import error_text
@@ -187,15 +188,31 @@ class Spend(Acquisition):
                 raise
             job.leaving = job.leaving or self._return(job, error)
             raise GoesBack from None
+        except InvalidJob as error:  # Its line finds it a key that the cost fits, or fails it.
+            job = self._job_that_may_leave_key()
+            if not (job and all(each.name in _raisable(job) for each in self.demands)):
+                raise
+            job.leaving = job.leaving or self._return(job, error)
+            raise GoesBack from None
+
+    def _job_that_may_leave_key(self) -> RunningJob | None:
+        """Return its job, if that can go back and so get another key of the pool that it spends."""
+        job = self._job
+        own = (each for each in self.demands if self._holders.get(each.name) is job)
+        return job if job and job.can_go_back and any(spec_of(x.rule).pool for x in own) else None
+
+    def leave_key(self, refusal: RetryAfter) -> None:
+        """A job that its key has refused goes back if it can, since another may have room."""
+        if job := self._job_that_may_leave_key():
+            job.leaving = job.leaving or job.pause_for(refusal, "a request was refused")
+            raise GoesBack
 
     def _return(self, job: RunningJob, error: ThrottleError) -> Pause:
         """It pauses no rule. The job waits in its line for what it has asked for.
 
         It waits alone for what its line cannot: a rule that it lacks, or a batch's other cost.
         """
-        declaration = declaration_of(job.task)
-        own, is_batch = job.demands, declaration and declaration.decorated.batch
-        can_raise = set() if is_batch else {each.name for each in own}
+        own, can_raise = job.demands, _raisable(job)
         costs: dict[str, float] = {}
         seconds = 0.0
         for each in (*own, *self.demands):
@@ -236,6 +253,13 @@ class Spend(Acquisition):
         """Let its lease run out. Unlike a call to the store, this is safe in a finalizer."""
         if self._caller:
             self.callers.forget(self._caller)
+
+
+def _raisable(job: RunningJob) -> set[str]:
+    """Return the rules under which a job can wait in its line for a higher cost than its own."""
+    declaration = declaration_of(job.task)
+    is_batch = declaration and declaration.decorated.batch
+    return set() if is_batch else {each.name for each in job.demands}
 
 
 def _demands_of(holder: Holder, rule: Rule, cost: float | None) -> Sequence[Demand]:

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,7 +19,9 @@ from throttle.client.spending import Holder, Spend, callers_for, holder_of
 from throttle.errors import InvalidRule
 from throttle.jobs.runtime import count_calls
 from throttle.rules.declarations import throttled_task
+from throttle.rules.demands import pool_of, with_key
 from throttle.rules.headers import find_quotas
+from throttle.rules.keys import to_key
 from throttle.rules.kinds import Concurrency, Rule, spec_of
 from throttle.rules.permits import current_permits, tell_listeners
 from throttle.rules.quantities import Duration, parse_count, parse_timeout, show
@@ -83,6 +86,7 @@ class Sender:
                 spend.conclude(refusal)
                 if (retries := retries - 1) >= 0 and rewind():
                     reply.close()
+                    spend.leave_key(refusal)
                     continue
             elif spend.must_be_given_back and (place := closer(reply)):
                 _answer_on_close(spend, *place)
@@ -107,6 +111,7 @@ class Sender:
                 await _in_thread(spend.conclusion(refusal))
                 if (retries := retries - 1) >= 0:
                     await reply.aclose()
+                    await _in_thread(partial(spend.leave_key, refusal))
                     continue
             elif spend.must_be_given_back and not reply.is_closed:
                 _answer_on_aclose(spend, reply)
@@ -132,6 +137,8 @@ class Sender:
             for demand in caller_demands(others, _arguments(method, url), {}, None):
                 if not tell_listeners("acquire", demand.rule, demand.cost):
                     demands.append(demand)
+        if pool := pool_of(demands):  # The request has been made for this key.
+            demands = with_key(demands, to_key(pool.chosen))
         if not (held or demands):
             return None
         callers = callers_for(next(iter(held.values()))) if held else callers_of(self._find_app())

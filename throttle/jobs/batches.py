@@ -22,7 +22,7 @@ from throttle.errors import InvalidJob, InvalidRule
 from throttle.rules.batch import HEADER
 from throttle.rules.declarations import ATTRIBUTE, Declaration
 
-Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+Arguments = tuple[Sequence[Any], Mapping[str, Any], Mapping[str, Any]]  # The last is headers.
 
 
 class RetryCall(NamedTuple):
@@ -41,7 +41,7 @@ class RunningBatch:
         self.error: BaseException | None = None  # What the body raised.
         self.retry_call: RetryCall | None = None
         self.size = 0  # Of the call.
-        self._arguments = arguments
+        self.arguments = arguments
         self._index = -1  # Of the job that is being traced, until it has had its answer.
         self._items: dict[int, Any] = {}
         self._traceback: TracebackType | None = None
@@ -61,7 +61,7 @@ class RunningBatch:
     def owes(self, declaration: Declaration) -> bool:
         """Whether a call of this throttled function is the first of the job that is traced."""
         is_own = getattr(self.task.run, ATTRIBUTE, None) is declaration
-        return is_own and self._index >= 0 and self._arguments[self._index] is not None
+        return is_own and self._index >= 0 and self.arguments[self._index] is not None
 
     def answer(self, function: Callable[..., Any], call: BoundArguments) -> Any:
         """Return the item of the job that is traced, whose own call this is."""
@@ -92,7 +92,7 @@ class RunningBatch:
     def _calls(self, first: BoundArguments, start: int) -> dict[int, BoundArguments]:
         """Return the calls of the jobs from `start` on. One that is not valid fails by itself."""
         calls, own = {}, [first.args[0]] if _is_bound(first) else []
-        for index, arguments in enumerate(self._arguments[start:], start):
+        for index, arguments in enumerate(self.arguments[start:], start):
             try:
                 if arguments:
                     calls[index] = _bind(first.signature, [*own, *arguments[0]], arguments[1])
@@ -108,6 +108,12 @@ class RunningBatch:
 
 
 _running: ContextVar[RunningBatch | None] = ContextVar("throttle_batch", default=None)
+
+
+def arguments_in_batch() -> list[Arguments]:
+    """Return those of each job of the running batch, if there is one."""
+    batch = _running.get()
+    return [each for each in batch.arguments if each] if batch else []
 
 
 def in_batches(function: Callable[..., Any], declaration: Declaration) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ from celery.signals import before_task_publish
 
 from throttle.errors import StoreUnavailable
 from throttle.jobs import progress
+from throttle.jobs.batches import arguments_in_batch
 from throttle.jobs.checkpoints import JobCheckpoint, resumable
 from throttle.jobs.current import CurrentJob, describer
 from throttle.jobs.grants import Grant, regrant, store_of
@@ -151,14 +152,15 @@ class RunningJob:
         """Note which adaptive rules the body's end is a sign of overload for."""
         self.strained = tuple({*self.strained, *strained_rules(self._rules, error, seconds)})
 
-    def defer(self, request: RetryAfter, began_at: float) -> None:
+    def pause_for(self, request: RetryAfter, since: str = "it raised RetryAfter") -> Pause:
+        """Return how it is to go back after a refusal, and log that."""
         returns = 0 if self.new_checkpoint else self.grant.returns + self.grant.refusals
         seconds, names = request._seconds(returns), request._names(self.name_of)
-        inner = refused_inside(request, began_at)
+        inner = refused_inside(request, self.began_at)
         if inner and names is None:
             names = [own.name for own in self.demands if any(same_limiter(own, x) for x in inner)]
-        is_guess, self.back = request.delay is None, Outcome.DEFERRED
-        self.pause = Pause(
+        is_guess = request.delay is None
+        pause = Pause(
             seconds,
             names,
             is_guess,
@@ -179,12 +181,13 @@ class RunningJob:
         cause = request.__cause__ or request.__context__
         logger.log(
             logging.WARNING if seconds > LONG_PAUSE else logging.INFO,
-            "Task %s[%s] waits %s%g s under %s, since it raised RetryAfter%s%s.",
+            "Task %s[%s] waits %s%g s under %s, since %s%s%s.",
             self.task.name,
-            self.task.request.id,
+            (self.request or self.task.request).id,
             "up to " if is_guess and adaptive else "",
             seconds,
             ", ".join(touched or [printable(each.name) for each in inner]) or "no rule",
+            since,
             " with no delay" if is_guess else "",
             f" on {type(cause).__name__}" if cause else "",
         )
@@ -194,6 +197,7 @@ class RunningJob:
                 self.task.name,
                 printable(", ".join(own)),
             )
+        return pause
 
     def holds(self, demand: Demand) -> bool:
         return not self.has_ended and any(same_limiter(demand, own) for own in self.demands)
@@ -204,8 +208,17 @@ class RunningJob:
         keys, names = self.grant.keys, [name for name, _ in self._rules]
         return [
             x._replace(key=keys.get(x.name, x.key)) if x.key and names.count(x.name) == 1 else x
-            for x in self.demands_at(None)
+            for x in self._for_whole_batch(self.demands_at(None))
         ]
+
+    def _for_whole_batch(self, demands: list[Demand]) -> list[Demand]:
+        """Its body is that of its batch, so a rule with a cost is asked for the sum."""
+        sums: dict[Rule, float] = {}
+        if self._throttled and any(spec_of(each.rule).has_cost for each in demands):
+            for arguments in arguments_in_batch():
+                costs = {x.rule: x.cost for x in self._throttled.examine(*arguments)[0]}
+                sums |= {x: sums.get(x, 0) + costs[x] for x in costs if spec_of(x).has_cost}
+        return [each._replace(cost=sums.get(each.rule, each.cost)) for each in demands]
 
     def demands_at(self, cost: float | None) -> list[Demand]:
         """Return its demands as they would be if each rule had this cost."""
@@ -320,7 +333,7 @@ def run_body(
     try:
         return _call(job, function, args, kwargs)
     except RetryAfter as request:
-        job.defer(request, began_at)
+        job.back, job.pause = Outcome.DEFERRED, job.pause_for(request)
         raise Ignore from request
     except BaseException as error:
         raised = error

@@ -35,7 +35,7 @@ class Trace:
         if content_type:
             accept = prepare_accept_content(task.app.conf.accept_content)
             body = loads(body, content_type, content_encoding, accept=accept)
-        self.arguments = body[0], body[1]
+        self.arguments = body[0], body[1], request
         self._task, self._id, self._request = task, task_id, request
         self._tracer, self._call = tracer, (name, task_id, request, body, None, None)
 

@@ -3,6 +3,7 @@
 --
 -- The lane's hash has `room|<line>`, so that a new job need not read the others. A room is what a batch can
 -- still take: `jobs`, `bytes`, and for each limiter that bounds its cost, what is `left` for which `demands`.
+-- It counts the jobs `taken`, and waits for no more than `most_waiting`, since the next would be refused.
 local call = require('base.call')
 local db = require('base.db')
 local messages = require('queue.messages')
@@ -35,7 +36,7 @@ function filling.is_full(room)
   for _, bound in ipairs(room.bounds) do
     if bound.left < ROUNDING then return true end
   end
-  return room.jobs <= 0 or room.bytes <= 0
+  return room.jobs <= 0 or room.bytes <= 0 or room.taken >= (room.most_waiting or math.huge)
 end
 
 local function read(lane, line)
