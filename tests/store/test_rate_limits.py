@@ -4,6 +4,7 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
+from celery import Celery
 
 from tests.store.stories import TASKS, Story
 from tests.support.world import Worker
@@ -139,7 +140,8 @@ def declare(world, rate_limit):
     """Let the throttler's app know the task, as a producer's does."""
     app = world.throttler._connection.app
     run = throttled(LeakyBucket("100/s"))(lambda **_: None)
-    app.tasks["send"] = SimpleNamespace(name="send", run=run, rate_limit=rate_limit)
+    own = Celery(set_as_current=False)
+    app.tasks["send"] = SimpleNamespace(name="send", app=own, run=run, rate_limit=rate_limit)
     app.conf.worker_disable_rate_limits = False
 
 

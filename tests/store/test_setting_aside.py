@@ -140,7 +140,7 @@ def test_a_report_that_meets_a_bug_keeps_its_permit_until_a_repair(world, bug, o
     world.task("other", "1/s")
     first, second = world.send("send", duration=inf), world.send("send")
     others = world.send_each("other", [{}] * 3)
-    bug("function leases.close(owner, token, lease)", f"token == '{first.token}'")
+    bug("function leases.close(owner, token, lease, is_retried)", f"token == '{first.token}'")
     first.duration = 0
     world.finish(first, outcome)
     assert world.run(10) == others[1:]
@@ -281,7 +281,8 @@ def test_only_the_damaged_lane_waits(world):
     assert [job.arguments["n"] for job in world.started[2:]] == list(range(1001))
     assert late.starts
     assert world.faults() == []
-    assert world.leftovers() == ["overrides:one", "paused:task|small", "strikes"]
+    controls = ["overrides:one", "pause_notes:task|small", "paused:task|small"]
+    assert world.leftovers() == [*controls, "strikes"]
     assert any("in one of its lanes" in notice for notice in world.notices)
 
 

@@ -103,9 +103,9 @@ def test_recorded_lists_what_a_body_reports(app, how):
 
 def test_recorded_takes_nothing_from_a_real_permit(simulate):
     rule = TokenBucket("1/h", burst=10, name="api")
-    with simulate() as simulation, recorded() as calls:
-        with simulation.throttler.acquire(rule, cost=10):
+    with simulate() as simulation:
+        with simulation.throttler.acquire(rule, cost=10), recorded() as calls:
             rule.settle(1)
-        with simulation.throttler.acquire(rule, cost=9):
+        with simulation.throttler.acquire(rule, cost=9, timeout=0):
             pass
     assert calls == [Feedback("settle", "api", cost=1)]
