@@ -64,6 +64,22 @@ TASKS = """
             checkpoint.save(1)
         return how[1:]
 
+    @batched()
+    def quoting(word):
+        from celery.exceptions import Reject
+
+        if "wait" in word:
+            raise RetryAfter(600) from OSError(word)
+        try:
+            for _ in range(2):
+                with Throttler(app).acquire(by_word, arguments={"word": word[1]}):
+                    pass
+        except RateLimited as error:
+            record("quoting", error=str(error))
+        raise Reject(word, requeue=False)
+
+    by_word = LeakyBucket("1/day", key="word", name="by-word")
+
     @batched(track_started=True)
     def stuck(name):
         record(name[0], n=len(name))
@@ -351,3 +367,16 @@ def test_after_kill_9_a_batch_runs_again_with_acks_late_and_is_lost_without(doom
     listed = {(each.task_id, each.reason) for each in doomed.throttler.failed("stuck")}
     assert listed == {(each.id, "lost") for each in lost}
     assert (calls(doomed, "again"), calls(doomed, "lost")) == ([20, 20], [20])
+
+
+@only("prefork")
+def test_one_job_with_hidden_arguments_hides_the_errors_of_its_whole_batch(served):
+    quoting, throttler = served.module.quoting, served.throttler
+    plain, hidden = quoting.s("plain"), quoting.s("s3cret").set(argsrepr="(hidden)")
+    together(served, [plain, hidden])
+    wait_for(lambda: len(throttler.failed("quoting")) == 2)
+    assert [job.error for job in throttler.failed("quoting")] == ["Reject"] * 2
+    assert "hidden:" in served.records("quoting")[0].error
+
+    together(served, [quoting.s("wait"), hidden])
+    wait_for(lambda: [x.reason for x in throttler.status("quoting")[0].pauses] == ["OSError"])

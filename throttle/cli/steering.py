@@ -157,8 +157,6 @@ def set_limit(target: str, limit: str, burst: str | None, key: object) -> None:
 
     LIMIT is as for override, or `none` to take it away. No deploy, reset or clear-override ends it.
     """
-    from throttle.client.warnings import replaced_rule
-
     operator = open_operator()
     depth = None if burst is None else parse_count(burst, "--burst")
     is_removal = limit.strip().lower() == "none"
@@ -170,7 +168,7 @@ def set_limit(target: str, limit: str, burst: str | None, key: object) -> None:
     if successor and not status.set_limit:  # For a while after a deploy, the store passes it on.
         name, status = successor, operator.key_status(successor, key)
     elif successor:
-        warn([replaced_rule(name, successor)])
+        warn(operator.warnings("set-limit", name))
     subject = subject_of(operator, name, key)
     say(f"The limit for {subject} is now {sourced(status.limit, status.limit_source)}.")
     if status.set_limit and status.limit_source == "override":

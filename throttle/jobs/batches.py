@@ -21,6 +21,7 @@ from celery.signals import before_task_publish
 from throttle.errors import InvalidJob, InvalidRule
 from throttle.rules.batch import HEADER
 from throttle.rules.declarations import ATTRIBUTE, Declaration
+from throttle.rules.hiding import hides_arguments, with_hidden_arguments
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any], Mapping[str, Any]]  # The last is headers.
 
@@ -114,6 +115,12 @@ def arguments_in_batch() -> list[Arguments]:
     """Return those of each job of the running batch, if there is one."""
     batch = _running.get()
     return [each for each in batch.arguments if each] if batch else []
+
+
+def hidden_with_batch(headers: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A body has the arguments of its whole batch, so one job that hides them does so for all."""
+    is_hidden = any(hides_arguments(own) for _, _, own in arguments_in_batch())
+    return with_hidden_arguments(headers) if is_hidden else headers
 
 
 def in_batches(function: Callable[..., Any], declaration: Declaration) -> Callable[..., Any]:

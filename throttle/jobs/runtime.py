@@ -16,7 +16,7 @@ from celery.signals import before_task_publish
 
 from throttle.errors import StoreUnavailable
 from throttle.jobs import progress
-from throttle.jobs.batches import arguments_in_batch
+from throttle.jobs.batches import arguments_in_batch, hidden_with_batch
 from throttle.jobs.checkpoints import JobCheckpoint, resumable
 from throttle.jobs.current import CurrentJob, describer
 from throttle.jobs.grants import Grant, regrant, store_of
@@ -159,6 +159,7 @@ class RunningJob:
         inner = refused_inside(request, self.began_at)
         if inner and names is None:
             names = [own.name for own in self.demands if any(same_limiter(own, x) for x in inner)]
+        headers = hidden_with_batch(vars(self.request or self.task.request))
         is_guess = request.delay is None
         pause = Pause(
             seconds,
@@ -167,9 +168,7 @@ class RunningJob:
             request.keep_place,
             request.max_deliveries,
             request.give_up_after,
-            cause_of(
-                request, job_has_secrets(self._rules, vars(self.request or self.task.request))
-            ),
+            cause_of(request, job_has_secrets(self._rules, headers)),
         )
         own, keys = list(dict(self._rules)), self.grant.keys
         pooled = [(name, rule) for name, rule in self._rules if spec_of(rule).pool and name in keys]

@@ -14,6 +14,7 @@ from celery.app import app_or_default
 from throttle.client.direct_calls import Site, current_site, locate_calls
 from throttle.client.maps import run_map
 from throttle.errors import InvalidRule
+from throttle.jobs.batches import hidden_with_batch
 from throttle.jobs.chord_unlock import unlock_or_fail
 from throttle.jobs.chords import can_keep
 from throttle.rules.declarations import throttled_tasks
@@ -84,7 +85,7 @@ def _site(app: Any, may_wait: bool, requests: Sequence[Any]) -> Site:
     headers: dict[str, Any] = {}
     for request in requests:
         headers |= (request.headers or {}) if request.is_eager else vars(request)
-    return Site(app, may_wait, headers)
+    return Site(app, may_wait, hidden_with_batch(headers))
 
 
 def _wrap_builtins(app: Any, hostname: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from throttle.jobs import progress
 from throttle.jobs.outcomes import GOES_BACK, UNSTARTED, Feedback, Outcome
+from throttle.rules.hiding import hides_arguments
 from throttle.worker.batch_runtime import run_batch
 from throttle.worker.celery_compat.run import Run, Target
 from throttle.worker.celery_compat.strategies import forget_request
@@ -76,6 +77,9 @@ class BatchRun(JobRun):
         self.in_pool = parts = [part for part in self.parts if part.reached_pool]
         if not parts:
             return
+        if any(hides_arguments(part.request.request_dict) for part in parts):
+            for part in parts:
+                part.shares_secrets = True
         self.request, options = parts[0].request, dict(parts[0].options)
         for name in ("timeout", "soft_timeout"):
             options[name] = min(filter(None, (x.options.get(name) for x in parts)), default=None)

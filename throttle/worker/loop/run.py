@@ -44,6 +44,7 @@ class JobRun(Run):
         self.cell = cell  # Where its pool process notes how far it has got.
         self.reply = Reply.NONE
         self.feedback = Feedback()
+        self.shares_secrets = False  # Its error may quote what another job of its batch hides.
         self._worker = worker
         self._on_start = on_start
         self._traced = Outcome.FAILED
@@ -112,7 +113,7 @@ class JobRun(Run):
 
     def end(self) -> None:
         if self.reached_pool and not self.has_ended and self.outcome(True) is Outcome.FAILED:
-            self.job.failure = failure_of(self, self._is_rejected)
+            self.job.failure = failure_of(self, self._is_rejected, self.shares_secrets)
         super().end()
 
     def drop(self) -> None:
