@@ -177,7 +177,7 @@ class Batches(Check):
                 yield f"{job.message.id} was left out of the batch of {first.id}"
         held = [model.held[each] for each in batch]
         ends = min(job.first_arrival for job in held) + code.batch_within
-        may_grow = len(batch) < (code.max_waiting or inf)
+        may_grow = len(model.held) < (code.max_waiting or inf)
         if may_grow and model.now < ends - 1e-5 and not any(job.has_returned for job in held):
             yield f"the batch of {first.id} started before it was full, and before {ends:.3f} s"
 

@@ -107,6 +107,18 @@ def test_a_batch_waits_for_no_more_jobs_than_may_wait(world, most):
     assert_clean(world)
 
 
+@pytest.mark.parametrize("key", [None, AnyOf("us", "eu")])
+def test_lines_that_are_filling_get_no_job_refused(world, key):
+    world.task("t", each_second(max_waiting=3, key=key), batch=Batch(3, within="1h"), fair_by="n")
+    for n in range(8):
+        world.send_each("t", [{"n": n % 2}])
+        world.run(2)
+    assert world.status("t").totals["refused"] == 0
+    world.run(3600)
+    assert len(world.started) == 8
+    assert_clean(world)
+
+
 def test_a_line_that_is_filling_holds_up_no_other(world):
     rule = each_second()
     world.task("t", rule, batch=Batch(2, within="1min"), fair_by="user")

@@ -15,7 +15,7 @@ import requests
 
 from harness.processes import wait_for
 from tests.docs.stand_in import StandIn, reply
-from throttle import AnyOf, Concurrency, InvalidRule, RateLimited, SlidingLog, throttled
+from throttle import AnyOf, Concurrency, InvalidJob, InvalidRule, RateLimited, SlidingLog, throttled
 from throttle.http import HttpxTransport, RequestsAdapter
 from throttle.testing import Feedback, recorded
 
@@ -110,6 +110,11 @@ def test_a_refusal_under_a_pool_pauses_no_other_rule(through, provider, throttle
     assert post(provider.url).status_code == 429
     assert [each.key for each in throttler.keys("api") if each.paused] == ["us"]
     assert not throttler.status("overall")[0].pauses
+
+
+def test_a_selector_for_a_jobs_argument_is_told_that_there_is_no_job(throttler, provider):
+    with pytest.raises(InvalidJob, match=r"'account'.* see only url, host and method"):
+        session(daily(key="account")).get(provider.url)
 
 
 def test_a_refusal_is_waited_out_and_at_last_returned(through, provider):

@@ -16,10 +16,10 @@ from celery import _state, current_task
 from throttle.client.acquirer import caller_demands
 from throttle.client.direct_calls import callers_of, current_site
 from throttle.client.spending import Holder, Spend, callers_for, holder_of
-from throttle.errors import InvalidRule
+from throttle.errors import InvalidJob, InvalidRule
 from throttle.jobs.runtime import count_calls
 from throttle.rules.declarations import throttled_task
-from throttle.rules.demands import pool_of, with_key
+from throttle.rules.demands import Demand, pool_of, with_key
 from throttle.rules.headers import find_quotas
 from throttle.rules.keys import to_key
 from throttle.rules.kinds import Concurrency, Rule, spec_of
@@ -134,7 +134,7 @@ class Sender:
                 held |= {rule: holder} if holder else {}
         demands = []
         if others and is_enabled(self._find_app()):
-            for demand in caller_demands(others, _arguments(method, url), {}, None):
+            for demand in _demands_of_request(others, method, url):
                 if not tell_listeners("acquire", demand.rule, demand.cost):
                     demands.append(demand)
         if pool := pool_of(demands):  # The request has been made for this key.
@@ -192,6 +192,17 @@ def _is_of_eager_task(rule: Rule) -> bool:
     """Outside a worker, a task's own rules do not limit it."""
     task = throttled_task(current_task) if current_task and not current_site() else None
     return bool(task and any(rule == own or rule.name == name for name, own in task.rules))
+
+
+def _demands_of_request(rules: Sequence[Rule], method: str, url: str) -> list[Demand]:
+    try:
+        return caller_demands(rules, _arguments(method, url), {}, None)
+    except InvalidJob as error:
+        raise InvalidJob(
+            f"{error} No running job or acquire block has that rule here, so an adapter's "
+            "selectors see only url, host and method. Add the rule to the task, or make the "
+            "request in an acquire block. A thread that a job starts needs a copy of its context."
+        ) from error
 
 
 def _arguments(method: str, url: str) -> dict[str, str]:

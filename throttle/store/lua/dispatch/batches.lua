@@ -49,11 +49,12 @@ local function bound_of(batch, need)
 end
 
 local function empty_room(batch, size)
-  local room = { jobs = size, taken = 0, bytes = MOST_BYTES, bounds = {} }
+  local room = { jobs = size, taken = 0, bytes = MOST_BYTES, bounds = {}, backlogs = {} }
   for _, need in ipairs(batch.needs) do
     room.bounds[#room.bounds + 1] = bound_of(batch, need)
     local most = need.limiter.is_enforced and need.limiter.rule.declared.max_waiting
-    if most then room.most_waiting = math.min(room.most_waiting or most, most) end
+    local key = need.chosen and call.ALL or need.limiter.key
+    if most then table.insert(room.backlogs, { rule = need.limiter.rule.name, key = key, most = most }) end
   end
   return room
 end

@@ -3,9 +3,10 @@
 --
 -- The lane's hash has `room|<line>`, so that a new job need not read the others. A room is what a batch can
 -- still take: `jobs`, `bytes`, and for each limiter that bounds its cost, what is `left` for which `demands`.
--- It counts the jobs `taken`, and waits for no more than `most_waiting`, since the next would be refused.
+-- It is also full while one of its `backlogs` has the `most` jobs that may wait, since the next would be refused.
 local call = require('base.call')
 local db = require('base.db')
+local depth = require('queue.depth')
 local messages = require('queue.messages')
 local timers = require('base.timers')
 local filling = {}
@@ -36,7 +37,10 @@ function filling.is_full(room)
   for _, bound in ipairs(room.bounds) do
     if bound.left < ROUNDING then return true end
   end
-  return room.jobs <= 0 or room.bytes <= 0 or room.taken >= (room.most_waiting or math.huge)
+  for _, backlog in ipairs(room.backlogs) do
+    if depth.of_key('waiting', backlog.rule, backlog.key) >= backlog.most then return true end
+  end
+  return room.jobs <= 0 or room.bytes <= 0
 end
 
 local function read(lane, line)
