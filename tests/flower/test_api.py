@@ -195,6 +195,7 @@ def test_metrics(project, site):
     assert {label for sample in ours for label in sample.labels} == {
         "rule",
         "queue",
+        "task",
         "le",
         "source",
     }
