@@ -173,6 +173,7 @@ def refused():
     refused = proj.refused.delay()
     wait_starts_known(project, "refused", 1)
     proj.send.delay(0).get(timeout=60)
+    wait_starts_known(project, "send", 1)  # Or it may run again.
     proxy.cut()
     wait_log(worker, DOWN)
     for n in range(1, 20):
