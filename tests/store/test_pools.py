@@ -7,7 +7,7 @@ from math import inf
 
 import pytest
 
-from tests.support.world import Worker, World
+from tests.support.world import Worker, World, make_plan
 from throttle import (
     AnyOf,
     BacklogFull,
@@ -380,6 +380,17 @@ def test_a_deploy_that_changes_the_keys_keeps_the_jobs_and_the_others_controls(w
     world.wake()
     world.run(9.9)
     assert world.used(0.5) == {"sa": 10, "eu": 5}
+
+
+def test_in_a_rolling_deploy_no_worker_gets_a_key_that_its_code_lacks(world):
+    world.task("ask", leaky("1/s"))
+    jobs = world.send_each("ask", [{}] * 40)
+    world.run(0.5)
+    new = world.add(Worker(plans={"ask": make_plan("ask", leaky("1/s", AnyOf(*KEYS, "sa")))}))
+    world.wake()
+    world.run(12)
+    assert {job.worker for job in jobs if job.key == "sa"} == {new}
+    assert all(job.starts for job in jobs)
 
 
 def test_a_rebuild_forgets_no_spend(world):

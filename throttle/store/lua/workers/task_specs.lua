@@ -112,12 +112,14 @@ function task_specs.in_force(lane)
   return lane.spec_in_force
 end
 
--- Whether a worker with this manifest may claim the lane's jobs.
+-- Whether a worker with this manifest may claim the lane's jobs. Another version of the task may not know what to
+-- do with the key that a pool gives it.
 function task_specs.serves(manifest, lane)
   local stamp = call.meta.epoch .. manifest
   if lane.checked == stamp or lane.is_served then return true end
   lane.is_served = lane.plan == task_specs.in_force(lane)
     and run('HEXISTS', codes.part_key(codes.of_manifest(manifest), 'tasks'), lane.task) == 1
+    and (not lane.pool or task_specs.own(manifest, lane.task) == lane.plan)
   if lane.is_served then lanes.set(lane, 'checked', stamp) end
   return lane.is_served
 end
