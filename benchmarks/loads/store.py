@@ -1,4 +1,4 @@
-"""The store alone: jobs through hold, claim and release in full batches, from one client."""
+"""The store alone: jobs through hold, claim and release 32 at a time, from one client."""
 
 from __future__ import annotations
 
