@@ -96,7 +96,7 @@ class FailedJobs:
         return sum(map(len, self._ids()))
 
     def take(self, is_replay: bool) -> Iterator[int]:
-        """Replay or forget them, the oldest first. Yield the size of each batch."""
+        """Replay or forget them, the oldest first. Yield how many each step took."""
         for ids in self._ids():
             yield from failed.take(self._store, ids, is_replay)
 
