@@ -13,14 +13,27 @@ local call = require('base.call')
 local db = require('base.db')
 local counters = { HISTORY_MINUTES = 15, WAIT_BOUNDS = { 0.01, 0.1, 1, 10, 60, 600, 3600, 21600, 86400 } }
 local run, integer, prefix = redis.call, call.integer, call.prefix
-local LETTERS = { arrived = 'a', started = 's', granted = 'g', extra_units = 'u', extra_units_arrived = 'n' }
-for field in string.gmatch('merged refused invalid exhausted expired revoked requeued', '%S+') do
-  LETTERS[field] = 'x'
-end
-LETTERS.batches, LETTERS.batched = 'b', 'j'
-LETTERS.deferred, LETTERS.returned, LETTERS.rejected = 'r', 'r', 'r'
+local LETTERS = {
+  arrived = 'a',
+  started = 's',
+  granted = 'g',
+  extra_units = 'u',
+  extra_units_arrived = 'n',
+  batches = 'b',
+  batched = 'j',
+  deferred = 'r',
+  returned = 'r',
+  rejected = 'r',
+  merged = 'x',
+  refused = 'x',
+  invalid = 'x',
+  exhausted = 'x',
+  expired = 'x',
+  revoked = 'x',
+  requeued = 'x',
+}
 local RUNS_LENGTH, MARK_LENGTH = 400, 3
-local pending = {}
+local pending, marks = {}, {}
 
 -- Return the key and field of a second's history, by default this one's.
 function counters.history(name, letter, time)
@@ -125,7 +138,8 @@ end
 -- Count the milliseconds that a job of this task ran for.
 function counters.ran(charges, task, time)
   if time > 0 then counters.count(charges, 'ran_ms', time) end
-  local entry = ' ' .. string.sub(redis.sha1hex(task), 1, MARK_LENGTH) .. ':' .. integer(math.max(0, time))
+  marks[task] = marks[task] or string.sub(redis.sha1hex(task), 1, MARK_LENGTH)
+  local entry = ' ' .. marks[task] .. ':' .. integer(math.max(0, time))
   for i = 1, #charges do
     local counts = changes_of(charges[i].rule)
     if not is_repeat(charges, i) then counts.latest_runs = (counts.latest_runs or '') .. entry end
