@@ -29,7 +29,7 @@ from throttle.worker.specs import Specs
 
 logger = logging.getLogger("throttle")
 
-GATHER = 0.005  # While quick jobs stream, news gathers for this long between polls.
+GATHER = 0.007  # While quick jobs stream, news gathers for this long between polls.
 WAY_TURN = 0.01  # Of the ways that have only news which can wait, one is polled this often.
 # Among several partitions, one that is this slow to answer is left behind until it has.
 PATIENCE, PATIENCE_AT_THE_END = 0.2, 2.0
