@@ -22,6 +22,7 @@ def project(shared_project):
     """)
     shared_project.worker("-E", pool="threads")
     shared_project.last = [module.ask.delay() for _ in range(9)][-1]
+    shared_project.wait_records(3, "ask")
     shared_project.wait_held("regions", 6)
     shared_project.throttler.pause("regions", key="ap")
     return shared_project
