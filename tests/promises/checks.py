@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tests.promises.history import Event
 from tests.promises.meters import BUCKETS
 from tests.promises.model import OPEN, UNLIMITED, Model
-from tests.promises.scenarios import RUN_TIME, SECOND_LIMIT
+from tests.promises.scenarios import RATE_LIMIT, RUN_TIME, SECOND_LIMIT
 
 
 class Breach(NamedTuple):
@@ -51,6 +51,9 @@ class Limits(Check):
             )
         if model.code.has_second_rule and not message.is_caller and not model.second.allows(1):
             yield f"{message.id} started though the second rule, {SECOND_LIMIT}, was spent"
+        rate_limit = not message.is_caller and model.rate_limits.get(message.task)
+        if rate_limit and not rate_limit.allows(1):
+            yield f"{message.id} started though its task's rate_limit, {RATE_LIMIT}, was spent"
 
 
 class Pauses(Check):
@@ -71,11 +74,26 @@ class Losses(Check):
         rivals = [x for x in model.waiting() if not code.is_by_user or x.user == message.user]
         is_full = code.max_waiting and len(rivals) > code.max_waiting
         is_refusable = is_full and not message.is_retry
-        if not ((reason == "merged" and code.keep) or (reason == "refused" and is_refusable)):
+        may_be = {
+            "merged": code.keep,
+            "refused": is_refusable,
+            "exhausted": model.is_overdue(message),
+        }
+        if not may_be.get(reason):
             yield f"{message.id} was discarded as {reason}, with {len(rivals) - 1} others held"
 
     def finishes(self, *_):
         yield from (f"the store is damaged: {each}" for each in self.history.damage)
+
+
+class GivingUp(Check):
+    promise = "a job is given up in time"
+
+    def returns(self, message, _):
+        model = self.model
+        is_due = message.outcome == "never succeeds" and model.is_overdue(message)
+        if is_due and not model.is_discarded(message):
+            yield f"{message.id} came back again, as it first did at {model.first_returns[message]}"
 
 
 class Starvation(Check):
@@ -218,6 +236,7 @@ class Throughput(Check):
     def follow(self):
         model, before, self.stretches = self.model, self.stretches, {}
         is_second_spent = model.code.has_second_rule and not model.second.allows(2)
+        is_second_spent |= not all(each.allows(1) for each in model.rate_limits.values())
         # An adaptive limit stays wary after a RetryAfter, and the second rule loses its burst.
         is_lasting = model.code.adapt or model.code.has_second_rule
         is_overloaded = model.overloaded_at >= (0 if is_lasting else model.now)
@@ -266,7 +285,10 @@ class Throughput(Check):
         return share * count * (length / limit.period - 1) - self.largest_cost
 
 
-CHECKS = (Limits, Pauses, Losses, Order, Starvation, Repeats, Singletons, Batches, Throughput)
+CHECKS = (
+    *(Limits, Pauses, Losses, GivingUp, Order),
+    *(Starvation, Repeats, Singletons, Batches, Throughput),
+)
 
 
 def find_breaches(scenario, history):

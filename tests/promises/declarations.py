@@ -1,7 +1,9 @@
 """From a scenario's `Code` to the real rules and tasks."""
 
+from celery import Celery
+
 import throttle
-from tests.promises.scenarios import POOL, SECOND_LIMIT
+from tests.promises.scenarios import POOL, RATE_LIMIT, SECOND_LIMIT
 from tests.support.world import make_plan
 from throttle.rules import names
 
@@ -60,6 +62,13 @@ def make_tasks(code):
         options["unique"] = throttle.Unique(
             "record", keep=code.keep, quiet=code.quiet, within=code.within, until=code.until
         )
+    app = Celery(set_as_current=False)
+    if code.is_in_settings:
+        app.conf.throttle_rules = {"*": throttle.throttled(*rules, **options)}
+        rules, options = [], {}
+    if code.has_rate_limit:
+        app.conf.throttle_rate_limits = True
+        options["rate_limit"] = f"{RATE_LIMIT.rate:g}/s"
     if code.batch:
         options["batch"] = throttle.Batch(code.batch, within=code.batch_within)
-    return {task: make_plan(task, *rules, **options) for task in code.tasks}
+    return {task: make_plan(task, *rules, app=app, **options) for task in code.tasks}

@@ -8,7 +8,17 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from tests.promises.meters import Meter
-from tests.promises.scenarios import HOSTS, POOL, SCHEDULED, SECOND_LIMIT, USERS, Limit, Message
+from tests.promises.scenarios import (
+    GIVE_UP_AFTER,
+    HOSTS,
+    POOL,
+    RATE_LIMIT,
+    SCHEDULED,
+    SECOND_LIMIT,
+    USERS,
+    Limit,
+    Message,
+)
 
 UNLIMITED, OPEN = "unlimited", "left open"
 
@@ -74,6 +84,10 @@ class Model:
         self.meters = defaultdict(lambda: Meter(forgives=changes_by_itself))
         self.second = Meter()
         self.second.change(SECOND_LIMIT)
+        self.rate_limits = {task: Meter() for task in code.tasks if code.has_rate_limit}
+        for meter in self.rate_limits.values():
+            meter.change(RATE_LIMIT)
+        self.first_returns = {}
         self.overloaded_at = -inf
         self.discards = {x.subject: x for x in history.events if x.what == "discarded"}
 
@@ -159,6 +173,10 @@ class Model:
         """A discard may be reported after other things that happen at the same moment."""
         return message in self.discards and self.discards[message].time <= self.now
 
+    def is_overdue(self, message):
+        """Whether `give_up_after` has passed since the job first came back."""
+        return self.now >= self.first_returns.get(message, inf) + GIVE_UP_AFTER - 1e-6
+
     def waiting(self):
         """The messages that have waited at this moment, even if they have just started."""
         return [*self.held, *(x for x, time in self.started_at.items() if time == self.now)]
@@ -197,7 +215,7 @@ class Model:
 
     def advance(self, now):
         self.now = now
-        for meter in [*self.meters.values(), self.second]:
+        for meter in [*self.meters.values(), self.second, *self.rate_limits.values()]:
             meter.advance(now)
         self.refresh()
 
@@ -250,6 +268,8 @@ class Model:
         meter.charge(self.cost(message))
         if not message.is_caller:
             self.second.charge(1)
+            if self.code.has_rate_limit:
+                self.rate_limits[message.task].charge(1)
 
     def ends(self, message, _):
         self.running.pop(message, None)
@@ -269,10 +289,11 @@ class Model:
         self.gives_way(message, None)
         again = self.held[message].message
         self.overloaded_at = self.now
+        self.first_returns.setdefault(message, self.now)
         user = message.user if self.code.is_by_user else None
         host = host if self.code.key in ("host", "pool") else None
         self.standing[message] = Standing("pause", ends, user, host)
-        if self.code.has_second_rule and self.code.key != "pool":
+        if (self.code.has_second_rule or self.code.has_rate_limit) and self.code.key != "pool":
             self.standing[again] = Standing("pause", ends, is_sure=False)
 
     def steers(self, control, _):

@@ -149,6 +149,16 @@ def second_rule(scenario, rng):
 
 
 @keyword()
+def throttle_rate_limits(scenario, rng):
+    scenario.declare(has_rate_limit=True)
+
+
+@keyword()
+def throttle_rules(scenario, rng):
+    scenario.declare(is_in_settings=True)
+
+
+@keyword()
 def second_task(scenario, rng):
     scenario.declare(tasks=("send", "reply"), name="api")
     scenario.vary(some(rng, 0.3, task="reply"))
@@ -230,6 +240,11 @@ def retry_after(scenario, rng):
 
 
 @option()
+def give_up_after(scenario, rng):
+    scenario.vary(some(rng, 0.02, outcome="never succeeds"))
+
+
+@option()
 def replays(scenario, rng):
     """Some jobs are rejected, and an operator replays each of them a little later."""
     scenario.vary(some(rng, 0.1, outcome="rejected"))
@@ -306,6 +321,12 @@ def new_selector(scenario, rng):
 @option(needs=("sized_by",))
 def new_plans(scenario, rng):
     scenario.deploy(plans=(("small", 3), ("large", 5)))
+
+
+@option()
+def moved_declaration(scenario, rng):
+    """From the decorator to the settings, or back."""
+    scenario.deploy(is_in_settings=not scenario.code.is_in_settings)
 
 
 def deploy_in_manner(scenario, rng, manner):

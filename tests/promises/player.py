@@ -9,7 +9,7 @@ from random import Random
 
 from tests.promises.declarations import SECOND_RULE, make_rule, make_tasks, rate_of
 from tests.promises.history import Event, History
-from tests.promises.scenarios import CLOCK_OFFSET, HOSTS, POOL, RUN_TIME
+from tests.promises.scenarios import CLOCK_OFFSET, GIVE_UP_AFTER, HOSTS, POOL, RUN_TIME
 from tests.support.world import EPOCH, Worker, World
 from throttle import RateLimited
 from throttle.rules.demands import with_key
@@ -118,7 +118,8 @@ class Player(World):
     # Controls
 
     def target_of(self, control):
-        rules = [each.name for each in self.throttler.status("send") if each.name != SECOND_RULE]
+        others = SECOND_RULE, "send:rate_limit"
+        rules = [each.name for each in self.throttler.status("send") if each.name not in others]
         key = {"key": self.code.key_of(control.user)} if control.user else {}
         key |= {"key": control.pool_key} if control.pool_key else {}
         return control.task or rules[0], key
@@ -221,10 +222,10 @@ class Player(World):
         messages = {each: self.messages[each.id] for each in job.call}
         for each in messages.values():
             self.note("ends", each)
-        if any(its.outcome == "RetryAfter" and len(x.starts) == 1 for x, its in messages.items()):
+        if pause := self.pause_of(messages):
             for each in messages.values():
-                self.note("returns", each, (job.where, RETRY_AFTER))
-            self.finish(job, "deferred", Pause(RETRY_AFTER))
+                self.note("returns", each, (job.where, pause.seconds))
+            self.finish(job, "deferred", pause)
         elif message.outcome == "pages" and len(job.starts) < TURNS:
             self.note("gives_way", message)
             self.finish(job, "deferred", Pause(0, [], checkpoint=str(len(job.starts))))
@@ -238,6 +239,13 @@ class Player(World):
             else:
                 self.finish_each(job, outcomes, keeper=outcomes.index("succeeded") + 1)
         self.leave_if_idle(worker)
+
+    def pause_of(self, messages):
+        """Return the RetryAfter that a call raises, if any."""
+        if any(each.outcome == "never succeeds" for each in messages.values()):
+            return Pause(GIVE_UP_AFTER / 2, give_up_after=GIVE_UP_AFTER)
+        if any(its.outcome == "RetryAfter" and len(x.starts) == 1 for x, its in messages.items()):
+            return Pause(RETRY_AFTER)
 
     def replay(self, message):
         """Like a retry, it is neither refused nor merged."""

@@ -11,6 +11,7 @@ RUN_TIME = 4  # Of a job under Concurrency. So a count means the same pace under
 CLOCK_OFFSET = 24  # A scenario begins this many seconds after a whole hour.
 SCHEDULED = (60 - CLOCK_OFFSET, 120 - CLOCK_OFFSET)  # When `during` holds: the hour's minute 1.
 LAST_SENT = 70
+GIVE_UP_AFTER = 7
 
 
 def describe(value):
@@ -45,6 +46,8 @@ class Limit:
 
 
 SECOND_LIMIT = Limit("TokenBucket", 8, 4, 12)
+# Each task's rate_limit. It has the default margin, half of which a start may use to catch up.
+RATE_LIMIT = Limit("TokenBucket", 10, 1, 1.1)
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Code:
     overflow: str = "refuse"
     enforce: bool = True
     has_second_rule: bool = False
+    has_rate_limit: bool = False
+    is_in_settings: bool = False  # In `throttle_rules`, and not on the decorator.
     tasks: tuple = ("send",)
     fair_by: bool = False
     weight: bool = False
@@ -98,7 +103,8 @@ class Message:
     priority: int = 0
     eta: float | None = None
     transit: float = 0  # Its time in the broker.
-    outcome: str = "succeeds"  # Or "pages", or at first "retries", "RetryAfter" or "rejected".
+    # Or "pages" or "never succeeds", or at first "retries", "RetryAfter" or "rejected".
+    outcome: str = "succeeds"
     is_retry: bool = False
     is_caller: bool = False
     is_urgent: bool = False

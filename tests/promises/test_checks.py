@@ -51,10 +51,18 @@ class Forgetful(Player):
         return super().send_each(task, [all_fields[0] | changes], via)
 
 
+class Patient(Player):
+    def pause_of(self, messages):
+        pause = super().pause_of(messages)
+        return pause and pause._replace(give_up_after=30)
+
+
 SABOTAGE = [
     *((checks.Limits, counting(13), kind) for kind in KINDS),
     (checks.Limits, declaring(reserve=0), "SlidingLog reserve"),
     (checks.Limits, Deaf, "LeakyBucket unenforced"),
+    (checks.Limits, declaring(has_rate_limit=False), "TokenBucket throttle_rate_limits"),
+    (checks.GivingUp, Patient, "TokenBucket give_up_after"),
     (checks.Pauses, Deaf, "LeakyBucket pause_key"),
     (checks.Losses, declaring(max_waiting=1), "LeakyBucket max_waiting"),
     (checks.Order, sending(sent=1e6), "LeakyBucket out_of_order"),

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from math import inf
 from types import SimpleNamespace
 
+from celery import Task
+
 from throttle import RateLimited, Throttler, throttled
 from throttle.rules.declarations import throttled_task
 from throttle.rules.demands import find_demands
@@ -54,7 +56,9 @@ class Worker(fleet.Worker):
     host: str = field(default="host", kw_only=True)
 
 
-def make_plan(name, *rules, **options):
+def make_plan(name, *rules, app=None, rate_limit=None, **options):
+    """The settings of `app` may give the task more."""
+
     def run(**_):
         pass
 
@@ -63,8 +67,9 @@ def make_plan(name, *rules, **options):
 
     run = run_batch if options.get("batch") else run
     run.__qualname__ = name
+    run = throttled(*rules, **options)(run) if rules or options else run
     task = SimpleNamespace(
-        name=name, run=throttled(*rules, **options)(run) if rules or options else run
+        name=name, run=run, app=app, rate_limit=rate_limit, Strategy=Task.Strategy
     )
     return TaskSpec(name, throttled_task(task))
 
