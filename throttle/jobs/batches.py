@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, cached_property, wraps
 from inspect import BoundArguments, Signature
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -46,6 +46,10 @@ class RunningBatch:
         self._index = -1  # Of the job that is being traced, until it has had its answer.
         self._items: dict[int, Any] = {}
         self._traceback: TracebackType | None = None
+
+    @cached_property
+    def has_hidden_arguments(self) -> bool:
+        return any(hides_arguments(headers) for _, _, headers in filter(None, self.arguments))
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -119,8 +123,8 @@ def arguments_in_batch() -> list[Arguments]:
 
 def hidden_with_batch(headers: Mapping[str, Any]) -> Mapping[str, Any]:
     """A body has the arguments of its whole batch, so one job that hides them does so for all."""
-    is_hidden = any(hides_arguments(own) for _, _, own in arguments_in_batch())
-    return with_hidden_arguments(headers) if is_hidden else headers
+    batch = _running.get()
+    return with_hidden_arguments(headers) if batch and batch.has_hidden_arguments else headers
 
 
 def in_batches(function: Callable[..., Any], declaration: Declaration) -> Callable[..., Any]:

@@ -18,12 +18,14 @@ from throttle.jobs.batches import hidden_with_batch
 from throttle.jobs.chord_unlock import unlock_or_fail
 from throttle.jobs.chords import can_keep
 from throttle.rules.declarations import throttled_tasks
+from throttle.rules.hiding import with_hidden_arguments
 from throttle.settings import is_enabled
 from throttle.store.connection.address import TIMEOUT
 from throttle.worker.adoption import adopt_tasks
 from throttle.worker.celery_compat.builtins import wrap_body
 from throttle.worker.celery_compat.task_stack import is_on_celerys_thread, running_requests
 from throttle.worker.chord_keeper import ChordKeeper
+from throttle.worker.hidden_tasks import may_work_for_hidden_task, watch_hidden_tasks
 
 
 class Calls(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -39,6 +41,8 @@ class Calls(bootsteps.StartStopStep):  # type: ignore[misc]
         self.enabled = _is_enabled(self._app)
         _wrap_builtins(self._app, consumer.hostname)  # A map may have been sent again before.
         locate_calls(self._find_site if self.enabled else lambda: None)
+        if self.enabled:
+            watch_hidden_tasks()
 
     def start(self, consumer: Any) -> None:
         app, self._loop = self._app, threading.get_ident()
@@ -73,6 +77,7 @@ def enter_pool_process(hostname: str | None) -> None:
         if _is_enabled(app):
             adopt_tasks(app, hostname)
             locate_calls(lambda: _site(app, True, running_requests()))
+            watch_hidden_tasks()
 
 
 def _is_enabled(app: Any) -> bool:
@@ -85,6 +90,8 @@ def _site(app: Any, may_wait: bool, requests: Sequence[Any]) -> Site:
     headers: dict[str, Any] = {}
     for request in requests:
         headers |= (request.headers or {}) if request.is_eager else vars(request)
+    if all(each.is_eager for each in requests) and may_work_for_hidden_task():
+        return Site(app, may_wait, with_hidden_arguments(headers))
     return Site(app, may_wait, hidden_with_batch(headers))
 
 
