@@ -67,6 +67,7 @@ EVERY_POOL = {
     ],
     "task_stack": ["_task_stack.stack == [] and request.task.request_stack.stack == []"],
     "builtins": ["hasattr(request.task, '__trace__') and takes(build_tracer, 'n', 't', 'l', 'h')"],
+    "before_start": ["not task_has_custom(request.task, 'before_start')"],
     "run": [
         "{'timeout', 'soft_timeout'} <= set(options)",
         "{'callback', 'accept_callback', 'error_callback', 'timeout_callback'} <= set(options)",
@@ -107,7 +108,7 @@ PROBE = """
     import inspect
     from celery import VERSION
     from celery._state import _task_stack
-    from celery.app.trace import build_tracer
+    from celery.app.trace import build_tracer, task_has_custom
     from celery.worker import state
     from celery.worker.control import Panel, inspect_command
 

@@ -42,7 +42,7 @@ class RunningBatch:
         self.error: BaseException | None = None  # What the body raised.
         self.retry_call: RetryCall | None = None
         self.size = 0  # Of the call.
-        self.arguments = arguments
+        self.arguments = list(arguments)
         self._index = -1  # Of the job that is being traced, until it has had its answer.
         self._items: dict[int, Any] = {}
         self._traceback: TracebackType | None = None
@@ -62,6 +62,9 @@ class RunningBatch:
 
     def turn_to(self, index: int) -> None:
         self._index = index
+
+    def leave_out(self, index: int) -> None:
+        self.arguments[index] = None
 
     def owes(self, declaration: Declaration) -> bool:
         """Whether a call of this throttled function is the first of the job that is traced."""

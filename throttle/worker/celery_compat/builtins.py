@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from celery.app.trace import build_tracer
+from celery.app import trace
 
 
 def wrap_body(app: Any, name: str, wrapper: Callable[..., Any], hostname: str) -> None:
@@ -18,6 +18,7 @@ def wrap_body(app: Any, name: str, wrapper: Callable[..., Any], hostname: str) -
 
 
 def trace_again(task: Any, hostname: str) -> None:
-    """A spawned process has built the task's tracer already, around the old body."""
+    """A tracer that has been built already keeps the task's old body and hooks."""
     if task.__trace__:
-        task.__trace__ = build_tracer(task.name, task, task.app.loader, hostname, app=task.app)
+        build = trace.build_tracer  # Looked up now, since Sentry replaces it.
+        task.__trace__ = build(task.name, task, task.app.loader, hostname, app=task.app)

@@ -38,6 +38,17 @@ class Trace:
         self.arguments = body[0], body[1], request
         self._task, self._id, self._request = task, task_id, request
         self._tracer, self._call = tracer, (name, task_id, request, body, None, None)
+        self._body = body
+
+    @property
+    def hostname(self) -> str:
+        return str(self._request["hostname"])
+
+    def new_request(self) -> Context:
+        """Return what the tracer will make for `task.request`."""
+        args, kwargs, embedded = self._body
+        fields = {**self._request, "is_eager": False, **(embedded or {})}
+        return Context(fields, args=args, kwargs=kwargs, called_directly=False)
 
     def run(self) -> Any:
         return self._tracer(*self._call)
