@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -q
-PLAIN_TIERS := test-features test-docs test-demo test-install test-faults test-upgrade test-shards
+PLAIN_TIERS := test-long test-features test-docs test-demo test-install test-faults test-upgrade test-shards
 TIERS := $(PLAIN_TIERS) test-chaos test-flower test-compat test-brokers test-versions test-bench
 
 .PHONY: demo live test lint chaos bench redis $(TIERS) test-slow

@@ -4,7 +4,7 @@ from statistics import median
 
 import pytest
 
-from tests.store.test_forecast_property import OPTIONS, TOLERANCE, errors
+from tests.long.test_forecast_property import OPTIONS, TOLERANCE, errors
 
 WORLDS = 3
 # There, long jobs free all slots at one moment every 2 s. Quick jobs of a higher priority get only

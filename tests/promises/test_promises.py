@@ -9,13 +9,18 @@ from tests.promises.player import Player
 from tests.promises.scenarios import KINDS
 
 SEEDS = range(len(covering_draws()))
+QUICK_SEEDS = 15  # tests/long has the rest.
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_promise_is_kept(shared_redis, seed):
+def check_promises(url, seed):
     scenario = draw(seed)
-    breaches = find_breaches(scenario, Player(shared_redis.url, scenario).play())
+    breaches = find_breaches(scenario, Player(url, scenario).play())
     assert not breaches, f"{breaches[0]}. Run `python -m tests.promises --replay {seed}`."
+
+
+@pytest.mark.parametrize("seed", SEEDS[:QUICK_SEEDS])
+def test_every_promise_is_kept(shared_redis, seed):
+    check_promises(shared_redis.url, seed)
 
 
 def test_these_seeds_draw_every_pair_that_can_be_declared():

@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 
-import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.store.loads import ARRIVALS, KINDS, OPTIONS, QUICK, SHAPES, USES, make_rule, rule_with
+from tests.store.loads import ARRIVALS, KINDS, QUICK, SHAPES, USES, make_rule, rule_with
 from tests.store.oracle import limiters_of, violations
 from tests.support.world import EPOCH, Worker, World
 from throttle.rules import names
-from throttle.store.connection import linker
 
 LOADS = {
     "shapes": st.lists(SHAPES, min_size=4, max_size=4),
@@ -80,17 +78,6 @@ def test_no_limit_is_exceeded_lines_keep_order_and_all_drains(
     check_load(shared_redis.url, shapes, uses, arrivals, slots)
 
 
-@QUICK
-@given(
-    load=st.fixed_dictionaries(LOADS),
-    options=st.lists(OPTIONS, min_size=4, max_size=4),
-    sharing=st.sampled_from([{}, {"weight": lambda group: 1 + 2 * group}, {"unique": "user"}]),
-    ahead=st.sampled_from([0, 0.05]),
-)
-def test_that_holds_with_every_option(shared_redis, load, options, sharing, ahead):
-    check_load(shared_redis.url, **load, options=options, sharing=sharing, ahead=ahead)
-
-
 # A full Concurrency may have room at any moment, so one job's cost is saved for what it blocks.
 @settings(QUICK, max_examples=30)
 @given(shape=SHAPES, blocked=st.integers(1, 20), blocker=st.sampled_from(KINDS[:-1]))
@@ -112,28 +99,3 @@ def test_a_blocked_job_is_charged_nothing(shared_redis, shape, blocked, blocker)
         return world.times()
 
     assert starts(blocked) == starts(0)
-
-
-@pytest.mark.parametrize(
-    ("right", "wrong"),
-    [
-        ("state.ahead = level + cost,", "state.ahead = level + cost / 2,"),
-        ("math.max(clock, tonumber(stored[2]) or 0)", "clock"),
-        ("'%012x', modules", "'%012x', 1e9 - modules"),
-    ],
-    ids=["undercharges", "trusts the clock", "reverses a line"],
-)
-def test_the_properties_notice_a_broken_script(shared_redis, monkeypatch, right, wrong):
-    script = linker.assemble(False)
-    assert right in script.text
-    text = script.text.replace(right, wrong)
-    broken = script._replace(text=text, sha=shared_redis.client.script_load(text))
-    monkeypatch.setattr(linker, "assemble", lambda _: broken)
-
-    @settings(QUICK, phases=[Phase.generate], max_examples=200, report_multiple_bugs=False)
-    @given(**LOADS)
-    def search(**load):
-        check_load(shared_redis.url, **load)
-
-    with pytest.raises(AssertionError):
-        search()

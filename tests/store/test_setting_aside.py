@@ -4,7 +4,7 @@ from math import inf
 
 import pytest
 
-from tests.store.test_failing_calls import patch_script
+from tests.store.sabotage import patch_script
 from tests.support.world import Worker
 from throttle import Concurrency, LeakyBucket, SlidingLog
 from throttle.store.admin import integrity

@@ -4,10 +4,12 @@ import pytest
 
 from tests.store.stories import Story
 
+QUICK_SEEDS = 3  # tests/long has more.
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_invariants_hold_after_each_step(shared_redis, seed):
-    story = Story(shared_redis.url, seed)
+
+def check_story(server, seed):
+    server.client.flushall()  # Each check scans all keys.
+    story = Story(server.url, seed)
     for step in range(50):
         story.step()
         assert story.faults() == [], f"after step {step}"
@@ -19,3 +21,8 @@ def test_the_invariants_hold_after_each_step(shared_redis, seed):
             story.throttler.set_limit(status.name, None, key=0)
     lasting = ("paused", "pause_notes", "timers")
     assert [key for key in story.leftovers() if not key.startswith(lasting)] == []
+
+
+@pytest.mark.parametrize("seed", range(QUICK_SEEDS))
+def test_the_invariants_hold_after_each_step(shared_redis, seed):
+    check_story(shared_redis, seed)

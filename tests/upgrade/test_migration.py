@@ -9,7 +9,7 @@ import pytest
 from harness import release
 from harness.release import COMMITS, LAST
 from tests.store.conftest import fresh_redis  # noqa: F401
-from tests.store.test_failing_calls import sabotaged  # noqa: F401
+from tests.store.sabotage import sabotaged  # noqa: F401
 from tests.support.world import Worker, World
 from tests.upgrade import scenario
 from tests.upgrade.scenario import DIES_AT, RETURNS_AT, copy, play, replace

@@ -1,6 +1,6 @@
 """Forecasts over random rules and backlogs, against what the real Lua then does.
 
-`python -m tests.store.test_forecast_property FIRST LAST` measures more seeds. The worlds that
+`python -m tests.long.test_forecast_property FIRST LAST` measures more seeds. The worlds that
 have an option are run by tests/features/test_forecasts.py.
 """
 

@@ -3,6 +3,7 @@
 import pytest
 
 from harness.processes import wait_for
+from tests.cli.conftest import Terminal
 from tests.cli.test_check import problems
 from throttle.cli import server_checks
 from throttle.client.operator import Operator
@@ -19,6 +20,11 @@ OTHER = """
     def other():
         pass
 """
+
+
+@pytest.fixture
+def cli(project):
+    return Terminal(project)
 
 
 def deploy_findings(cli):
