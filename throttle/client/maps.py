@@ -153,7 +153,7 @@ class _Delivery:
         fields = vars(self._mapper.request)
         group_ids = chords_of(Call(fields, (), {}, {}))
         if group_ids and can_keep(self._app.backend):
-            WaitingChords(self._app).add(group_ids, seconds + self.slack)
+            WaitingChords(self._app).add(group_ids, fields["id"], seconds + self.slack)
 
     def _send_again(self, seconds: float) -> None:
         request = self._mapper.request

@@ -71,7 +71,11 @@ def can_keep(backend: Any) -> bool:
 
 
 class WaitingChords:
-    """A sorted set of group ids, each scored by the latest time at which it is known to wait."""
+    """A sorted set of group ids, each scored by the latest time at which it is known to wait.
+
+    Each of a chord's maps has a member of its own, so that a short wait cannot replace a long one.
+    `ZADD GT` would do that too, but a result backend may be older than Redis 6.2.
+    """
 
     def __init__(self, app: Any) -> None:
         self._client = app.backend.client
@@ -81,14 +85,19 @@ class WaitingChords:
         seconds, microseconds = self._client.time()
         return float(seconds + microseconds / 1e6)
 
-    def add(self, group_ids: Collection[str], wait: float = 0) -> None:
+    def add(self, group_ids: Collection[str], map_id: str = "", wait: float = 0) -> None:
         if group_ids:
+            members = [f"{digest(map_id)} {group_id}" for group_id in group_ids]
             with self._client.pipeline() as pipe:
-                pipe.zadd(self.key, dict.fromkeys(group_ids, self.now() + wait), gt=True)
+                pipe.zadd(self.key, dict.fromkeys(members, self.now() + wait))
                 pipe.expire(self.key, UNATTENDED).execute()
 
     def read(self) -> dict[str, float]:
-        return {group_id.decode(): at for group_id, at in self._client.zscan_iter(self.key)}
+        latest: dict[str, float] = {}
+        for member, at in self._client.zscan_iter(self.key):
+            group_id = member.decode().partition(" ")[2]
+            latest[group_id] = max(at, latest.get(group_id, at))
+        return latest
 
     def forget_before(self, moment: float) -> None:
         self._client.zremrangebyscore(self.key, "-inf", moment)

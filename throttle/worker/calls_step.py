@@ -23,6 +23,7 @@ from throttle.settings import is_enabled
 from throttle.store.connection.address import TIMEOUT
 from throttle.worker.adoption import adopt_tasks
 from throttle.worker.celery_compat.builtins import wrap_body
+from throttle.worker.celery_compat.chords import fail_chords_without_counter
 from throttle.worker.celery_compat.task_stack import is_on_celerys_thread, running_requests
 from throttle.worker.chord_keeper import ChordKeeper
 from throttle.worker.hidden_tasks import may_work_for_hidden_task, watch_hidden_tasks
@@ -99,6 +100,7 @@ def _wrap_builtins(app: Any, hostname: str) -> None:
     wrap_body(app, "celery.map", _map, hostname)
     wrap_body(app, "celery.starmap", _starmap, hostname)
     wrap_body(app, "celery.chord_unlock", unlock_or_fail, hostname)
+    fail_chords_without_counter()
 
 
 def _map(mapper: Any, _theirs: Callable[..., Any], task: Any, it: Sequence[Any]) -> list[Any]:
