@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 from celery import Task
 from celery.exceptions import Retry
-from celery.signals import before_task_publish
 
 from throttle.errors import InvalidJob, InvalidRule
 from throttle.rules.batch import HEADER
@@ -213,13 +212,10 @@ def _watch(task: Any) -> None:
         return replace(*args, **kwargs)
 
     task.retry, task.replace = retry_all, replace_none
-    before_task_publish.connect(_halve, weak=False, dispatch_uid="throttle.batch")
 
 
-def _halve(body: Any, headers: dict[str, Any], **_: Any) -> None:
+def halve_retry(headers: dict[str, Any]) -> None:
     """Mark the retry of a job whose batch has failed, so that a bad job ends up alone."""
     batch = _running.get()
     if batch and (batch.is_in_body or batch.error):
-        fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
-        if fields.get("retries") and fields.get("id") == batch.task.request.id:
-            headers[HEADER] = max(1, batch.size // 2)
+        headers[HEADER] = max(1, batch.size // 2)

@@ -7,7 +7,7 @@ job goes back (see lua/workers/checkpoints.lua), and `pass_on` does so for a Cel
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -35,9 +35,9 @@ class JobCheckpoint:
             self._send(text)
             self.text, self.is_new = text, True
 
-    def pass_on(self, fields: Mapping[str, Any], headers: dict[str, Any]) -> None:
+    def pass_on(self, headers: dict[str, Any], is_retry: bool) -> None:
         """The job sends a task. Its retry gets the checkpoint, and no other task may."""
-        if self.text and fields.get("retries") and fields.get("id") == self.request.id:
+        if self.text and is_retry:
             headers[HEADER] = self.text
         else:
             headers.pop(HEADER, None)

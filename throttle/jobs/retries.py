@@ -17,9 +17,7 @@ logger = logging.getLogger("throttle")
 
 
 def announce_retry(task: Any, grant: Grant, fields: Mapping[str, Any]) -> None:
-    """A running job is about to send a message with these fields, which may be its retry."""
-    if not fields.get("retries") or fields.get("id") != task.request.id:
-        return
+    """A running job is about to send its retry, which has these fields."""
     declaration = declaration_of(task)
     if not (declaration and declaration.singleton):
         return

@@ -16,7 +16,7 @@ from celery.signals import before_task_publish
 
 from throttle.errors import StoreUnavailable
 from throttle.jobs import progress
-from throttle.jobs.batches import arguments_in_batch, hidden_with_batch
+from throttle.jobs.batches import arguments_in_batch, halve_retry, hidden_with_batch
 from throttle.jobs.checkpoints import JobCheckpoint, resumable
 from throttle.jobs.current import CurrentJob, describer
 from throttle.jobs.grants import Grant, regrant, store_of
@@ -98,6 +98,11 @@ class RunningJob:
         """Whether a call of this throttled function is the job itself, and not one made by it."""
         is_own = getattr(self.task.run, ATTRIBUTE, None) is declaration
         return is_own and not (self.is_in_body or self.has_ended or self.task.request.is_eager)
+
+    def is_own_retry(self, fields: Mapping[str, Any]) -> bool:
+        """Whether a message with these fields is the job itself, sent again."""
+        request = self.request or self.task.request
+        return bool(fields.get("retries")) and fields.get("id") == request.id
 
     @property
     def stale_at(self) -> float:
@@ -308,9 +313,11 @@ def own_job(declaration: Declaration) -> RunningJob | None:
 def _before_publish(body: Any, headers: dict[str, Any], **_: Any) -> None:
     if job := _running.get():
         fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
-        announce_retry(job.task, job.grant, fields)
+        if is_retry := job.is_own_retry(fields):
+            announce_retry(job.task, job.grant, fields)
+            halve_retry(headers)
         if job.checkpoint:
-            job.checkpoint.pass_on(fields, headers)
+            job.checkpoint.pass_on(headers, is_retry)
 
 
 before_task_publish.connect(_before_publish, weak=False, dispatch_uid="throttle.retry")
