@@ -89,7 +89,7 @@ def test_a_replay_goes_behind_those_that_wait_and_is_neither_refused_nor_merged(
 def test_a_replay_is_not_skipped_as_a_singleton_and_chooses_from_its_pool_again(world):
     world.task("send", LeakyBucket("1/s", key=AnyOf("us", "eu")), unique=Unique(until="finished"))
     [failed] = reject(world)
-    world.send("send", duration=inf)
+    world.send("send", duration=2)
     assert world.control("replay") == 1
     assert (world.run(5), world.faults()) == ([failed], [])
 

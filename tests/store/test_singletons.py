@@ -158,9 +158,8 @@ def test_a_job_that_is_discarded_frees_it(make_world, end):
 def test_what_is_no_repeat(world):
     first = send(world)
     assert [skipped_for(world, user=None) for _ in range(2)] == [None, None]
-    assert not skipped_for(world, priority=3)
     in_a_chain = send(world, may_merge=False)
-    assert in_a_chain.starts
+    assert not skipped_for(world, priority=3)
     world.finish(first)
     assert skipped_for(world) == in_a_chain.id
 

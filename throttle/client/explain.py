@@ -36,6 +36,8 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
     rule, key = blocker.get("rule") and to_text(blocker["rule"]), blocker.get("key", ALL)
     if blocker.get("why", "limit") != "limit":
         reason = blocker["why"]
+        if reason == "singleton" and wait is not None:
+            wait, no_start = None, reason
     elif found["age"] < 0:
         reason, rule, key = "countdown", None, ALL
     elif not (blocker or known.rate_limit_of(task)) and forecaster.is_rate_limited(task, queue):

@@ -261,6 +261,8 @@ def _add_behind(wanted: list[Line], found: Survey, add: int) -> None:
 
 def _assumptions(wanted: list[Line]) -> list[str]:
     notes = []
+    if {line.is_locked_out for line in wanted} == {True, False}:
+        notes.append("It leaves out that some jobs wait for others of their singleton's value.")
     for limiter in (demand.limiter for line in wanted for demand in line.demands):
         if not limiter.is_enforced:
             notes.append(f"It leaves out {limiter.rule}, which is not enforced.")

@@ -12,7 +12,7 @@ BACKLOG_WAIT = 1.0
 
 def is_stalled(rule: RuleStatus) -> bool:
     """Whether its backlog cannot end unless someone acts."""
-    return bool(rule.held) and rule.drain_reason not in (None, "unknown run time")
+    return bool(rule.held) and rule.drain_reason not in (None, "singleton", "unknown run time")
 
 
 def by_operator(pauses: Iterable[PauseStatus]) -> list[PauseStatus]:

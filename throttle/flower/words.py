@@ -16,6 +16,7 @@ WAITS = {
     "paused": "Paused",
     "countdown": "Not due yet",
     "batch": "Waiting for its batch to fill",
+    "singleton": "Waiting for another job with its value",
     "too costly": "Costs more than the limit allows",
     "no worker": "No live worker",
     "rate limit": "Waiting for Celery's rate_limit",

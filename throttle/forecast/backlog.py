@@ -93,6 +93,7 @@ class Line:
     fills_until: float = 0  # Until when its last batch waits for more jobs.
     run_time: float | None = None
     stranded: str | None = None  # Why no worker will take it.
+    is_locked_out: bool = False  # Its jobs wait for others of their singleton's value.
 
     def may_take(self, key: str | None) -> bool:
         return any(key in choice.keys for choice in self.choices)

@@ -29,6 +29,8 @@ def ending(wanted: Sequence[Line], estimate: Callable[[Sequence[Line]], Estimate
     failing = next(filter(None, map(_failing, rest or wanted)), None)
     if failing and found.seconds is not None:
         found = Estimate(None, failing, "failing")
+    if wanted and found.seconds is not None and all(line.is_locked_out for line in wanted):
+        found = Estimate(None, None, "singleton")
     return Ending(found, stuck if rest else {})
 
 

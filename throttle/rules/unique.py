@@ -43,6 +43,7 @@ class Unique:
 
     With `until="finished"` it is a singleton: a repeat is skipped too while such a job runs, is
     deferred or is between retries. `keep` is then "first" by default, and otherwise "last".
+    A job that cannot be skipped, such as one in a chain, waits until the other has finished.
     """
 
     key: Selector | Literal[True]

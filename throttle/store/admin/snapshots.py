@@ -215,7 +215,8 @@ class Explanation:
     task_id: str
     task: str
     queue: str
-    # "limit", "paused", "countdown", "batch", "too costly", "rate limit", "no worker" or "no slot"
+    # "limit", "paused", "countdown", "batch", "singleton", "too costly", "rate limit",
+    # "no worker" or "no slot"
     reason: str
     rule: str | None
     keyed: bool
@@ -240,7 +241,7 @@ class Forecast:
     ends_at: str | None  # ISO 8601, in UTC.
     rule: str | None  # The one that binds. None if slots do, or nothing does.
     # Why there is no end: "paused", "no worker", "removed task", "too costly", "too far",
-    # "failing" or "unknown run time".
+    # "failing", "singleton" or "unknown run time".
     reason: str | None
     notes: list[str] = field(default_factory=list)  # What it assumes, in sentences.
     stuck: int = 0  # Those of the jobs that the end leaves out, and some of their keys.

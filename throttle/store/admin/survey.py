@@ -62,6 +62,7 @@ class _Run:
     first: int
     jobs: int
     due: float
+    is_locked_out: bool
     costs: list[list[float]] = field(default_factory=list)
 
 
@@ -143,8 +144,8 @@ class Surveyor:
             for line in lines:
                 line["batch"] = found.get("batch")
                 line["copies"] = max(1.0, rest / sampled) if line["sampled"] else 1
-                for first, jobs, due in line["runs"]:
-                    yield _Run(lane, line, first, jobs, due / 1e6)
+                for first, jobs, due, is_locked_out in line["runs"]:
+                    yield _Run(lane, line, first, jobs, due / 1e6, is_locked_out)
 
     def _sample_costs(self, runs: list[_Run]) -> None:
         """Count from the back, in steps of a power of 2, so that the sample lasts as jobs start."""
@@ -216,6 +217,7 @@ class Surveyor:
         ]
         line = self.line_of(lane.task, lane.queue, keys, samples, found["copies"])
         line.jobs, line.due, line.priority = run.jobs, run.due, lane.priority
+        line.is_locked_out = run.is_locked_out
         line.weight, line.fills_until = found.get("weight", 1), found.get("fills_in", 0) / 1e6
         if batch := found["batch"]:
             summed = compress((name for name, _ in lane.rules), batch["summed"])

@@ -18,10 +18,16 @@ def singleton_of(
     Repeats are jobs of one line. But a running job is not filed again after a deploy, so this
     leaves out all that may change its line without telling jobs apart: the names and order of the
     rules, and any key that follows from the `value`.
+
+    The part before the dot names its lock, which the task's jobs with this value share in all lines.
     """
     if not (unique := task.declaration.singleton):
         return None
     picked = [(task.declaration.fair_by, group), *((spec_of(x.rule).key, x.key) for x in demands)]
     keys = {ascii((by.version, key)) for by, key in picked if by and not unique._decides(by)}
-    whole = task.name, queue, priority, unique._picker.version, value, sorted(keys)
-    return hashlib.sha256(ascii(whole).encode()).hexdigest()[:32]
+    lock = _digest(task.name, unique._picker.version, value)
+    return f"{lock[:24]}.{_digest(queue, priority, sorted(keys))[:12]}"
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -12,6 +12,8 @@ local call = require('base.call')
 local filling = require('queue.filling')
 local jobs = require('queue.jobs')
 local lines = require('queue.lines')
+local locks = require('queue.locks')
+local singletons = require('queue.singletons')
 local batches = {}
 local now = call.now
 local MOST_BYTES, PAGE = 2 ^ 21, 100
@@ -59,15 +61,27 @@ local function empty_room(batch, size)
   return room
 end
 
+-- Add a singleton's lock to those that its batch has `taken`. Return false if the job must wait.
+local function take_lock(taken, job)
+  local name = locks.name_of(job.extra.singleton)
+  local was_taken = taken[name]
+  taken[name] = true
+  return not (was_taken or singletons.must_wait(job))
+end
+
 -- Return the due jobs behind the first that fit into the room. Any that have expired are left to their timers.
+-- Singletons that must wait are passed over too, so a page more may be read for them.
 local function read_others(first, room, size)
-  local others = {}
+  local others, taken = {}, {}
+  if first.extra.singleton then
+    taken[locks.name_of(first.extra.singleton)], size = true, size + PAGE
+  end
   for from = 1, size - 1, PAGE do
     local entries = lines.entries(first.lane, first.line, from, math.min(PAGE, size - from))
     for i = 1, #entries, 2 do
       if tonumber(entries[i + 1]) > now or room.jobs <= 0 then return others end
       local job = jobs.need(entries[i])
-      if (job.extra.expires or call.FOREVER) > now then
+      if (job.extra.expires or call.FOREVER) > now and (not job.extra.singleton or take_lock(taken, job)) then
         if not filling.take(room, job) then return others end
         job.score, others[#others + 1] = entries[i + 1], job
       end

@@ -14,8 +14,8 @@ end
 -- Indexes and counts. They belong to one lane, or list lanes, or are shared by all lanes.
 families.OF_LANE = set_of('lane line heads names keys turns blocked_lines blocks wakes shares')
 families.LISTS_LANES = set_of('lanes queue schedule blocked outdated')
-families.SHARED = set_of([[waiting owed places_held upcoming oversized singleton ids tag blocked_queues pool
-  idle told users failed_index failed_counts failed_sizes failed_oldest failed_totals]])
+families.SHARED = set_of([[waiting owed places_held upcoming oversized singleton lock locked_out ids tag
+  blocked_queues pool idle told users failed_index failed_counts failed_sizes failed_oldest failed_totals]])
 -- What a worker writes when it joins.
 families.DECLARED = set_of('owner manifests task_specs codes code_rules code_tasks queues')
 -- What no job and no limit depends on.

@@ -201,6 +201,7 @@ local function uncount(job)
   counters.count(job.demands, 'held', -1)
   lookup.remove(job)
   if job.extra.oversized then db.zset(backlog.oversized_key, job.id, false) end
+  if job.extra.singleton then singletons.index(job, -1) end
   if job.extra.delayed then
     timers.clear('delay', job.id)
     upcoming.index(job, -1)
@@ -227,7 +228,7 @@ function rebuild.hold_again(id, packed, progress)
     if progress.lanes then counters.count(job.demands, 'lost') end
     return db.hset(jobs.key, id, false, packed)
   end
-  job.is_stored, job.extra.oversized = true, nil
+  job.is_stored, job.extra.oversized, job.extra.locked_out = true, nil, nil
   turns_before.restore_share(job)
   backlog.insert(job)
   turns_before.restore_turn(job)

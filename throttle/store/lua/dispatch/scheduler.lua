@@ -22,6 +22,7 @@ local round_robin = require('queue.round_robin')
 local schedule = require('queue.schedule')
 local sets = require('base.sets')
 local signals = require('queue.signals')
+local singletons = require('queue.singletons')
 local sweeps = require('queue.sweeps')
 local task_specs = require('workers.task_specs')
 local wakes = require('queue.wakes')
@@ -222,10 +223,13 @@ local function examine(round, lane, ticket, entry)
   if not jobs.weigh(job).has_all_rules then call.damaged('a rule is missing') end
   local has_expired = job.extra.expires and job.extra.expires <= now
   local costly, is_for_now = admission.too_costly(job)
-  if has_expired or costly then
+  local is_locked_out = job.extra.singleton and singletons.must_wait(job)
+  if has_expired or costly or is_locked_out then
     if was_full then return false end
     if has_expired then
       backlog.discard(job, { reason = 'expired' })
+    elseif not costly then
+      backlog.lock_out(job)
     elseif is_for_now then
       backlog.hold_oversized(job, costly.limiter.changes_at)
     else
@@ -299,6 +303,7 @@ function scheduler.pass_through(round, job)
     or job.since > now
     or (job.extra.expires or call.FOREVER) <= now
     or admission.too_costly(job)
+    or job.extra.singleton and singletons.must_wait(job)
   then
     return false
   end

@@ -3,6 +3,7 @@ local backlog = require('queue.backlog')
 local call = require('base.call')
 local db = require('base.db')
 local jobs = require('queue.jobs')
+local locks = require('queue.locks')
 local max_waiting = require('queue.max_waiting')
 local overrides = require('limits.overrides')
 local past_limits = require('limits.past_limits')
@@ -56,6 +57,24 @@ end
 
 function actions.retry(task_id)
   singletons.forget_retry(task_id)
+end
+
+-- Bring back the first job that is locked out. It may not start, as when its line is paused, so the next follows
+-- in a second. A holder that leaves sets this timer, but one that is lost does not.
+function actions.lock(name)
+  local id = locks.first_waiting(name)
+  if not id then return end
+  local job = jobs.get(id)
+  if not (job and job.extra.locked_out) then
+    locks.forget_waiting(name, id)
+    locks.wake(name, 0)
+  elseif singletons.must_wait(job) then
+    locks.wake(name, 30 * call.SECOND)
+  else
+    backlog.remove(job)
+    backlog.insert(job)
+    locks.wake(name, call.SECOND)
+  end
 end
 
 function actions.pause(subject)

@@ -70,7 +70,7 @@ function backlog.insert(job, early)
   extra.delayed = job.since > now or nil
   -- A job that waits for quiet keeps its position. Any other takes its own when it is due.
   if extra.delayed and not extra.unique then job.position = job.since end
-  local due = extra.oversized and call.FOREVER or extra.delayed and job.since or job.position
+  local due = (extra.oversized or extra.locked_out) and call.FOREVER or extra.delayed and job.since or job.position
   local head, is_new_lane = lines.head(lane, job.line), lane.held == 0
   local is_due = head and head <= now
   -- What was saved for the line's first job would block this one, which may go ahead of it.
@@ -91,8 +91,9 @@ end
 local function forget(job)
   jobs.delete(job)
   index(job, -1)
-  if job.extra.oversized or job.turn then
-    job.extra.oversized, job.turn, job.is_changed = nil, nil, true
+  local extra = job.extra
+  if extra.oversized or extra.locked_out or job.turn then
+    extra.oversized, extra.locked_out, job.turn, job.is_changed = nil, nil, nil, true
   end
 end
 
@@ -200,8 +201,8 @@ end
 function backlog.replace(old, new)
   local group = old.lane.weighted and round_robin.group_of(old.line)
   if group then weights.count(new, group, 1) end -- A value with no job left would lose its share.
-  new.id, new.extra.oversized = old.id, nil
-  if new.since ~= old.since or old.extra.oversized then
+  new.id, new.extra.oversized, new.extra.locked_out = old.id, nil, nil
+  if new.since ~= old.since or old.extra.oversized or old.extra.locked_out then
     hold_instead(old, new)
   else
     overwrite(old, new)
@@ -251,6 +252,13 @@ function backlog.hold_oversized(job, time)
   job.extra.oversized = true
   backlog.insert(job)
   if time < call.FOREVER then timers.set('oversized', call.integer(time), time) end
+end
+
+-- Hold a singleton behind its line while another job has its lock.
+function backlog.lock_out(job)
+  backlog.remove(job)
+  job.extra.locked_out = true
+  backlog.insert(job)
 end
 
 return backlog

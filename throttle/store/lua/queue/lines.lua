@@ -1,7 +1,7 @@
 -- A lane's lines, and the indexes of them.
 --
 -- A job's score in its line is its `position`, which is a time in the past. Delayed jobs stand behind
--- the others by when they are due, and oversized ones last.
+-- the others by when they are due, and those that are oversized or locked out last.
 --
 -- heads:<lane>        every line, by its first job's score
 -- names:<lane>        every line, in order of name. The id of a line's only job follows its name.

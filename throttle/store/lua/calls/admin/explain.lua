@@ -10,6 +10,7 @@ local lookup = require('queue.lookup')
 local owners = require('workers.owners')
 local pause_reports = require('limits.pause_reports')
 local round_robin = require('queue.round_robin')
+local singletons = require('queue.singletons')
 local run = redis.call
 
 local id = lookup.by_task_id(call.input.task_id)
@@ -31,6 +32,9 @@ local blocker, costly = admission.blocker(job), admission.too_costly(job)
 local is_paused = blocker and blocker.why == 'paused'
 if lane.batch and filling.ends(lane, job.line) and job.since <= call.now and not is_paused then
   blocker = { why = 'batch' }
+end
+if job.extra.singleton and job.since <= call.now and not is_paused and singletons.must_wait(job) then
+  blocker = { why = 'singleton' }
 end
 if costly then blocker = { limiter = costly.limiter, why = 'too costly' } end
 local limiter = blocker and blocker.limiter

@@ -2,7 +2,7 @@
 -- it has those that may end last, and others at even steps, which are marked as `sampled`.
 -- In:  items: {lane, most (lines), and perhaps a rule and key to include, and a focus: {line, place}}
 -- Out: now, and for the first few items: {held, batch, lines}. A line has its name, keys, length, weight,
---      fills_in, and runs: {first position, jobs, due in}.
+--      fills_in, and runs: {first position, jobs, due in, and whether they are locked out}.
 local call = require('base.call')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
@@ -18,17 +18,20 @@ local function score(lane, line, rank)
 end
 
 local function runs_of(lane, line, length)
-  if score(lane, line, length - 1) <= now then return { { 0, length, 0 } } end
+  if score(lane, line, length - 1) <= now then return { { 0, length, 0, false } } end
   local due = lines.count_until(lane, line, now)
   local timed = math.min(length, lines.count_until(lane, line, call.FOREVER - 1))
-  local runs, step = { due > 0 and { 0, due, 0 } or nil }, math.ceil((timed - due) / DELAYED_RUNS)
+  local runs, step = { due > 0 and { 0, due, 0, false } or nil }, math.ceil((timed - due) / DELAYED_RUNS)
   local first = due
   while first < timed do -- The last has a run of its own, so that its time is exact.
     local count = math.max(1, math.min(step, timed - 1 - first))
-    runs[#runs + 1] = { first, count, score(lane, line, first) - now }
+    runs[#runs + 1] = { first, count, score(lane, line, first) - now, false }
     first = first + count
   end
-  if timed < length then runs[#runs + 1] = { timed, length - timed, 0 } end
+  if timed < length then
+    local last = jobs.get(lines.entries(lane, line, length - 1, 1)[1])
+    runs[#runs + 1] = { timed, length - timed, 0, last and last.extra.locked_out or false }
+  end
   return runs
 end
 
