@@ -181,6 +181,13 @@ class Singletons(Check):
             yield from (f"{message.id} was let in beside {x.id}" for x in model.holders(message))
 
 
+class Locks(Check):
+    promise = "no two jobs of a singleton's value are under way at once"
+
+    def starts(self, message, _):
+        yield from (f"{message.id} started beside {x.id}" for x in self.model.locks_out(message))
+
+
 class Batches(Check):
     promise = "a batch is of one line, and as large as it may be"
 
@@ -287,7 +294,7 @@ class Throughput(Check):
 
 CHECKS = (
     *(Limits, Pauses, Losses, GivingUp, Order),
-    *(Starvation, Repeats, Singletons, Batches, Throughput),
+    *(Starvation, Repeats, Singletons, Locks, Batches, Throughput),
 )
 
 

@@ -33,6 +33,7 @@ class Held:
     last_arrival: float
     has_repeats: bool = False
     has_returned: bool = False
+    has_begun: bool = False  # It has returned, or is a retry.
 
 
 @dataclass(eq=False)
@@ -169,6 +170,26 @@ class Model:
         others = [*self.in_progress, *held] if self.code.until == "finished" else []
         return [x for x in others if x is not message and self.are_alike(message, x)]
 
+    def share_value(self, one, other):
+        """Whether they are two jobs of a singleton with one value, in whatever lines."""
+        if self.code.until != "finished" or one is other or one.is_caller or other.is_caller:
+            return False
+        return one.record is not None and (one.task, one.record) == (other.task, other.record)
+
+    def locks_out(self, message):
+        """The jobs that this one must wait for. If it has begun, those are the ones that run."""
+        begun = [x for x, job in self.held.items() if job.has_begun and not self.is_discarded(x)]
+        others = [*self.in_progress, *(() if message in begun else begun)]
+        return [x for x in others if self.share_value(message, x)]
+
+    def may_be_locked_out(self, message):
+        """It may also have to let an earlier job with its value go first."""
+        if self.code.until != "finished":
+            return False
+        position = self.held[message].position
+        earlier = (x for x, job in self.held.items() if job.position <= position)
+        return self.locks_out(message) or any(self.share_value(message, x) for x in earlier)
+
     def is_discarded(self, message):
         """A discard may be reported after other things that happen at the same moment."""
         return message in self.discards and self.discards[message].time <= self.now
@@ -208,6 +229,8 @@ class Model:
             is_meant = not self.code.is_by_user or message.user == user
             if not is_meant or self.is_discarded(message) or not self.is_due(job):
                 continue
+            if self.may_be_locked_out(message):
+                continue
             if message.cost <= sizes[0] - self.code.reserve and not self.pauses(message, host):
                 yield job
 
@@ -230,6 +253,7 @@ class Model:
 
     def arrives(self, message, _):
         job = Held(message, message.eta or message.sent, self.now, self.now)
+        job.has_begun = message.is_retry
         repeats = [each for each in self.held.values() if self.are_repeats(each.message, message)]
         merged = [x for x in [*repeats, job] if self.is_discarded(x.message)]
         merged = [x for x in merged if self.discards[x.message].detail == "merged"]
@@ -281,7 +305,8 @@ class Model:
     def gives_way(self, message, _):
         """The job goes back to the front of its line."""
         again = replace(message, is_retry=True)  # It merges with nothing.
-        self.held[message] = Held(again, self.positions[message], self.now, self.now, False, True)
+        job = self.held[message] = Held(again, self.positions[message], self.now, self.now)
+        job.has_returned = job.has_begun = True
 
     def returns(self, message, detail):
         """After RetryAfter, the job is at the front of its line, and its limiters are paused."""

@@ -70,6 +70,7 @@ SABOTAGE = [
     (checks.Starvation, Partial, "LeakyBucket fair_by"),
     (checks.Repeats, declaring(keep="first"), "LeakyBucket unique"),
     (checks.Singletons, declaring(until="started"), "Concurrency singleton retries"),
+    (checks.Locks, declaring(until="started"), "Concurrency singleton replays"),
     (checks.Batches, declaring(batch=1), "LeakyBucket batch"),
     (checks.Batches, declaring(batch_within=0), "LeakyBucket batch_within"),
     (checks.Throughput, counting(5), "LeakyBucket"),

@@ -169,7 +169,9 @@ def test_a_batch_has_one_job_of_each_value_that_is_free(world):
     world.task("sync", LeakyBucket("unlimited"), batch=Batch(3), unique=SINGLETON)
     running = send(world)
     users = ["bob", "ann", "bob", "cy", "cy", "di"]
-    jobs = world.send_each("sync", [{"user": x, "may_merge": False, "duration": inf} for x in users])
+    jobs = world.send_each(
+        "sync", [{"user": x, "may_merge": False, "duration": inf} for x in users]
+    )
     world.run(1)
     assert starts(*jobs) == [1, 0, 0, 1, 0, 1]
     assert len(jobs[0].call) == 3

@@ -19,7 +19,7 @@ def singleton_of(
     leaves out all that may change its line without telling jobs apart: the names and order of the
     rules, and any key that follows from the `value`.
 
-    The part before the dot names its lock, which the task's jobs with this value share in all lines.
+    The part before the dot names its lock, which jobs with this value share in all lines.
     """
     if not (unique := task.declaration.singleton):
         return None
