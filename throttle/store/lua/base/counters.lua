@@ -118,8 +118,9 @@ function counters.count(demands, field, change, units)
     local demand, jobs = demands[i], i > 1 and is_repeat(demands, i) and 0 or 1
     local counts = pending[demand.rule] or changes_of(demand.rule)
     counts[field] = (counts[field] or 0) + jobs * change
-    if units and demand.cost ~= jobs then
-      counts[units] = (counts[units] or 0) + math.floor((demand.cost - jobs) * 1000 + 0.5) * (change < 0 and -1 or 1)
+    local cost = demand.wanted or demand.cost -- A charge that waits to be made again has a `cost` of 0.
+    if units and cost ~= jobs then
+      counts[units] = (counts[units] or 0) + math.floor((cost - jobs) * 1000 + 0.5) * (change < 0 and -1 or 1)
     end
   end
 end
