@@ -40,7 +40,8 @@ def test_the_error_names_the_limiter_the_cause_and_the_setting(
     job = world.send("send", user="a.example", duration=inf)
     error = defer_until_given_up(world, job, Pause(600, ["host"], cause=DOWN, **options))
     assert len(job.starts) == starts
-    assert error.startswith(f"The job under host (key 'a.example') came back {starts} times")
+    what = "kept coming back for" if "give_up_after" in setting else f"came back {starts} times"
+    assert error.startswith(f"The job under host (key 'a.example') {what}")
     assert setting in error
     assert DOWN in error
 

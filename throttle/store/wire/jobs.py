@@ -79,13 +79,16 @@ def _backlog_full(found: dict[str, Any]) -> BacklogFull:
 def _exhausted(found: dict[str, Any]) -> str:
     """See lua/workers/deliveries.lua. A discard from format 1 has only `most`."""
     setting, most = found.get("setting", "throttle_max_deliveries"), found["most"]
-    value = short_span(most / 1e6) if setting == "give_up_after" else most
+    if setting == "give_up_after":
+        excess = f"kept coming back for longer than {setting}={short_span(most / 1e6)}"
+    else:
+        times = counted(found.get("returns", most + 1), "time")
+        excess = f"came back {times}, which is more than {setting}={most}"
     limiters = dict.fromkeys(name_limiter(*each) for each in found.get("limiters", ()))
     under = f" under {', '.join(limiters)}" if limiters else ""
     cause = found.get("cause") or "its worker or pool process was lost, or it was never acked"
     return (
-        f"The job{under} came back {counted(found.get('returns', most + 1), 'time')}, which is "
-        f"more than {setting}={value} allows. "
+        f"The job{under} {excess} allows. "
         + (f"The last cause: {cause}. " if "setting" in found else "")
         + f"Find what stops it, or raise {setting}."
     )
