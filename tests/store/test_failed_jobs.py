@@ -94,6 +94,15 @@ def test_a_replay_is_not_skipped_as_a_singleton_and_chooses_from_its_pool_again(
     assert (world.run(5), world.faults()) == ([failed], [])
 
 
+def test_a_replay_is_not_dropped_as_the_oldest(world):
+    world.task("send", LeakyBucket("1/10s", max_waiting=1, overflow="drop-oldest"))
+    [failed] = reject(world)
+    assert world.control("replay") == 1
+    world.run(1)
+    [late] = world.send_each("send", [{}])
+    assert (world.run(30), late.discard.reason) == ([failed], "refused")
+
+
 def test_a_replay_starts_its_deliveries_again_and_has_no_expiry(world):
     job = world.send("send", duration=inf, expires=100)
     for _ in range(2):

@@ -35,7 +35,7 @@ end
 local function replay(record)
   local message, extra = messages.read(record), record.extra
   if string.sub(message, 1, 1) ~= MARK then message = MARK .. message end
-  local job = jobs.new(jobs.new_id(), record.task_id, call.now, { tags = extra.tags }, message, extra.sent)
+  local job = jobs.new(jobs.new_id(), record.task_id, call.now, { tags = extra.tags, kept = true }, message, extra.sent)
   place(job, record)
   counters.count(job.demands, 'arrived')
   backlog.insert(job)
