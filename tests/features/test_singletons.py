@@ -1,6 +1,7 @@
 """`Unique(until="finished")` on real workers."""
 
 import pytest
+from celery import group
 from celery.exceptions import TaskRevokedError
 
 from harness.processes import wait_for
@@ -53,6 +54,23 @@ def test_one_runs_through_a_deferral_and_a_retry(project):
     assert (status.held, status.totals["merged"], status.totals["failed"]) == (0, 4, 0)
     sync.delay("acme")
     project.wait_records(4, "acme")
+
+
+def test_the_jobs_of_a_group_wait_for_each_other_and_for_a_retry(project):
+    sync, throttler = project.define(TASKS).sync, project.throttler
+    project.worker(pool="threads")
+    first = sync.delay("acme")
+    project.wait_records(1, "acme")
+    others = group(sync.s("acme"), sync.s("acme")).delay()
+    wait_for(lambda: throttler.status("sync")[0].held == 2, "both were held")
+    sync.delay("quick").get(60)
+    for tries, attempt in enumerate(["acme-0-1", "acme-0-2", "acme-1-1"], 1):
+        project.wait_records(tries, "acme")
+        assert [throttler.explain(each.id).reason for each in others.results] == ["singleton"] * 2
+        project.touch(attempt)
+    first.get(60)
+    for each in others.results:
+        each.get(60)
 
 
 def test_the_next_runs_after_its_worker_is_killed(project):
