@@ -1,4 +1,4 @@
--- A limiter's run of RetryAfters, which ends when a job that started during it succeeds.
+-- A limiter's run of RetryAfters, which ends when a job that started during it succeeds or saves a checkpoint.
 --
 -- `state.failing` has `since` when, the latest `cause`, and when the run is forgotten (`ends`). It also counts
 -- `rounds`: jobs that were already running at the `latest` refusal make no new one.

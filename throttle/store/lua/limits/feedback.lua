@@ -79,15 +79,25 @@ local function as_set(names)
   return set
 end
 
+-- A job has succeeded or got further, so the downstream does not refuse everything.
+function feedback.advanced(grant)
+  for _, charge in ipairs(grant.charges) do
+    local limiter = charge.is_failing and limiters.get(charge.rule, charge.key)
+    if limiter then
+      limiter.state.failing = nil
+      limiters.touch(limiter)
+    end
+  end
+end
+
 -- A job or caller has ended. `strained` names the rules for which that was a sign of overload.
 function feedback.ended(grant, has_succeeded, strained)
+  if has_succeeded then feedback.advanced(grant) end
   strained = as_set(strained)
   for _, charge in ipairs(grant.charges) do
     local declared = rules.get(charge.rule).declared
     local kind = strained[charge.rule] and 'strained' or has_succeeded and 'good'
-    local has_recovered = has_succeeded and charge.is_failing
-    if declared and has_recovered then limiters.get(charge.rule, charge.key).state.failing = nil end
-    if kind and declared and (declared.floor or has_recovered) then
+    if kind and declared and declared.floor then
       feedback.observe(
         limiters.get(charge.rule, charge.key),
         { kind = kind, started_at = grant.time, cost = charge.cost }
