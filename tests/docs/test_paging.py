@@ -12,3 +12,10 @@ def test_a_sync_goes_on_from_its_cursor(site, provider):
     finish([sync])
     cursors = [call.path.removeprefix("/acme/contacts?cursor=") for call in provider.calls]
     assert cursors == ["first", "b", "b", "c", "c"]
+
+
+def test_a_sync_outlasts_more_errors_than_celery_would_retry(site, provider):
+    for cursor in ("b", "c", "d", None):
+        provider.next_replies += [reply(status=503), reply({"contacts": [], "next": cursor})]
+    finish([site.send("paging_tasks.sync_contacts", "beta")])
+    assert len(provider.calls) == 8
