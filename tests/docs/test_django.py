@@ -81,3 +81,14 @@ def test_without_its_store_the_view_answers_503_unless_disabled(mysite, own_redi
     own_redis.kill()
     assert json.loads(mysite.run(SEARCH, **down))[0] == [503] * 7
     assert json.loads(mysite.run(SEARCH, **down, ENABLED="false"))[0] == [200] * 7
+
+
+def test_a_django_test_can_turn_throttling_off(mysite):
+    overridden = """
+    from django.test import override_settings
+
+    with override_settings(CELERY_THROTTLE_ENABLED=False):
+        print(search(RequestFactory().get("/", REMOTE_ADDR="ann")).status_code)
+"""
+    limited, status = mysite.run(SEARCH + overridden).splitlines()
+    assert (json.loads(limited)[0][5], status) == (429, "200")
