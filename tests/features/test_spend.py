@@ -137,6 +137,16 @@ def batched(key):
     wait_for_file(key[0])
     counted.spend(3)
 
+uneven = TokenBucket(
+    "100/s", burst=30, key=AnyOf("small", "large", in_order=True), limits={"small": ("100/s", 5)}
+)
+
+@task
+@throttled(uneven, batch=Batch(4, within="1h"))
+def outgrowing(n):
+    uneven.spend(10 * len(n))
+    return [[*current_job().keys.values(), len(n)]] * len(n)
+
 @task
 @throttled("100/s")
 def forgotten():
@@ -252,8 +262,16 @@ def test_a_batch_goes_back_whole_until_its_cost_fits(fleet):
         fleet.touch("batched")
     for each in sent:
         wait_held(fleet, each)
-        assert fleet.throttler.explain(each.id).reason == "countdown"
+        assert fleet.throttler.explain(each.id).reason != "countdown"
     assert len(fleet.records("batched")) == 1
+    refill(fleet, "batched")
+    assert [result(each) for each in sent] == [None, None]
+    assert len(fleet.records("batched")) == 2
+
+
+def test_a_batch_whose_spend_outgrows_every_key_is_halved_and_gets_one_that_fits(fleet):
+    sent = [fleet.module.outgrowing.delay(n) for n in range(4)]
+    assert [result(each) for each in sent] == [["large", 2]] * 4
 
 
 def test_a_checkpoint_follows_retries_and_no_other_task(fleet):

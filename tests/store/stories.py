@@ -137,9 +137,8 @@ class Story(World):
             save_checkpoint(self.store, Lease(owner, job.token), "1" * dice.choice([1, 2000]))
         pause = Pause(0.5, is_guess=dice.random() < 0.5, keep_place=dice.random() < 0.7)
         ends = [("unused",), ("rejected",), ("deferred", pause), ("failed", None, RULES, REJECTED)]
-        if len(job.call) == 1:  # As `spend` sends it back.
-            saved, costs = dice.choice([None, "2"]), {dice.choice(RULES): 2}
-            ends.append(("deferred", Pause(0, [], checkpoint=saved, costs=costs)))
+        saved = dice.choice([None, "2"]) if len(job.call) == 1 else None  # `spend` sends it back.
+        ends.append(("deferred", Pause(0, [], checkpoint=saved, costs={dice.choice(RULES): 2})))
         end = dice.choice(ends) if roll < 0.25 else ("succeeded",)
         outcomes = [end[0]] * len(job.call)
         is_split = len(outcomes) > 1 and 0.25 <= roll < 0.5

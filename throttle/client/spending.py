@@ -17,7 +17,6 @@ from throttle.errors import InvalidJob, InvalidRule, RateLimited, StoreUnavailab
 from throttle.jobs import progress
 from throttle.jobs.reports import Reports
 from throttle.jobs.runtime import GoesBack, RunningJob
-from throttle.rules.declarations import declaration_of
 from throttle.rules.demands import Demand
 from throttle.rules.kinds import Concurrency, Rule, spec_of, to_cost
 from throttle.rules.permits import current_permits, tell_listeners
@@ -190,7 +189,7 @@ class Spend(Acquisition):
             raise GoesBack from None
         except InvalidJob as error:  # Its line finds it a key that the cost fits, or fails it.
             job = self._job_that_may_leave_key()
-            if not (job and all(each.name in _raisable(job) for each in self.demands)):
+            if not (job and {x.name for x in self.demands} <= {x.name for x in job.demands}):
                 raise
             job.leaving = job.leaving or self._return(job, error)
             raise GoesBack from None
@@ -210,15 +209,15 @@ class Spend(Acquisition):
     def _return(self, job: RunningJob, error: ThrottleError) -> Pause:
         """It pauses no rule. The job waits in its line for what it has asked for.
 
-        It waits alone for what its line cannot: a rule that it lacks, or a batch's other cost.
+        It waits alone for what its line cannot: a rule that it lacks.
         """
-        own, can_raise = job.demands, _raisable(job)
+        own = {each.name for each in job.demands}
         costs: dict[str, float] = {}
         seconds = 0.0
-        for each in (*own, *self.demands):
-            if each.name in can_raise:
+        for each in (*job.demands, *self.demands):
+            if each.name in own:
                 costs[each.name] = max(each.cost, costs.get(each.name, 0))
-            elif each not in own and isinstance(error, RateLimited) and error.rule == each.name:
+            elif isinstance(error, RateLimited) and error.rule == each.name:
                 seconds = error.retry_after or TURN
         if isinstance(error, _TurnIsOver):
             return Pause(0, [], cause="spend", costs=costs)
@@ -253,13 +252,6 @@ class Spend(Acquisition):
         """Let its lease run out. Unlike a call to the store, this is safe in a finalizer."""
         if self._caller:
             self.callers.forget(self._caller)
-
-
-def _raisable(job: RunningJob) -> set[str]:
-    """Return the rules under which a job can wait in its line for a higher cost than its own."""
-    declaration = declaration_of(job.task)
-    is_batch = declaration and declaration.decorated.batch
-    return set() if is_batch else {each.name for each in job.demands}
 
 
 def _demands_of(holder: Holder, rule: Rule, cost: float | None) -> Sequence[Demand]:

@@ -222,6 +222,7 @@ class RunningJob:
             for arguments in arguments_in_batch():
                 costs = {x.rule: x.cost for x in self._throttled.examine(*arguments)[0]}
                 sums |= {x: sums.get(x, 0) + costs[x] for x in costs if spec_of(x).has_cost}
+        sums = {x: float(f"{y:.12g}") if y % 1 else y for x, y in sums.items()}  # As in the store.
         return [each._replace(cost=sums.get(each.rule, each.cost)) for each in demands]
 
     def demands_at(self, cost: float | None) -> list[Demand]:

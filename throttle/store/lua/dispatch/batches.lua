@@ -5,6 +5,9 @@
 --
 -- A batch is a copy of its `first` job with the costs of all, and has the `others`. One that is to wait for
 -- more has its `room`, see queue/filling.lua, and when that wait `ends`.
+--
+-- The jobs of a batch that `spend` has sent back have `extra.asked`: how many `jobs` it had, and the `costs` that
+-- it asked for, by rule. A batch that begins with such a job is no larger, and waits for at least that much.
 local admission = require('limits.admission')
 local backlog = require('queue.backlog')
 local batch_leases = require('workers.batch_leases')
@@ -18,7 +21,7 @@ local batches = {}
 local now = call.now
 local MOST_BYTES, PAGE = 2 ^ 21, 100
 
-local function new_batch(first, others)
+local function new_batch(first, others, asked)
   local batch, costs = { first = first, others = others }, {}
   for field, value in pairs(first) do
     batch[field] = value
@@ -28,6 +31,9 @@ local function new_batch(first, others)
     for j = 1, is_summed and #others or 0 do
       costs[i] = costs[i] + others[j].costs[i]
     end
+    -- Or 30 costs of 0.1 would outgrow a burst of 3.
+    if others[1] and costs[i] % 1 > 0 then costs[i] = tonumber(string.format('%.12g', costs[i])) end
+    if asked then costs[i] = math.max(costs[i], asked.costs[first.demands[i].rule] or 0) end
   end
   return jobs.weigh(jobs.place(batch, first.lane, first.line, costs))
 end
@@ -94,11 +100,17 @@ end
 -- Return the batch of up to `size` jobs that begins with a line's first. Nothing is changed.
 -- If even that job cannot start by `horizon`, or `size` is 0, no other is read.
 function batches.gather(first, size, horizon)
-  local alone = new_batch(first, {})
+  local asked = first.extra.asked
+  local alone = new_batch(first, {}, asked)
+  if asked and admission.too_costly(alone) then -- Fewer jobs may ask for less.
+    size, alone, asked = math.min(size, math.ceil(asked.jobs / 2)), new_batch(first, {}), nil
+  elseif asked then
+    size = math.min(size, asked.jobs)
+  end
   local blocker = admission.blocker(alone)
   if size == 0 or blocker and blocker.due > horizon then return alone end
   local room, within = empty_room(alone, size), first.lane.batch.within
-  local batch = filling.take(room, first) and new_batch(first, read_others(first, room, size)) or alone
+  local batch = filling.take(room, first) and new_batch(first, read_others(first, room, size), asked) or alone
   batch_leases.count_work(batch.others)
   if within and not filling.is_full(room) then
     local since = first.since

@@ -189,7 +189,8 @@ local function block(round, entry, job, line_ticket, blocker)
   if blocker.chosen == 'host' then
     return block_on_host(round, entry, job, blocker)
   elseif blocker.chosen and blocker.why == 'paused' and job.choice.has_misfit then
-    return backlog.hold_oversized(job, blocker.wake) -- Smaller jobs may have a key that is not paused.
+    -- Smaller jobs may have a key that is not paused. Of a batch, only the `first` is held so.
+    return backlog.hold_oversized(job.first or job, blocker.wake)
   elseif blocker.keyed and not blocker.chosen then
     -- In a blocked set, only the first line reserves: the others are not woken, and would waste it.
     may_reserve = block_line(job, line_ticket, blocker) and may_reserve

@@ -13,7 +13,8 @@
 --           `redelivered`, `delayed`, `oversized` (see backlog.hold_oversized), `refusable`,
 --           `accepted` and `kept` (see max_waiting.lua), `twin` (see lookup.lua), `sizes`, `weight`,
 --           `unique`, `first_at`, `origin`, `singleton`, `singleton_from` and `has_run` (see unique.lua),
---           `locked_out` (see locks.lua), `standby` (see standbys.lua), and `checkpoint` (see workers/checkpoints.lua)
+--           `locked_out` (see locks.lua), `standby` (see standbys.lua), `asked` (see dispatch/batches.lua),
+--           and `checkpoint` (see workers/checkpoints.lua)
 local call = require('base.call')
 local choosing = require('limits.choosing')
 local db = require('base.db')

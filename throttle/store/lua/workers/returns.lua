@@ -30,6 +30,17 @@ local EFFECTS = {
   ended = {},
 }
 
+-- A job goes back for what it could not spend in time: `costs`, by rule. It waits in its line for that much,
+-- or it would start again at once, and in vain. Those of a batch are the whole's, see dispatch/batches.lua.
+local function set_costs(job, costs, batch_size)
+  if job.lane.batch then job.extra.asked = { costs = costs, jobs = batch_size } end
+  if batch_size > 1 then return end
+  for i, demand in ipairs(job.demands) do
+    job.costs[i] = costs[demand.rule] or job.costs[i]
+  end
+  jobs.place(job, job.lane, job.line, job.costs)
+end
+
 -- `how` is an outcome's effects, and perhaps how long the job must `wait`.
 local function bring_back(job, how, lease, pause)
   local extra = job.extra
@@ -43,6 +54,7 @@ local function bring_back(job, how, lease, pause)
   if lease.batch_size and how.is_delivery and not pause and extra.returns then
     extra.batch_size = math.max(1, math.floor(lease.batch_size / 2))
   end
+  if pause and pause.costs then set_costs(job, pause.costs, lease.batch_size or 1) end
   local has_advanced = not lease.is_rider and checkpoints.resume(job, pause)
   local is_counted = not has_advanced and (how.is_delivery or pause)
   local discard = is_counted and deliveries.note_return(job, lease, pause, how.is_delivery)
