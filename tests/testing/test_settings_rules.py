@@ -73,9 +73,9 @@ def test_a_decorator_holds_too(app, task):
 
 def test_a_task_with_no_rule_loses_its_stand_in_to_a_real_one(app, task):
     job = task(fair_by="user", name="job")
-    assert [*limits(job).values()] == ["unlimited"]
+    assert limits(job) == {"job:no-rule": "unlimited"}
     app.conf.throttle_rules = {"job": "5/s"}
-    assert [*limits(job).values()] == ["5/s"]
+    assert limits(job) == {"job:leaky-bucket/s": "5/s"}
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_fair_by_alone_shares_the_slots(app, simulate):
         simulation.run(25)
         assert simulation.throttler.explain(ids[999]).reason == "no slot"
         metrics = generate_latest(Scrape(True, simulation.throttler.status(), [], {})).decode()
-        assert f'throttle_running_jobs{{rule="{status.name}"}} 2.0' in metrics
+        assert 'throttle_running_jobs{rule="job:no-rule"} 2.0' in metrics
         assert [each.args[0] for each in simulation.starts].count("small") == 2
 
 

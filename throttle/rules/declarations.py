@@ -31,6 +31,7 @@ class Declaration:
         self.decorated = decorated
         # Jobs are counted and steered by rule, so a task that has none gets one with no limit.
         self.rules = list(options.rules or [LeakyBucket("unlimited")])
+        self.has_own_rules = bool(options.rules)
         self.fair_by = options.fair_by
         self.weight = options.weight
         self.unique = unique = options.unique
@@ -74,7 +75,10 @@ class ThrottledTask:
     def __init__(self, name: str, declaration: Declaration, *, bound: bool) -> None:
         self.name = name
         self.declaration = declaration
-        self.rules = [(shorten(name_on(rule, name)), rule) for rule in declaration.rules]
+        self.rules = [
+            (shorten(name_on(rule, name) if declaration.has_own_rules else f"{name}:no-rule"), rule)
+            for rule in declaration.rules
+        ]
         parameters = list(declaration.signature.parameters.values())
         if bound and parameters and parameters[0].kind is not parameters[0].VAR_POSITIONAL:
             own = parameters.pop(0).name
