@@ -69,7 +69,7 @@ def filter_options(command: Callback) -> Callback:
 @limit_option
 @json_option
 def failed(filters: Filters, after: str | None, limit: int, as_json: bool) -> None:
-    """List the jobs that were given up, the newest first."""
+    """List the jobs that were given up, the newest first. TARGET may be a glob."""
     from throttle.cli import screen, views
 
     operator = open_operator()

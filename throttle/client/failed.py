@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
 
+from throttle.client.globs import expand, is_glob
 from throttle.client.targets import ALL, Directory, Target, key_token
-from throttle.errors import InvalidRule, StoreUnavailable
+from throttle.errors import InvalidRule, StoreUnavailable, UnknownRule
 from throttle.jobs.messages import describe
 from throttle.rules.quantities import LONGEST, Duration, finite, parse_duration, show
 from throttle.shards.transit import deliver
 from throttle.store.admin import failed
+from throttle.store.admin.controls import Scope
 from throttle.store.admin.failed import REASONS as REASONS
 from throttle.store.admin.failed import Dropped, Record
 from throttle.store.admin.hiding import is_digest
@@ -60,11 +63,20 @@ class FailedJobs:
         target, key = filters.target, filters.key
         self.scope, self.name = None, "all tasks"
         self._tasks, self._key = set(counts.by_task), None if key is ALL else key_token(key)
-        if isinstance(target, str) and target in self._tasks - {*known.tasks, *known.limits}:
-            self._tasks, self.name = {target}, target  # The code no longer has this task.
+        scopes: list[Scope] = []
+        gone = self._tasks - {*known.tasks, *known.limits}  # The code no longer has these tasks.
+        if isinstance(target, str) and target in gone:
+            self._tasks, self.name = {target}, target
+        elif is_glob(known, target):
+            self.name = target.strip()
+            self._tasks = {task for task in gone if fnmatchcase(task, self.name)}
+            with suppress(UnknownRule) if self._tasks else nullcontext():
+                scopes = [known.select(name).scope for name in expand(known, target, key)]
+            self._tasks.update(task for scope in scopes for task in known.tasks_in(scope))
         elif target is not ALL:
             self.scope = scope = known.select(target, key).scope
             self._tasks, self._key, self.name = set(known.tasks_in(scope)), scope.key, scope.name
+            scopes = [scope]
 
         spares_lost = for_replay and task_ids is None
         self._reasons = reasons or [x for x in REASONS if not (spares_lost and x == "lost")]
@@ -77,9 +89,10 @@ class FailedJobs:
         ]
         if task_ids is not None:
             self._stems = [failed.stem_of_id(each) for each in task_ids]
-        self._rule = self.scope.name if self.scope and self.scope.kind == "rule" else None
+        self._rules = {scope.name for scope in scopes if scope.kind == "rule"}
+        self._whole_tasks = {scope.name for scope in scopes if scope.kind == "task"}
         self._is_index_enough = task_ids is None and (
-            self._key is None or not (self._rule or is_digest(self._key))
+            self._key is None or not (self._rules or is_digest(self._key))
         )
 
     def page(self, after: FailedJob | str | None, limit: int) -> list[FailedJob]:
@@ -113,8 +126,10 @@ class FailedJobs:
             return False
         if self._key is None:
             return True
+        keys = [key for rule, key in record.keys.items() if rule in self._rules]
         # A deploy may have renamed the rule since the job failed.
-        keys = [record.keys[self._rule]] if self._rule in record.keys else record.keys.values()
+        if not keys or record.job.task in self._whole_tasks:
+            keys = list(record.keys.values())
         digests = map(self._known.hiding.digest, keys) if is_digest(self._key) else ()
         return self._key in keys or self._key in digests
 

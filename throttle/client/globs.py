@@ -1,4 +1,4 @@
-"""A glob as the target of `pause`, `resume` and `status`."""
+"""A glob as the target of `pause`, `resume`, `status` and the commands for failed jobs."""
 
 from __future__ import annotations
 

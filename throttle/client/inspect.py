@@ -156,7 +156,8 @@ class Inspector:
 
     def hides_keys(self, target: Target) -> bool:
         known = self._connection.directory()
-        return known.hiding.hides(known.select(target).scope.name)
+        names = (known.select(each).scope.name for each in expand(known, target))
+        return any(map(known.hiding.hides, names))
 
     def count(self, target: Target, *, key: object = ALL) -> dict[str, int]:
         """Return how many jobs a purge would take, by task."""

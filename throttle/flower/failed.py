@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -91,7 +92,7 @@ class FailedPage(Page):
         try:
             jobs = operator.failed(typed.filters, self.query("after") or None, JOBS_A_PAGE + 1)
             found |= {"jobs": jobs, "count": operator.count_failed(typed.filters)}
-            if typed.target in (*known.limits, *known.tasks):
+            with suppress(UnknownRule):  # The code may no longer have the task.
                 found["typed"] = typed.as_shown(operator)
         except (InvalidRule, UnknownRule) as error:  # The filters stay, to be corrected.
             found["trouble"] = _in_words(error)
