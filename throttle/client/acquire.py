@@ -247,7 +247,7 @@ class Acquisition:
         """Return what the store must be told of how its call ended, if anything."""
         reports = self.reports
         pause = self._pause(error) if error or self.callers.refusals else None
-        if not (pause or caller.leased or caller.is_adaptive):
+        if not (pause or caller.must_finish):
             return reports.flush if reports else None
         rules = [(demand.name, demand.rule) for demand in self.demands]
         strained = strained_rules(rules, error, self.callers.now() - self._began)

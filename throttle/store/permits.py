@@ -81,7 +81,7 @@ class Caller:
         self.grant: bytes | None = None
         self.leased = False
         self.chosen: Key = None  # Of its pool's keys, once it has a grant.
-        self.is_adaptive = False
+        self._is_adaptive = self._is_failing = False
         self.position = position
         self.retry_after: float | None = None  # While it waits: for how long, if that is known.
         self.is_next = False  # While it waits: whether its limiter saves for it.
@@ -91,13 +91,18 @@ class Caller:
         if task:
             self._fields += f',"task":"{to_token(task)}"'
         for demand in demands:
-            self.is_adaptive |= spec_of(demand.rule).limit.floor is not None
+            self._is_adaptive |= spec_of(demand.rule).limit.floor is not None
         if any(spec_of(demand.rule).per_host for demand in demands):
             self._fields += f',"host":"{to_token(shorten(host))}"'
         self._pool = describe_pool(demands)
         if self._pool:
             self._fields += f',"pool":{encode(self._pool)}'
         self._fields += f',"demands":{encode_demands(demands)}'
+
+    @property
+    def must_finish(self) -> bool:
+        """Whether the store must hear of its block's end even if that brings no pause."""
+        return self.leased or self._is_adaptive or self._is_failing
 
     def keep_sizes(self) -> None:
         """Give its keys no size. Its job or block has, and a newer one may have since."""
@@ -149,7 +154,7 @@ class Caller:
 
     def _keep_grant(self, reply: bytes) -> None:
         self.grant = None if reply.startswith(b"{") else reply[1:]
-        self.leased = reply.startswith(b"L")
+        self.leased, self._is_failing = reply.startswith(b"L"), reply.startswith(b"F")
         if self.grant and self._pool:
             place, self.grant = self.grant[0], self.grant[1:]
             self.chosen = from_token(self._pool["keys"][place - 1])
@@ -170,7 +175,7 @@ class Caller:
     def finish(
         self, pause: Pause | None = None, strained: Iterable[str] = (), succeeded: bool = True
     ) -> None:
-        """Say how the block ended. It is needed with a pause, or if `leased` or `is_adaptive`."""
+        """Say how the block ended."""
         fields = compact(pause=pause and pause.encode(), succeeded=succeeded)
         self._with_grant("finish", fields | {"strained": [to_token(name) for name in strained]})
 

@@ -1,8 +1,8 @@
 -- Each rule's counters, in `rule:<rule>`, and its recent history. Changes are summed, and written
 -- when the call ends.
 --
--- `history:<rule>|<minute>` has fields of a letter and a second: `a` arrivals, `s` starts, `g` callers
--- that arrived and started in one call, `x` jobs that left without a start, `r` jobs that came back after
+-- `history:<rule>|<minute>` has fields of a letter and a second: `a` jobs that arrived, `s` starts, `g` callers,
+-- which count as both, `x` jobs that left without a start, `r` jobs that came back after
 -- one, `b` batches and `j` their jobs, and those of base/gauges.lua. Most jobs cost 1, so units are
 -- counted as the thousandths by which they differ from the number of jobs: `n` for those that
 -- arrived, and `u` and the counter `extra_units` for those that started, after settling.

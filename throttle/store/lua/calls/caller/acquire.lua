@@ -8,7 +8,8 @@
 --      task      whose pauses hold it too, if this is a call of that task's function
 --      grant     a blob: permits that it has and cannot use, as when they reached it too late
 --      keeps_sizes   if its sizes are those that its job or block gave, which newer ones may have replaced
--- Out: `G`, or `L` if it has a lease to renew, under a pool a byte for its key's place, and then its grant.
+-- Out: a letter, under a pool a byte for its key's place, and then its grant. The letter is `L` if it has a lease
+--      to renew, else `F` if its success would end a run of refusals (see limits/failing.lua), else `G`.
 --      Or as JSON `invalid`, a rule that is `closed`,
 --      or the `rule`, `key` and `retry_after` that block it, with `wait` and `rank` if it should return,
 --      and `is_next` if the limiter that blocks it saves for it
@@ -102,11 +103,19 @@ if not (costly or blocker) then
     leases.open(input.caller, leases.CALLERS_TOKEN, { grant = grant })
   end
   local place = caller.choice and string.char(caller.choice.place) or ''
-  return (is_leased and 'L' or 'G') .. place .. cmsgpack.pack(grants.to_stored(grant))
+  local letter = 'G'
+  for i = 1, #grant.charges do
+    if grant.charges[i].is_failing then letter = 'F' end
+  end
+  return (is_leased and 'L' or letter) .. place .. cmsgpack.pack(grants.to_stored(grant))
 end
 
 -- It cannot have its permits now.
-if not input.rank then counters.count(demands, 'arrived', 1, 'extra_units_arrived') end
+if not input.rank then
+  -- `arrived` is for jobs alone. `granted` stands for a caller's arrival and its start, which is yet to come.
+  counters.count(demands, 'granted', 1, 'extra_units_arrived')
+  counters.count(demands, 'started', -1)
+end
 if costly and not is_for_now then
   if sizes_before then sizes.restore(sizes_before) end
   counters.count(demands, 'invalid')
