@@ -28,10 +28,11 @@ def family(key):
     return key.partition(":")[0]
 
 
-def test_each_family_of_keys_may_be_evicted(make_world):
+def test_each_family_of_keys_may_be_evicted(make_world, shared_redis):
     families = sorted({family(key) for key in backlog(make_world).stored_keys()})
     assert len(families) > 25
     for name in families:
+        shared_redis.client.flushall()  # A repair scans all keys.
         world = backlog(make_world)
         evict(world, [key for key in world.stored_keys() if family(key) == name])
         new = [world.send("a", user=0, weight=1), world.send("b", n=100)]
@@ -98,14 +99,16 @@ def spoil_one(make_world, place, spoil):
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("spoil", [delete, change_type, spoil_values])
-def test_each_key_may_be_spoilt(make_world, spoil):
+def test_each_key_may_be_spoilt(make_world, shared_redis, spoil):
     """Another task goes on with no operator, and after a repair, so does everything."""
     for place in range(len(backlog(make_world, 8).stored_keys())):
+        shared_redis.client.flushall()
         spoil_one(make_world, place, spoil)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_new_work_runs_after_random_evictions(shared_redis, seed):
+    shared_redis.client.flushall()
     story = Story(shared_redis.url, seed)
     for _ in range(25):
         story.step()

@@ -17,7 +17,7 @@ from throttle.store.connection import linker
     ahead=st.sampled_from([0, 0.05]),
 )
 def test_that_holds_with_every_option(shared_redis, load, options, sharing, ahead):
-    check_load(shared_redis.url, **load, options=options, sharing=sharing, ahead=ahead)
+    check_load(shared_redis, **load, options=options, sharing=sharing, ahead=ahead)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_the_properties_notice_a_broken_script(shared_redis, monkeypatch, right,
     @settings(QUICK, phases=[Phase.generate], max_examples=200, report_multiple_bugs=False)
     @given(**LOADS)
     def search(**load):
-        check_load(shared_redis.url, **load)
+        check_load(shared_redis, **load)
 
     with pytest.raises(AssertionError):
         search()

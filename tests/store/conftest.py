@@ -6,13 +6,14 @@ from tests.support.world import World
 
 @pytest.fixture(scope="module")
 def shared_redis(tmp_path_factory):
-    """One for each file. A check of the invariants scans all keys, also those of earlier tests."""
+    """One for each file."""
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
         yield server
 
 
 @pytest.fixture
 def make_world(shared_redis):
+    shared_redis.client.flushall()  # A check of the invariants scans all keys, also others'.
     return lambda *workers, **options: World(shared_redis.url, *workers, **options)
 
 

@@ -36,7 +36,7 @@ for _, key in ipairs(redis.call('KEYS', '*')) do
     all[#all + 1] = key .. ' ' .. redis.sha1hex(packed)
   end
 end
-return all
+return table.concat(all, '\\n')
 """
 
 
@@ -64,7 +64,7 @@ def sabotaged(monkeypatch, fresh_redis):
         tries[name] = tries.get(name, 0) + 1
         if tries[name] > 8 and tries[name] % 10:
             return evalsha(client, sha, count, *args, -1)
-        before, number = set(digest()), 0
+        before, number = set(digest().splitlines()), 0
         while True:
             number += 1 + number // 40  # Past 40, a call repeats what it has done for one job.
             try:
@@ -72,7 +72,7 @@ def sabotaged(monkeypatch, fresh_redis):
             except redis.ResponseError as error:
                 if "sabotage" not in str(error):
                     raise
-            assert set(digest()) == before, f"after command {number} of {name}"
+            assert set(digest().splitlines()) == before, f"after command {number} of {name}"
 
     def alone(*args):
         with lock:  # Shards are read side by side.

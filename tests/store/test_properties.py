@@ -36,10 +36,11 @@ class RecordingWorld(World):
         super().finish(job)
 
 
-def check_load(url, shapes, uses, arrivals, slots, options=((),) * 4, sharing=None, ahead=0):
+def check_load(server, shapes, uses, arrivals, slots, options=((),) * 4, sharing=None, ahead=0):
+    server.client.flushall()  # Each check scans all keys.
     names._named.clear()
     workers = Worker(slots=slots, ahead=ahead), Worker("other", latency=0.002, host="second")
-    world = RecordingWorld(url, *workers, epoch=EPOCH + 55)
+    world = RecordingWorld(server.url, *workers, epoch=EPOCH + 55)
     rules = [rule_with(options[n], f"r{n}", *shape) for n, shape in enumerate(shapes)]
     tasks = {task: [rules[n] for n in sorted(used)] for task, used in zip("abc", uses, strict=True)}
     for task, own in tasks.items():
@@ -75,7 +76,7 @@ def check_load(url, shapes, uses, arrivals, slots, options=((),) * 4, sharing=No
 def test_no_limit_is_exceeded_lines_keep_order_and_all_drains(
     shared_redis, shapes, uses, arrivals, slots
 ):
-    check_load(shared_redis.url, shapes, uses, arrivals, slots)
+    check_load(shared_redis, shapes, uses, arrivals, slots)
 
 
 # A full Concurrency may have room at any moment, so one job's cost is saved for what it blocks.
