@@ -1,9 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALLED_FOR_TEST := .venv/installed-for-test
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -q
 PLAIN_TIERS := test-long test-features test-docs test-demo test-install test-faults test-upgrade test-shards
 TIERS := $(PLAIN_TIERS) test-chaos test-flower test-compat test-brokers test-versions test-bench
+
+# Without its cache of bytecode, each worker that a test starts would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo live test lint chaos bench redis $(TIERS) test-slow
 
@@ -13,8 +17,8 @@ demo: $(INSTALLED) redis
 live: $(INSTALLED) redis
 	@$(BIN)/python -m workers.demo.live
 
-test: $(INSTALLED) redis
-	$(PYTEST) -n 3
+test: $(INSTALLED_FOR_TEST) redis
+	$(PYTEST) -n 3 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -60,10 +64,14 @@ chaos: $(INSTALLED) redis
 redis:
 	@scripts/need redis-server,valkey-server redis-server redis
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED_FOR_TEST): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet --editable '.[flower]' --group test --group lint --group bench --group brokers
+	$(BIN)/pip install --quiet --editable '.[flower]' --group test
+	touch $@
+
+$(INSTALLED): $(INSTALLED_FOR_TEST)
+	$(BIN)/pip install --quiet --editable '.[flower]' $(addprefix --group ,test test-slow lint bench brokers)
 	@# Its upper bound would keep the newest Celery out.
 	$(BIN)/pip install --quiet --no-deps celery-batches
 	touch $@
