@@ -110,9 +110,9 @@ if not (costly or blocker) then
   return (is_leased and 'L' or letter) .. place .. cmsgpack.pack(grants.to_stored(grant))
 end
 
--- It cannot have its permits now.
+-- It cannot have its permits now. `arrived` counts jobs alone, and `granted` stands for
+-- a caller's arrival and its start, which is yet to come.
 if not input.rank then
-  -- `arrived` is for jobs alone. `granted` stands for a caller's arrival and its start, which is yet to come.
   counters.count(demands, 'granted', 1, 'extra_units_arrived')
   counters.count(demands, 'started', -1)
 end
