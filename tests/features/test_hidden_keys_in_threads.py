@@ -12,7 +12,7 @@ SOURCE = """
 
     from throttle.http import HttpxTransport
 
-    names = ("acquire", "call", "adapter", "batch", "late", "open")
+    names = ("before", "acquire", "call", "adapter", "batch", "late", "open")
     rules = {name: LeakyBucket("1/h", key="url", name=name) for name in names}
 
     @task
@@ -52,12 +52,7 @@ SOURCE = """
 
     @task
     def sync_later(url):
-        threading.Thread(target=lambda: (wait_for_file("late"), use("late", url))).start()
-
-    @task
-    def linger(url):
-        record("linger")
-        wait_for_file("never")
+        threading.Thread(target=lambda: (wait_for_file("late"), in_thread("late", url))).start()
 
     @task
     def without_thread(url):
@@ -68,37 +63,45 @@ SOURCE = """
         record(task_id)
 """
 URL, OPEN_URL = f"http://api.test/{SECRET}", "http://api.test/open"
+POOLS = ["prefork", "threads", "gevent"]
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
-def test_a_thread_hides_its_keys_only_for_a_task_that_does(project, pool):
+def send_hidden(task, *args):
+    return task.apply_async(args, argsrepr="(hidden)")
+
+
+def error_of(project, name):
+    return project.wait_records(1, name)[0].error
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_thread_hides_its_keys_once_a_task_has(project, pool):
     tasks = project.define(SOURCE)
     worker = project.worker(pool=pool, concurrency=1 if pool == "prefork" else 2)
 
-    def send_hidden(task, *args):
-        return task.apply_async(args, argsrepr="(hidden)")
-
-    def error_of(name):
-        return project.wait_records(1, name)[0].error
+    tasks.sync.delay("before", OPEN_URL)
+    assert OPEN_URL in error_of(project, "before")
 
     for name in ("acquire", "call", "adapter"):
         send_hidden(tasks.sync, name, URL)
-        assert DIGEST.search(error_of(name)), name
-    tasks.sync_all.delay(OPEN_URL)
-    project.wait_held("sync_all", 1)
-    send_hidden(tasks.sync_all, URL)
-    assert DIGEST.search(error_of("batch"))
+        assert DIGEST.search(error_of(project, name)), name
 
     project.wait_records(1, send_hidden(tasks.sync_later, URL).id)
     project.touch("late")
-    assert DIGEST.search(error_of("late"))
+    assert DIGEST.search(error_of(project, "late"))
 
-    if pool == "prefork":  # Its one process has ended the earlier tasks.
-        tasks.sync.delay("open", OPEN_URL)
-    else:
-        send_hidden(tasks.linger, URL)
-        project.wait_records(1, "linger")
-        tasks.without_thread.delay(OPEN_URL)
-    assert OPEN_URL in error_of("open")
-    keys = [project.throttler.keys(name) for name in tasks.names]
+    tasks.without_thread.delay(OPEN_URL)
+    assert OPEN_URL in error_of(project, "open")
+    keys = [project.throttler.keys(name) for name in tasks.names if name != "batch"]
     assert SECRET not in repr(keys) + worker.output
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_any_job_of_a_batch_hides_the_keys_of_its_threads(project, pool):
+    tasks = project.define(SOURCE)
+    worker = project.worker(pool=pool)
+    tasks.sync_all.delay(OPEN_URL)
+    project.wait_held("sync_all", 1)
+    send_hidden(tasks.sync_all, URL)
+    assert DIGEST.search(error_of(project, "batch"))
+    assert SECRET not in repr(project.throttler.keys("batch")) + worker.output

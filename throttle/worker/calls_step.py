@@ -26,7 +26,7 @@ from throttle.worker.celery_compat.builtins import wrap_body
 from throttle.worker.celery_compat.chords import fail_chords_without_counter
 from throttle.worker.celery_compat.task_stack import is_on_celerys_thread, running_requests
 from throttle.worker.chord_keeper import ChordKeeper
-from throttle.worker.hidden_tasks import may_work_for_hidden_task, watch_hidden_tasks
+from throttle.worker.hidden_tasks import has_run_hidden_task, watch_hidden_tasks
 
 
 class Calls(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -91,7 +91,7 @@ def _site(app: Any, may_wait: bool, requests: Sequence[Any]) -> Site:
     headers: dict[str, Any] = {}
     for request in requests:
         headers |= (request.headers or {}) if request.is_eager else vars(request)
-    if all(each.is_eager for each in requests) and may_work_for_hidden_task():
+    if all(each.is_eager for each in requests) and has_run_hidden_task():
         return Site(app, may_wait, with_hidden_arguments(headers))
     return Site(app, may_wait, hidden_with_batch(headers))
 
