@@ -48,6 +48,19 @@ def test_a_batch_waits_in_its_line_for_what_it_could_not_spend_and_does_not_grow
 
 
 @COSTS
+def test_explain_names_the_rule_that_it_waits_for(world, cost):
+    world.task("t", api(**cost), batch=Batch(10))
+    jobs = hold(world, 4, duration=inf)
+    world.run(0.01)
+    assert world.allows(api(cost=46 if cost else 49))
+    ask_for(world, jobs[0], 30)
+    world.run(5)
+    for job in *jobs, world.send("t"):
+        found = world.throttler.explain(job.id)
+        assert (found.reason, found.rule, round(found.starts_in)) == ("limit", "api", 25)
+
+
+@COSTS
 @pytest.mark.parametrize("count", [1, 4])
 def test_a_batch_that_asks_too_much_of_its_key_gets_one_that_can_take_it(world, cost, count):
     world.task("t", regions(**cost), batch=Batch(10))

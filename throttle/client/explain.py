@@ -31,6 +31,8 @@ def explain(read_directory: Callable[[], Directory], task_id: str) -> Explanatio
         if forecast := forecaster.of_job(focus, found["turn"]):
             break
     (wait, limiter, no_start), now = forecast or (Estimate(None), 0.0)
+    if wait is not None:
+        wait = max(wait, found.get("least_wait", 0) / 1e6)
     task, queue = to_text(found["task"]), to_text(found["queue"])
     blocker = found.get("blocker", {})
     rule, key = blocker.get("rule") and to_text(blocker["rule"]), blocker.get("key", ALL)

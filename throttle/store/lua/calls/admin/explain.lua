@@ -2,6 +2,7 @@
 -- In:  task_id
 -- Out: nothing if it is not held; else see client/explain.py
 local admission = require('limits.admission')
+local batches = require('dispatch.batches')
 local call = require('base.call')
 local filling = require('queue.filling')
 local jobs = require('queue.jobs')
@@ -28,7 +29,16 @@ local function turn()
   return (line_rank + (group_rank + 1) / run('ZCARD', lane.turns.key)) / run('ZCARD', group_key)
 end
 
-local blocker, costly = admission.blocker(job), admission.too_costly(job)
+-- What holds the batch at the front of its line, if `spend` has sent that back. No forecast knows what it asked for.
+local function blocker_of_asked()
+  local first = lane.batch and lines.first(lane, job.line)
+  if not (first and first.extra.asked and first.since <= call.now) then return nil end
+  first.ticket = 0
+  return admission.blocker(batches.gather(first, 0, call.now))
+end
+
+local blocker, costly, asked = admission.blocker(job), admission.too_costly(job), blocker_of_asked()
+blocker = blocker or asked
 local is_paused = blocker and blocker.why == 'paused'
 if lane.batch and filling.ends(lane, job.line) and job.since <= call.now and not is_paused then
   blocker = { why = 'batch' }
@@ -46,6 +56,7 @@ return {
   line = job.line,
   age = call.now - job.since,
   turn = turn(),
+  least_wait = asked and asked.due < call.FOREVER and asked.due - call.now or nil,
   place = (lines.rank(lane, job.line, id) or call.damaged('a held job is in no line')) + 1,
   workers = owners.count_workers(lane.queue),
   pause = pause_reports.of_job(job),
