@@ -73,6 +73,32 @@ def test_the_jobs_of_a_group_wait_for_each_other_and_for_a_retry(project):
         each.get(60)
 
 
+def test_a_replayed_job_is_not_skipped_after_a_requeue(project):
+    source = """
+        from celery.exceptions import Reject
+
+        @task(acks_late=True)
+        @throttled(unique=Unique("account", until="finished"))
+        def sync(account, how):
+            record(how)
+            if how == "fails":
+                raise Reject("no", requeue=False)
+            wait_for_file(how)
+    """
+    sync, throttler = project.define(source).sync, project.throttler
+    project.worker(pool="threads")
+    failed = sync.delay("acme", "fails")
+    wait_for(lambda: throttler.failed("sync"), "it was kept")
+    sync.delay("acme", "runs")
+    project.wait_records(1, "runs")
+    assert throttler.replay("sync") == 1
+    for _ in range(2):
+        assert throttler.requeue("sync") == 1
+        wait_for(lambda: throttler.explain(failed.id), "it was held again")
+    project.touch("runs")
+    project.wait_records(2, "fails")
+
+
 def test_the_next_runs_after_its_worker_is_killed(project):
     sync, throttler = project.define(TASKS, throttle_lease=3).sync, project.throttler
     worker = project.worker(pool="threads")

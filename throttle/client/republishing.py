@@ -8,7 +8,8 @@ from typing import Any
 
 from kombu.exceptions import ChannelError
 
-from throttle.jobs.messages import PLACE_HEADER, unpack
+from throttle.jobs import replays
+from throttle.jobs.messages import PLACE_HEADER, REPLAYED, unpack
 from throttle.store.wire.jobs import Job
 
 AMQP_NO_ROUTE = 312
@@ -41,13 +42,15 @@ def _wait_for_each_message(publisher: Any) -> None:
 
 def _republish(producer: Any, job: Job, queue: str, declare: list[Any]) -> None:
     message = unpack(job.message)
+    place = message.headers.get(PLACE_HEADER)
+    is_replayed = job.message.startswith(replays.MARK) or place == REPLAYED
     try:
         producer.publish(
             message.body,
             exchange="",
             routing_key=queue,
             # The job was accepted once, so `max_waiting` must not refuse it when it comes again.
-            headers={**message.headers, PLACE_HEADER: "requeued"},
+            headers={**message.headers, PLACE_HEADER: REPLAYED if is_replayed else "requeued"},
             content_type=message.content_type,
             content_encoding=message.content_encoding,
             declare=declare,

@@ -18,6 +18,7 @@ from throttle.store.wire.jobs import Job
 from throttle.store.wire.placement import digest
 
 PLACE_HEADER = "throttle_reservation"
+REPLAYED = "replayed"  # In that header, once a replayed job has been requeued.
 LARGEST_BODY = 64 * 2**20
 LARGEST_DEFLATED = 64 * 2**10  # Deflating more than this would hold up the worker's loop.
 

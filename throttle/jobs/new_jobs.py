@@ -7,6 +7,7 @@ from typing import Any
 from throttle.jobs.chords import chord_tags
 from throttle.jobs.messages import (
     PLACE_HEADER,
+    REPLAYED,
     Call,
     pack,
     rank_priority,
@@ -40,7 +41,7 @@ def new_job(
         [*(stamp_tags(app, stamps) if stamps else ()), *chord_tags(call)] or None,
         place,
         refusable=not is_repeat,
-        may_merge=not (must_run or fields.get("eta") or is_awaited),
+        may_merge=not (must_run or fields.get("eta") or is_awaited or place == REPLAYED),
         sent=stamp.sent if stamp else None,
         machine=stamp.machine if stamp else None,
         is_retry=bool(fields.get("retries")),
