@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness.processes import wait_for
-from throttle import RateLimited, TooManyDeliveries
+from throttle import InvalidJob, RateLimited, TooManyDeliveries
 
 MACHINES = ["one"]
 TASKS = """
@@ -147,6 +147,14 @@ def outgrowing(n):
     uneven.spend(10 * len(n))
     return [[*current_job().keys.values(), len(n)]] * len(n)
 
+narrow = TokenBucket("100/s", burst=20)
+
+@task
+@throttled(narrow, batch=Batch(4, within="1h"))
+def too_large(cost):
+    narrow.spend(sum(cost))
+    return [len(cost)] * len(cost)
+
 @task
 @throttled("100/s")
 def forgotten():
@@ -272,6 +280,16 @@ def test_a_batch_goes_back_whole_until_its_cost_fits(fleet):
 def test_a_batch_whose_spend_outgrows_every_key_is_halved_and_gets_one_that_fits(fleet):
     sent = [fleet.module.outgrowing.delay(n) for n in range(4)]
     assert [result(each) for each in sent] == [["large", 2]] * 4
+
+
+def test_a_batch_whose_spend_outgrows_the_burst_is_halved_until_a_lone_job_fails(fleet):
+    fleet.throttler.pause("too_large")
+    *small, large = [fleet.module.too_large.delay(cost) for cost in (10, 10, 10, 21)]
+    fleet.wait_held("too_large", 4)
+    fleet.throttler.resume("too_large")
+    assert [result(each) for each in small] == [2, 2, 1]
+    with pytest.raises(InvalidJob, match="can never pass"):
+        result(large)
 
 
 def test_a_checkpoint_follows_retries_and_no_other_task(fleet):

@@ -15,6 +15,7 @@ from throttle.client.acquire import Acquisition, Callers
 from throttle.client.direct_calls import callers_of, current_site
 from throttle.errors import InvalidJob, InvalidRule, RateLimited, StoreUnavailable, ThrottleError
 from throttle.jobs import progress
+from throttle.jobs.batches import arguments_in_batch
 from throttle.jobs.reports import Reports
 from throttle.jobs.runtime import GoesBack, RunningJob
 from throttle.rules.demands import Demand
@@ -187,8 +188,8 @@ class Spend(Acquisition):
                 raise
             job.leaving = job.leaving or self._return(job, error)
             raise GoesBack from None
-        except InvalidJob as error:  # Its line finds it a key that the cost fits, or fails it.
-            job = self._job_that_may_leave_key()
+        except InvalidJob as error:  # Its line finds a key or a size that fits, or fails it.
+            job = self._job_that_may_leave_key() or self._job_whose_batch_may_shrink()
             if not (job and {x.name for x in self.demands} <= {x.name for x in job.demands}):
                 raise
             job.leaving = job.leaving or self._return(job, error)
@@ -199,6 +200,10 @@ class Spend(Acquisition):
         job = self._job
         own = (each for each in self.demands if self._holders.get(each.name) is job)
         return job if job and job.can_go_back and any(spec_of(x.rule).pool for x in own) else None
+
+    def _job_whose_batch_may_shrink(self) -> RunningJob | None:
+        job = self._job
+        return job if job and job.can_go_back and len(arguments_in_batch()) > 1 else None
 
     def leave_key(self, refusal: RetryAfter) -> None:
         """A job that its key has refused goes back if it can, since another may have room."""
