@@ -5,6 +5,7 @@ from math import inf
 
 import pytest
 
+from tests.store.test_failed_jobs import reject
 from tests.support.world import Worker, make_plan
 from throttle import (
     Concurrency,
@@ -207,6 +208,12 @@ def test_a_back_off_is_told_from_a_pause(world, operator):
     assert operator.warnings("pause", "r", duration=30) == []
     operator.pause("r", duration=30)
     assert [each.automatic for each in world.status("r").pauses] == [False]
+
+
+def test_a_key_with_failed_jobs_is_not_taken_for_a_slip(world, keyed, operator):
+    reject(world, "t", user="Acme")
+    assert operator.warnings("resume", "r", key="Acme") == []
+    assert "may be mistyped" in operator.warnings("resume", "r", key="acne")[0]
 
 
 def test_what_an_operator_is_told(world, keyed, operator):

@@ -11,6 +11,7 @@ from throttle.client import one_job, overriding, warnings
 from throttle.client.connection import Connection
 from throttle.client.control import Control
 from throttle.client.depths import Depths
+from throttle.client.failed import Filters
 from throttle.client.globs import expand, is_glob
 from throttle.client.inspect import Inspector
 from throttle.client.queues import Queues, read_queues
@@ -161,6 +162,9 @@ class Operator:
             )
         return present.remaining
 
+    def _has_jobs(self, target: Target, key: object) -> bool:
+        return bool(self.count(target, key=key) or self.failed(Filters(target, key), limit=1))
+
     def _refuse_slips(self, target: Target, key: object, duration: Duration | None) -> None:
         if duration is not None and not parse_duration(duration, "duration"):
             raise InvalidRule("A duration of 0 would do nothing. Give one such as 10m, or none.")
@@ -194,7 +198,7 @@ class Operator:
         own = [] if key is ALL else [self.key_status(name, key) for name in keyed]
         is_controlled = any(each.pauses or each.override or each.set_limit for each in own)
         is_chosen = any(known.is_per_host(x) or scope.key in known.pool_of(x) for x in keyed)
-        if own and not (is_controlled or is_chosen or self.count(target, key=key)):
+        if own and not (is_controlled or is_chosen or self._has_jobs(target, key)):
             start = key.strip()[:1] if isinstance(key, str) else ""
             starts = set() if known.hiding.hides(scope.name) else {start.lower(), start.upper()}
             near = [x for name in keyed for match in starts for x in self.keys(name, match=match)]
