@@ -92,3 +92,19 @@ def test_a_django_test_can_turn_throttling_off(mysite):
 """
     limited, status = mysite.run(SEARCH + overridden).splitlines()
     assert (json.loads(limited)[0][5], status) == (429, "200")
+
+
+def test_a_django_test_can_keep_its_jobs_out_of_redis(mysite, shared_redis):
+    mysite.run("""
+        import django, mysite
+        django.setup()
+        from django.core.management import call_command
+        from django.test import override_settings
+        from accounts.signup import sign_up
+
+        call_command("migrate", verbosity=0)
+        with override_settings(CELERY_TASK_ALWAYS_EAGER=True, CELERY_THROTTLE_ENABLED=False):
+            sign_up("ann", "ann@example.com")
+    """)
+    assert (mysite.folder / "mail").read_text().startswith("ann@example.com")
+    assert shared_redis.client.keys(f"{mysite.prefix}*") == []
