@@ -1,15 +1,18 @@
 """A node that is down holds only its own shards' jobs."""
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+from celery import Celery
 from redis.crc import key_slot
 
 from harness.processes import wait_for
 from harness.proxy import Proxy
 from harness.redis_groups import SLOTS, cluster, cluster_url, move_slot, slots_of
 from tests.faults.helpers import wait_idle, wait_log, wait_starts_known, wait_workers
-from throttle import StoreUnavailable
+from throttle import StoreUnavailable, Throttler
 from throttle.store.admin.reports import catalogue
 from throttle.store.partitions import partition_of
 
@@ -194,3 +197,23 @@ def test_on_a_cluster_ways_spread_and_outlive_a_node_and_a_resharding(project, t
         project.wait_records(2 * len(users))
         wait_idle(project)
         assert len(project.records()) == 2 * len(users)
+
+
+def test_calls_to_live_nodes_outlast_a_new_reading_of_the_slots(tmp_path):
+    """One follows each failure of any node."""
+    with ThreadPoolExecutor() as threads, cluster(tmp_path) as nodes:
+        app = Celery(set_as_current=False)
+        app.conf.update(throttle_url=cluster_url(nodes), throttle_options={"socket_timeout": 120})
+        client = Throttler(app)._connection.store.client
+        keys = sorted((b"a", b"b", b"c"), key=key_slot)  # One for each node.
+        calls = [threads.submit(client.blpop, key, 60) for key in keys]
+        before = [wait_for(partial(waiting_clients, node), "a call waited") for node in nodes]
+        client.nodes_manager.initialize()
+        assert [waiting_clients(node) for node in nodes] == before
+        for node, key in zip(nodes, keys, strict=True):
+            node.client.rpush(key, "answer")
+        assert [call.result()[1] for call in calls] == [b"answer"] * 3
+
+
+def waiting_clients(node):
+    return [each["id"] for each in node.client.client_list() if "b" in each["flags"]]

@@ -11,6 +11,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import redis
@@ -60,11 +61,6 @@ class Connections:
             reply = command(*arguments, **options)
             self._answers += 1
             return reply
-        except ValueError as error:
-            if not isinstance(error.__context__, OSError):
-                raise
-            # An older redis-py closes connections that are in use when a Cluster's node is down.
-            raise redis.ConnectionError("the connection was closed in mid-call") from error
         finally:
             free.release()
 
@@ -188,6 +184,18 @@ class ClusterClient(RedisCluster):
         for node in list(self.nodes_manager.nodes_cache.values()):
             if node.redis_connection:
                 node.redis_connection.connection_pool.disconnect(inuse_connections=False)
+
+    def close(self) -> None:
+        for pool in list(self._pools.values()):
+            type(pool).disconnect(pool)
+        super().close()
+
+    def get_redis_connection(self, node: ClusterNode) -> Any:
+        """When one node fails, an older redis-py would cut off the calls under way to another."""
+        client = super().get_redis_connection(node)
+        pool: Any = client.connection_pool
+        pool.disconnect = partial(type(pool).disconnect, pool, inuse_connections=False)
+        return client
 
     def _find_pool(self, key: bytes) -> Any:
         pool = self._pools[key] = self.node_for(key).connection_pool
