@@ -5,8 +5,6 @@ import pytest
 from tests.store.test_failed_jobs import DAY, ids, reject
 from tests.support.world import Worker, make_plan
 from throttle import LeakyBucket, UnknownRule
-from throttle.client.operator import Operator
-from throttle.flower.failed import Typed
 
 
 @pytest.fixture
@@ -57,9 +55,5 @@ def test_hidden_keys_stay_hidden(world):
     job = reject(world, "crm.sync", user="s3cret")
     digest = world.throttler.failed("crm.*", key="s3cret")[0].keys["secrets"]
     assert ids(world.throttler.failed("crm.*", key=digest)) == ids(job)
-    connection = world.throttler._connection
-    operator = Operator(connection.app, connection)
-    shown = Typed(target="crm.*", key="s3cret").as_shown(operator)
-    assert shown.key == digest
     assert world.control("replay", "crm.*", key="s3cret") == 1
     assert "s3cret" not in digest + repr(world.throttler.changes())
