@@ -29,8 +29,11 @@ lint: $(INSTALLED)
 
 test-slow: $(TIERS)
 
+AT_ONCE := 3
+# These mostly wait for leases and timeouts.
+test-faults: AT_ONCE := 5
 $(PLAIN_TIERS): test-%: $(INSTALLED) redis
-	$(PYTEST) -n 3 tests/$*
+	$(PYTEST) -n $(AT_ONCE) tests/$*
 
 # One at a time, since its leases are short.
 test-chaos: $(INSTALLED) redis
@@ -40,14 +43,14 @@ test-flower: $(INSTALLED) redis
 	@scripts/need chromium,chromium-browser chromium '--cask chromium'
 	@scripts/need prometheus prometheus prometheus
 	@scripts/need rabbitmq-server rabbitmq-server rabbitmq
-	$(PYTEST) tests/flower
+	$(PYTEST) -n 2 --dist loadfile tests/flower
 
 test-compat: $(INSTALLED) redis
 	$(PYTEST) -n 3 --dist loadfile tests/compat
 
 test-brokers: $(INSTALLED) redis
 	@scripts/need rabbitmq-server rabbitmq-server rabbitmq
-	$(PYTEST) tests/brokers
+	$(PYTEST) -n 2 --dist loadfile tests/brokers
 
 test-versions: $(INSTALLED) redis
 	scripts/test-versions
