@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED_FOR_TEST := .venv/installed-for-test
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -q
-PLAIN_TIERS := test-long test-features test-docs test-demo test-install test-faults test-upgrade test-shards
+PLAIN_TIERS := test-long test-cli test-features test-docs test-demo test-install test-faults test-upgrade test-shards
 TIERS := $(PLAIN_TIERS) test-chaos test-flower test-compat test-brokers test-versions test-bench
 
 # Without its cache of bytecode, each worker that a test starts would compile the package anew.

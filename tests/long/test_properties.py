@@ -1,4 +1,4 @@
-"""The properties with every option, and against a script that is broken on purpose."""
+"""The properties on plain rules, with every option, and against a script that is broken on purpose."""
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -7,6 +7,14 @@ from hypothesis import strategies as st
 from tests.store.loads import OPTIONS, QUICK
 from tests.store.test_properties import LOADS, check_load
 from throttle.store.connection import linker
+
+
+@settings(QUICK, max_examples=40)
+@given(**LOADS)
+def test_no_limit_is_exceeded_lines_keep_order_and_all_drains(
+    shared_redis, shapes, uses, arrivals, slots
+):
+    check_load(shared_redis, shapes, uses, arrivals, slots)
 
 
 @QUICK

@@ -9,7 +9,7 @@ from tests.promises.player import Player
 from tests.promises.scenarios import KINDS
 
 SEEDS = range(len(covering_draws()))
-QUICK_SEEDS = 15  # tests/long has the rest.
+QUICK_SEEDS = 8  # tests/long has the rest.
 
 
 def check_promises(url, seed):

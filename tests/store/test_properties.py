@@ -71,14 +71,6 @@ def check_load(server, shapes, uses, arrivals, slots, options=((),) * 4, sharing
     assert {(each.held, each.running) for each in world.throttler.status()} == {(0, 0)}
 
 
-@settings(QUICK, max_examples=40)
-@given(**LOADS)
-def test_no_limit_is_exceeded_lines_keep_order_and_all_drains(
-    shared_redis, shapes, uses, arrivals, slots
-):
-    check_load(shared_redis, shapes, uses, arrivals, slots)
-
-
 # A full Concurrency may have room at any moment, so one job's cost is saved for what it blocks.
 @settings(QUICK, max_examples=30)
 @given(shape=SHAPES, blocked=st.integers(1, 20), blocker=st.sampled_from(KINDS[:-1]))

@@ -4,7 +4,7 @@ import pytest
 
 from tests.store.stories import Story
 
-QUICK_SEEDS = 3  # tests/long has more.
+QUICK_SEEDS = 1  # tests/long has more.
 
 
 def check_story(server, seed):
