@@ -1,4 +1,4 @@
-"""The properties on plain rules, with every option, and against a script that is broken on purpose."""
+"""The properties on plain rules, with every option, and against a script broken on purpose."""
 
 import pytest
 from hypothesis import Phase, given, settings
