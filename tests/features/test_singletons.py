@@ -92,9 +92,15 @@ def test_a_replayed_job_is_not_skipped_after_a_requeue(project):
     sync.delay("acme", "runs")
     project.wait_records(1, "runs")
     assert throttler.replay("sync") == 1
+
+    def waits_for_its_value():
+        found = throttler.explain(failed.id)
+        return found and found.reason == "singleton"
+
+    wait_for(waits_for_its_value, "a worker had filed it")
     for _ in range(2):
         assert throttler.requeue("sync") == 1
-        wait_for(lambda: throttler.explain(failed.id), "it was held again")
+        wait_for(waits_for_its_value, "it was held again")
     project.touch("runs")
     project.wait_records(2, "fails")
 
@@ -103,6 +109,7 @@ def test_the_next_runs_after_its_worker_is_killed(project):
     sync, throttler = project.define(TASKS, throttle_lease=3).sync, project.throttler
     worker = project.worker(pool="threads")
     sync.delay("stuck")
+    project.wait_records(1, "stuck")
     wait_for(lambda: throttler.status("sync")[0].totals["started"], "its start was reported")
     worker.kill()
     project.worker(pool="threads")
