@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness.processes import wait_for
-from tests.faults.helpers import wait_idle, wait_log
+from tests.faults.helpers import wait_idle, wait_log, wait_workers
 from throttle import BacklogFull, RateLimited, Throttler
 from throttle.rules.declarations import throttled_task
 from throttle.store.wire.jobs import NewJob
@@ -127,7 +127,9 @@ def test_a_pause_outlasts_a_deploy_that_replaces_every_rule_and_the_shard(projec
     source = TWO_RULES.format(shard="Shard('a', ways=2)", other="")
     project.define(source)
     project.throttler.pause("send")  # Before the first deploy.
-    assert project.worker().stop() == 0
+    worker = project.worker()
+    wait_workers(project, 1)  # Celery says that it is ready before it has declared its tasks.
+    assert worker.stop() == 0
     wait_home(project, "a", 2)
     proj = project.define(source.replace('"each"', '"new"').replace("'a'", "'b'"))
     project.worker()
