@@ -34,13 +34,19 @@ def ask_for(world, job, cost):
     world.run(0.01)
 
 
-@COSTS
-def test_a_batch_waits_in_its_line_for_what_it_could_not_spend_and_does_not_grow(world, cost):
+def send_back_a_batch(world, cost):
+    """It asks for 30 of a bucket that is empty."""
     world.task("t", api(**cost), batch=Batch(10))
     jobs = hold(world, 4, duration=inf)
     world.run(0.01)
     assert world.allows(api(cost=46 if cost else 49))
     ask_for(world, jobs[0], 30)
+    return jobs
+
+
+@COSTS
+def test_a_batch_waits_in_its_line_for_what_it_could_not_spend_and_does_not_grow(world, cost):
+    jobs = send_back_a_batch(world, cost)
     later = world.send("t")
     world.run(60)
     assert world.calls == [jobs, jobs, [later]]
@@ -49,11 +55,7 @@ def test_a_batch_waits_in_its_line_for_what_it_could_not_spend_and_does_not_grow
 
 @COSTS
 def test_explain_names_the_rule_that_it_waits_for(world, cost):
-    world.task("t", api(**cost), batch=Batch(10))
-    jobs = hold(world, 4, duration=inf)
-    world.run(0.01)
-    assert world.allows(api(cost=46 if cost else 49))
-    ask_for(world, jobs[0], 30)
+    jobs = send_back_a_batch(world, cost)
     world.run(5)
     for job in *jobs, world.send("t"):
         found = world.throttler.explain(job.id)

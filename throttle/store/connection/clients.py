@@ -186,6 +186,7 @@ class ClusterClient(RedisCluster):
                 node.redis_connection.connection_pool.disconnect(inuse_connections=False)
 
     def close(self) -> None:
+        """The pools' own `disconnect` would now spare the kept connection, as being in use."""
         for pool in list(self._pools.values()):
             type(pool).disconnect(pool)
         super().close()
