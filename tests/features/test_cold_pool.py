@@ -14,6 +14,7 @@ def test_a_new_pool_process_can_ask_the_store_without_linking_the_script(project
         def must_link():
             before = linker.assemble.cache_info().misses
             linker.assemble(False)
+            linker.assemble(True)
             return linker.assemble.cache_info().misses > before
     """)
     project.worker(pool="prefork", concurrency=1)

@@ -46,7 +46,8 @@ class Throttle(bootsteps.StartStopStep):  # type: ignore[misc]
             progress.share(is_spawned(consumer))  # The pool has not started yet.
             if is_spawned(consumer):
                 import_in_spawned(consumer.app, "throttle.jobs.runtime")
-            linker.assemble(False)  # Or each pool process would, while its job's turn passes.
+            for grows in (False, True):  # Or it would be done while jobs and leases wait.
+                linker.assemble(grows)
             around_updates(consumer, self._update)
 
     def _update(self, theirs: Callable[[], None]) -> None:

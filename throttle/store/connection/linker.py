@@ -82,7 +82,9 @@ def call_names() -> dict[str, str]:
     return {path.stem: module_name(path) for path in LUA.glob("calls/*/*.lua")}
 
 
+@cache
 def _link(path: Path) -> str:
+    """Cached by file, so that both scripts and all threads that need one at once share the work."""
     source = path.read_text(encoding="utf-8")
     needed = dict(REQUIRE.findall(source))
     source = REQUIRE.sub("", source)
@@ -121,11 +123,12 @@ def assemble(grows: bool) -> Script:
     )
     text = f"#!lua{'' if grows else ' flags=allow-oom'}\n"
     text += _LOADER.format(nils="nil, " * len(numbers), by_name=by_name)
-    first_lines, files = [], []
+    first_lines, files, line, counted = [], [], 1, 0
     for piece, name in [*_search(list(numbers)), ("end\n", "main")]:
         text += piece
         if name:
-            first_lines.append(text.count("\n") + 1)
+            line, counted = line + text.count("\n", counted), len(text)
+            first_lines.append(line)
             files.append(f"{name.replace('.', '/')}.lua")
             text += _link(LUA / files[-1])
     sha = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
