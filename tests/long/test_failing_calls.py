@@ -11,7 +11,7 @@ from tests.store.stories import Story
 from tests.support.world import World
 from throttle import AnyOf, Shard, SlidingLog, Unique
 from throttle.rules.quotas import Quota
-from throttle.store.admin import hiding, integrity, tags
+from throttle.store.admin import controls, hiding, integrity, tags
 from throttle.store.connection import linker
 from throttle.store.permits import follow_job, regrant_job
 from throttle.store.retries import await_retry
@@ -81,5 +81,6 @@ def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):  # noqa: F8
         moving.deploy(shard, selector)
         moving.drain()
     moving.retire_old_shards()
+    controls.expect(moving.store, controls.Scope("task", "new", {}))
     assert (sorted(moving.started), moving.faults()) == (list(moving.sent), [])
     assert set(linker.call_names()) - set(sabotaged) == set()

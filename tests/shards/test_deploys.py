@@ -123,13 +123,15 @@ def test_a_new_rule_joins_its_tasks_others_and_one_that_cannot_holds_its_jobs(pr
     project.wait_records(3)
 
 
-def test_a_pause_outlasts_a_deploy_that_replaces_every_rule_and_the_shard(project):
+@pytest.mark.parametrize("was_deployed", [True, False])
+def test_a_pause_outlasts_a_deploy_that_replaces_every_rule_and_the_shard(project, was_deployed):
     source = TWO_RULES.format(shard="Shard('a', ways=2)", other="")
     project.define(source)
     project.throttler.pause("send")  # Before the first deploy.
-    worker = project.worker()
-    wait_workers(project, 1)  # Celery says that it is ready before it has declared its tasks.
-    assert worker.stop() == 0
+    if was_deployed:
+        worker = project.worker()
+        wait_workers(project, 1)  # Celery says that it is ready before it has declared its tasks.
+        assert worker.stop() == 0
     wait_home(project, "a", 2)
     proj = project.define(source.replace('"each"', '"new"').replace("'a'", "'b'"))
     project.worker()

@@ -6,7 +6,7 @@ import pytest
 from celery import Celery
 
 from harness.processes import wait_for
-from tests.faults.helpers import wait_idle
+from tests.faults.helpers import wait_idle, wait_workers
 from tests.support.project import most_within
 from throttle import BacklogFull, InvalidRule, RateLimited, Throttler
 
@@ -58,9 +58,25 @@ def test_each_key_keeps_its_limit_and_order_however_it_is_sent(project):
     assert "Every shard answers" in check.output
 
 
+@pytest.mark.parametrize("target", ["send", "each"])
+def test_a_tool_without_the_code_can_steer_a_rule_paused_before_its_first_deploy(project, target):
+    project.define(SOURCE)
+    project.throttler.pause(target)
+    with Celery(set_as_current=False) as bare:
+        bare.conf.update(project.settings)
+        tool = Throttler(bare)
+        [status] = tool.status("each")
+        assert (status.shard, status.limit) == ("tenants", "5/s")
+        tool.resume("each")
+        tool.override("each", "50/s")
+    [status] = project.throttler.status("each")
+    assert (status.paused, status.limit) == (target == "send", "50/s")
+
+
 def test_every_control_and_view_covers_all_ways_even_without_the_code(project):
     proj = project.define(SOURCE)
     project.worker()
+    wait_workers(project, 1)
     project.throttler.pause("send")
     results = {user: [proj.send.delay(user, n) for n in range(3)] for user in USERS}
     with Celery(set_as_current=False) as bare:

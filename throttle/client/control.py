@@ -118,6 +118,8 @@ class Control:
         def control(known: Directory, scope: controls.Scope) -> None:
             known.hiding.require_known(scope)
             known.hiding.before_change(scope)
+            if known.is_unknown_to_main(scope):
+                controls.expect(known.layout.stores.main, scope)
             controls.pause(Broadcast(known.layout, scope), scope, seconds, self._by, why)
 
         self._steer(lambda known: _for_each(known, target, key, control))

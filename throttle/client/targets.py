@@ -26,7 +26,7 @@ from throttle.store.admin.controls import Part, Scope
 from throttle.store.admin.reports import Lane, Workers
 from throttle.store.admin.reports import workers as read_workers
 from throttle.store.connection.script import Store, compact
-from throttle.store.partitions import home_of
+from throttle.store.partitions import MAIN, home_of
 from throttle.store.stores import Stores
 from throttle.store.wire.pools import pool_tokens
 from throttle.store.wire.tokens import to_token
@@ -106,6 +106,12 @@ class Directory:
     def require(self, scope: Scope) -> None:
         """Raise unless all partitions that these jobs belong in have answered."""
         self.layout.require(self.layout.homes_of(scope.limits, scope.key))
+
+    def is_unknown_to_main(self, scope: Scope) -> bool:
+        """Whether a scope is in a shard, and the main partition answers but has not heard of it."""
+        stored = self.stored.tasks if scope.kind == "task" else self.stored.limits
+        elsewhere = [*self.layout.missing, *self.layout.homes_of(scope.limits)]
+        return scope.name not in stored and MAIN not in elsewhere
 
     @cached_property
     def _tasks_by_rule(self) -> dict[str, list[str]]:

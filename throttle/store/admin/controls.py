@@ -58,6 +58,12 @@ def pause(store: Steered, scope: Scope, duration: float | None, by: str, reason:
     store.call("pause", fields | compact(reason=reason or None))
 
 
+def expect(main: Store, scope: Scope) -> None:
+    task = to_token(scope.name) if scope.kind == "task" else None
+    rules = [*map(to_token, scope.limits)]
+    main.call("expect", offer(scope.limits) | compact(task=task, rules=rules))
+
+
 def resume(store: Steered, scopes: Sequence[Scope], ends_keys: bool, by: str) -> int:
     """The first scope is the one that was named. Return how many single keys' pauses ended."""
     tokens, rules = [scope.token for scope in scopes], [*map(to_token, scopes[0].limits)]

@@ -43,7 +43,7 @@ _PROMISES = {
 # These never fail, since an operator must be able to steer a store that has lost its replicas.
 _CONTROLS = {
     **dict.fromkeys(["pause", "override", "enforce", "reset", "take_failed"], IfSilent.BLOCK),
-    "set_limit": IfSilent.BLOCK,
+    **dict.fromkeys(["set_limit", "expect"], IfSilent.BLOCK),
     **dict.fromkeys(["revoke", "take", "release"], IfSilent.GO_ON),  # Their callers have leases.
 }
 

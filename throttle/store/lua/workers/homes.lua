@@ -9,6 +9,8 @@
 --
 -- The hash `shards` has each shard in use: its `server` if it has its own, and when a rule was last `seen`
 -- to come or go.
+--
+-- The hash `expected` has the names of a task's rules, if it was paused in a shard before any worker had it.
 local call = require('base.call')
 local db = require('base.db')
 local gates = require('limits.gates')
@@ -18,7 +20,7 @@ local pauses = require('limits.pauses')
 local rules = require('limits.rules')
 local task_specs = require('workers.task_specs')
 local homes = { key = call.prefix .. 'homes', shards_key = call.prefix .. 'shards' }
-local run = redis.call
+local run, expected_key = redis.call, call.prefix .. 'expected'
 local FORGOTTEN_AFTER = 60 * call.SECOND
 
 function homes.get(name)
@@ -90,6 +92,13 @@ local function home_of_task(task)
     local home = home_among(spec.rules)
     if home then return home end
   end
+  local expected = task and run('HGET', expected_key, task)
+  return expected and home_among(cmsgpack.unpack(expected)) or nil
+end
+
+-- With false for `names`, the task is forgotten.
+function homes.expect(task, names)
+  db.hset(expected_key, task, names and cmsgpack.pack(names))
 end
 
 -- A new rule joins the others of its group, or else those that its task has had until now. With neither, it

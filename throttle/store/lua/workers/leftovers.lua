@@ -52,6 +52,7 @@ function leftovers.forget_task(task)
   task_specs.set(task, not is_over and specs)
   if not is_over then return nil end
   leftovers.forget_carried('task|' .. task)
+  homes.expect(task, false)
   return task_specs.rule_names(specs)
 end
 
