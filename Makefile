@@ -74,7 +74,7 @@ $(INSTALLED_FOR_TEST): pyproject.toml
 	touch $@
 
 $(INSTALLED): $(INSTALLED_FOR_TEST)
-	$(BIN)/pip install --quiet --editable '.[flower]' $(addprefix --group ,test test-slow lint bench brokers)
+	$(BIN)/pip install --quiet --no-compile --editable '.[flower]' $(addprefix --group ,test test-slow lint bench brokers)
 	@# Its upper bound would keep the newest Celery out.
 	$(BIN)/pip install --quiet --no-deps celery-batches
 	touch $@
