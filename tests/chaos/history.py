@@ -62,6 +62,11 @@ def write(path, kind, **fields):
     os.write(_open(path), f"{_encode({'kind': kind, 'time': time.time(), **fields})}\n".encode())
 
 
+def _whole_event(line):
+    """A kill can end a write at the edge of a page. The next event then follows on that line."""
+    return line[line.rindex(b'{"kind":') :]
+
+
 def parse(line):
     return SimpleNamespace(**json.loads(line))
 
@@ -72,7 +77,7 @@ def latest(path, kind, **fields):
         file.seek(max(0, file.seek(0, os.SEEK_END) - 2**21))
         lines = file.read().split(b"\n")[1:-1]
     wanted = [_encode({name: value})[1:-1].encode() + b"," for name, value in fields.items()]
-    for line in reversed(lines):
+    for line in map(_whole_event, reversed(lines)):
         if all(each in line for each in wanted) and (event := parse(line)).kind == kind:
             return event
     return None
@@ -83,7 +88,7 @@ def split(path, folder, parts):
     others, paths = [], [Path(folder, str(part)) for part in range(parts)]
     with ExitStack() as stack, open(path, "rb") as whole:
         files = [stack.enter_context(each.open("wb")) for each in paths]
-        for line in whole:
+        for line in map(_whole_event, whole):
             if job := re.search(rb'"job":"job(\d+)"', line):
                 files[int(job[1]) % parts].write(line)
             else:

@@ -81,6 +81,6 @@ def test_each_command_of_each_call_may_fail(fresh_redis, sabotaged):  # noqa: F8
         moving.deploy(shard, selector)
         moving.drain()
     moving.retire_old_shards()
-    controls.expect(moving.store, controls.Scope("task", "new", {}))
+    controls.expect(moving.throttler._connection.stores.main, controls.Scope("task", "new", {}))
     assert (sorted(moving.started), moving.faults()) == (list(moving.sent), [])
     assert set(linker.call_names()) - set(sabotaged) == set()
