@@ -57,9 +57,9 @@ def test_a_batch_waits_in_its_line_for_what_it_could_not_spend_and_does_not_grow
 def test_explain_names_the_rule_that_it_waits_for(world, cost):
     jobs = send_back_a_batch(world, cost)
     world.run(5)
-    for job in *jobs, world.send("t"):
+    for job, wait in {**dict.fromkeys(jobs, 25), world.send("t"): 26}.items():
         found = world.throttler.explain(job.id)
-        assert (found.reason, found.rule, round(found.starts_in)) == ("limit", "api", 25)
+        assert (found.reason, found.rule, round(found.starts_in)) == ("limit", "api", wait)
 
 
 @COSTS

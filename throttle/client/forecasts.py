@@ -100,11 +100,11 @@ class Forecaster:
         held = self._count(found, wanted, selection)
         if any(line.may_take(scope.key) for line in wanted):
             notes.append("It is for all the jobs, since each gets its key only as it starts.")
-        if add and wanted:
+        if add and not all(line.is_sent_back for line in wanted):
             _add_behind(wanted, found, add)
         elif add:
-            wanted = [self._new_line(task, keys, add, notes)]
-            found.lines += wanted
+            wanted.append(self._new_line(task, keys, add, notes))
+            found.lines.append(wanted[-1])
         for (rule, key), limiter in found.limiters.items():
             if limit and rule in scope.limits and scope.key in (None, key):
                 # As an override would: one for all keys yields to a key's own.
@@ -248,10 +248,11 @@ def _is_meant(line: Line, selection: Selection) -> bool:
 
 def _add_behind(wanted: list[Line], found: Survey, add: int) -> None:
     """Share new jobs out over the lines, in proportion to their lengths."""
-    lines = [line for line in wanted if line.due <= 0]
+    usual = [line for line in wanted if not line.is_sent_back]
+    lines = [line for line in usual if line.due <= 0]
     lines = [line for line in lines if not stuck_on(line)] or lines
     if not lines:
-        lines = [replace(line, due=0, jobs=line.jobs * 1e-9) for line in wanted]
+        lines = [replace(line, due=0, jobs=line.jobs * 1e-9) for line in usual]
         wanted += lines
         found.lines += lines
     total = sum(line.jobs * line.copies for line in lines)

@@ -94,6 +94,7 @@ class Line:
     run_time: float | None = None
     stranded: str | None = None  # Why no worker will take it.
     is_locked_out: bool = False  # Its jobs wait for others of their singleton's value.
+    is_sent_back: bool = False  # It is one batch, which waits for what it could not `spend`.
 
     def may_take(self, key: str | None) -> bool:
         return any(key in choice.keys for choice in self.choices)

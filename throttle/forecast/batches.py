@@ -22,7 +22,8 @@ def as_starts(line: Line, now: float) -> Line:
             return 1.0
         # Only a token bucket lets the last batch start the sooner for being smaller.
         is_even = demand.limiter.declared.kind == "token_bucket"
-        return demand.cost * (line.jobs / starts if is_even else min(size, line.jobs))
+        whole = demand.cost * (line.jobs / starts if is_even else min(size, line.jobs))
+        return float(f"{whole:.12g}")  # Or 11 shares of 50 would outgrow a burst of 50.
 
     demands = [each._replace(costs=(cost(each),)) for each in line.demands]
     return replace(line, jobs=starts, demands=demands, batch=None)

@@ -63,6 +63,7 @@ class _Run:
     jobs: int
     due: float
     is_locked_out: bool
+    asked: list[float] | None = None  # Its costs as a whole, if it is a batch that was sent back.
     costs: list[list[float]] = field(default_factory=list)
 
 
@@ -98,7 +99,7 @@ class Surveyor:
         # A rule that has been evicted is declared again with the store's next repair.
         lanes = [lane for lane in lanes if all(name in self._limits for name, _ in lane.rules)]
         runs = list(self._runs(lanes, {part.lane: part for part in parts if part.rule}, focus))
-        self._sample_costs(runs)
+        self._sample_costs([run for run in runs if not run.asked])
         needs = {(run.lane.task, *each) for run in runs for each in _keys(run)}
         needs.update(also)
         open_needs = [(task, rule) for task, rule, key in needs if key == ALL]
@@ -144,8 +145,8 @@ class Surveyor:
             for line in lines:
                 line["batch"] = found.get("batch")
                 line["copies"] = max(1.0, rest / sampled) if line["sampled"] else 1
-                for first, jobs, due, is_locked_out in line["runs"]:
-                    yield _Run(lane, line, first, jobs, due / 1e6, is_locked_out)
+                for first, jobs, due, *others in line["runs"]:
+                    yield _Run(lane, line, first, jobs, due / 1e6, *others)
 
     def _sample_costs(self, runs: list[_Run]) -> None:
         """Count from the back, in steps of a power of 2, so that the sample lasts as jobs start."""
@@ -212,6 +213,8 @@ class Surveyor:
     def _line(self, run: _Run, costs: list[list[float]]) -> Line:
         lane, found = run.lane, run.line
         keys = _keys(run)
+        if run.asked:
+            costs = [[cost / run.jobs for cost in run.asked]]
         samples = list(zip(*costs, strict=True)) or [
             (self.found.usage[rule].cost,) for rule, _ in keys
         ]
@@ -219,7 +222,10 @@ class Surveyor:
         line.jobs, line.due, line.priority = run.jobs, run.due, lane.priority
         line.is_locked_out = run.is_locked_out
         line.weight, line.fills_until = found.get("weight", 1), found.get("fills_in", 0) / 1e6
-        if batch := found["batch"]:
+        if run.asked:
+            line.batch = Batching(run.jobs, frozenset(rule for rule, _ in keys))
+            line.is_sent_back = True
+        elif batch := found["batch"]:
             summed = compress((name for name, _ in lane.rules), batch["summed"])
             line.batch = Batching(batch["size"], frozenset(summed))
         if not (lane.is_fair and found["sampled"]):

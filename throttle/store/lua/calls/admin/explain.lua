@@ -29,7 +29,7 @@ local function turn()
   return (line_rank + (group_rank + 1) / run('ZCARD', lane.turns.key)) / run('ZCARD', group_key)
 end
 
--- What holds the batch at the front of its line, if `spend` has sent that back. No forecast knows what it asked for.
+-- What holds the batch at the front of its line, if `spend` has sent that back.
 local function blocker_of_asked()
   local first = lane.batch and lines.first(lane, job.line)
   if not (first and first.extra.asked and first.since <= call.now) then return nil end

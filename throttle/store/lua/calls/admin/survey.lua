@@ -2,7 +2,8 @@
 -- it has those that may end last, and others at even steps, which are marked as `sampled`.
 -- In:  items: {lane, most (lines), and perhaps a rule and key to include, and a focus: {line, place}}
 -- Out: now, and for the first few items: {held, batch, lines}. A line has its name, keys, length, weight,
---      fills_in, and runs: {first position, jobs, due in, and whether they are locked out}.
+--      fills_in, and runs: {first position, jobs, due in, whether they are locked out}. A batch that `spend`
+--      has sent back is a run of its own, which also has the costs that it asked for.
 local call = require('base.call')
 local jobs = require('queue.jobs')
 local lanes = require('queue.lanes')
@@ -11,18 +12,37 @@ local overrides = require('limits.overrides')
 local pauses = require('limits.pauses')
 local round_robin = require('queue.round_robin')
 local run, now, integer = redis.call, call.now, call.integer
-local LINES_A_CALL, BUSIEST, CONTROLS, DELAYED_RUNS = 160, 8, 100, 6
+local LINES_A_CALL, BUSIEST, CONTROLS, DELAYED_RUNS, SENT_BACK_RUNS = 160, 8, 100, 6, 16
 
 local function score(lane, line, rank)
   return tonumber(lines.entries(lane, line, rank, 1)[2])
 end
 
-local function runs_of(lane, line, length)
-  if score(lane, line, length - 1) <= now then return { { 0, length, 0, false } } end
-  local due = lines.count_until(lane, line, now)
+-- Return the runs of the batches at a line's front that were sent back, up to the job at `place`, and their jobs.
+local function sent_back(lane, line, length, place)
+  local runs, first = {}, 0
+  while lane.batch and first < place and #runs < SENT_BACK_RUNS do
+    local entry = lines.entries(lane, line, first, 1)
+    local job, due = jobs.need(entry[1]), tonumber(entry[2])
+    local asked, costs = job.extra.asked, {}
+    if not asked or due >= call.FOREVER then break end
+    local count = math.min(asked.jobs, length - first)
+    for i, demand in ipairs(job.demands) do
+      costs[i] = asked.costs[demand.rule] or lane.batch.summed[i] and demand.cost * count or 1
+    end
+    runs[#runs + 1], first = { first, count, math.max(0, due - now), false, costs }, first + count
+  end
+  return runs, first
+end
+
+-- Add the runs of the jobs from position `from` on.
+local function add_runs(runs, lane, line, from, length)
+  if from >= length then return runs end
+  local due = score(lane, line, length - 1) <= now and length or math.max(from, lines.count_until(lane, line, now))
+  if due > from then runs[#runs + 1] = { from, due - from, 0, false } end
+  if due == length then return runs end
   local timed = math.min(length, lines.count_until(lane, line, call.FOREVER - 1))
-  local runs, step = { due > 0 and { 0, due, 0, false } or nil }, math.ceil((timed - due) / DELAYED_RUNS)
-  local first = due
+  local first, step = due, math.ceil((timed - due) / DELAYED_RUNS)
   while first < timed do -- The last has a run of its own, so that its time is exact.
     local count = math.max(1, math.min(step, timed - 1 - first))
     runs[#runs + 1] = { first, count, score(lane, line, first) - now, false }
@@ -36,9 +56,9 @@ local function runs_of(lane, line, length)
 end
 
 -- Return for how long the batch of the job at this place still waits for more jobs, if it is not full.
-local function fills_in(lane, line, length, place)
-  if not (lane.batch and lane.batch.within) then return nil end
-  local first = place - 1 - (place - 1) % lane.batch.size
+local function fills_in(lane, line, length, from, place)
+  if not (lane.batch and lane.batch.within and place > from) then return nil end
+  local first = place - 1 - (place - 1 - from) % lane.batch.size
   return length - first < lane.batch.size and math.min(score(lane, line, first), now) + lane.batch.within - now or nil
 end
 
@@ -98,6 +118,7 @@ for _, item in ipairs(call.input.items) do
     end
     local is_cut = item.focus and item.focus.line == name
     local last = is_cut and math.min(length, item.focus.place) or length
+    local runs, from = sent_back(lane, name, length, last)
     local share = lane.weighted and run('HGET', lane.key, 'weight|' .. round_robin.group_of(name))
     seen[name], chosen[#chosen + 1] =
       true, {
@@ -107,8 +128,8 @@ for _, item in ipairs(call.input.items) do
         sampled = sampled or false,
         is_cut = is_cut,
         weight = share and cmsgpack.unpack(share).weight or 1,
-        runs = runs_of(lane, name, last),
-        fills_in = fills_in(lane, name, length, last),
+        runs = add_runs(runs, lane, name, from, last),
+        fills_in = fills_in(lane, name, length, from, last),
       }
   end
   if lane then choose(lane, item, add) end
