@@ -1,6 +1,7 @@
 """Each job's `before_start` runs once before the body of its batch, and can keep it out."""
 
 import pytest
+from celery.exceptions import SoftTimeLimitExceeded
 
 from harness.processes import wait_for
 from tests.compat.test_batches import POOLS, calls, ends, only, together, wait_idle
@@ -23,12 +24,37 @@ TASKS = """
                 self.retry(countdown=0)
             if how == "deny":
                 raise PermissionError(how)
+            if how.startswith(("wait", "aside")) and not os.path.exists(how):
+                open(how, "w").close()
+                raise RetryAfter(0.2, keep_place=how.startswith("wait"))
+            if how == "hang":
+                time.sleep(60)
+            if how == "call":
+                record("inner", n=self("called"))
 
         def on_success(self, result, *_):
             record(f"{self.name} seen", n=self.request.seen)
 
     def guarded(function):
         return task(base=Guarded, acks_late=True)(throttled(batch=Batch(1000))(function))
+
+    @task(base=Guarded)
+    @throttled("1000/s", batch=Batch(1000))
+    def deferred(how):
+        record("deferred body", n=how)
+        return how
+
+    @task(base=Guarded, soft_time_limit=2)
+    @throttled("1000/s", batch=Batch(1000))
+    def limited(how):
+        record("limited body", n=how)
+        if "slow" in how:
+            time.sleep(60)
+        return how
+
+    @guarded
+    def calling(how):
+        return how
 
     @guarded
     def checked(how):
@@ -117,3 +143,37 @@ def test_the_hooks_of_the_largest_batch_all_run_first(served):
     served.throttler.resume("large")
     wait_for(lambda: served.throttler.status("large")[0].totals["failed"], "the last job's end")
     assert calls(served, "large") == [999]
+
+
+@pytest.mark.parametrize(
+    ("hows", "bodies"),
+    [
+        (["wait first", "a", "b"], [["wait first", "a", "b"]]),
+        (["a", "wait later", "b"], [["a"], ["wait later", "b"]]),
+        (["aside first", "a", "b"], [["a", "b"], ["aside first"]]),
+        (["a", "aside later", "b"], [["a", "b"], ["aside later"]]),
+    ],
+)
+def test_a_hooks_retry_after_sends_back_its_job_as_if_it_were_in_no_batch(served, hows, bodies):
+    before = len(calls(served, "deferred body"))
+    assert ends(together(served, jobs_of(served.module.deferred, hows))) == hows
+    assert calls(served, "deferred body")[before:] == bodies
+    totals = wait_idle(served, "deferred").totals
+    assert totals["deferred"] == totals["succeeded"] / 3  # The others have used no delivery.
+
+
+@only("prefork")
+@pytest.mark.parametrize("hows", [["hang", "slow"], ["slow", "hang"], ["a", "hang", "b"]])
+def test_no_body_runs_without_its_soft_time_limit_once_that_has_struck_a_hook(served, hows):
+    before = len(calls(served, "limited body"))
+    found = ends(together(served, jobs_of(served.module.limited, hows)))
+    expected = [SoftTimeLimitExceeded if how in ("hang", "slow") else how for how in hows]
+    assert [x if isinstance(x, str) else type(x) for x in found] == expected
+    assert calls(served, "limited body")[before:] == [[how for how in hows if how != "hang"]]
+
+
+@only("prefork")
+def test_a_hook_may_call_its_own_task_as_a_batch_of_one(served):
+    hows = ["call", "a", "call"]
+    assert ends(together(served, jobs_of(served.module.calling, hows))) == hows
+    assert calls(served, "inner") == ["called", "called"]

@@ -62,6 +62,10 @@ class RunningBatch:
     def turn_to(self, index: int) -> None:
         self._index = index
 
+    def turn_away(self) -> None:
+        """Until its next turn, a call of the task's function is no job's own."""
+        self._index = -1
+
     def leave_out(self, index: int) -> None:
         self.arguments[index] = None
 

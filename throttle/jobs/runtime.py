@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakSet
 
 from celery import current_app
@@ -62,7 +63,7 @@ class RunningJob:
         self.task_name = grant.task
         self.grant = grant
         self.has_begun = False
-        self.is_in_body = False
+        self.is_in_hook = self.is_in_body = False
         self.has_ended = (
             False  # A thread or a coroutine may outlive it, with a copy of its context.
         )
@@ -97,7 +98,22 @@ class RunningJob:
     def is_own_call(self, declaration: Declaration) -> bool:
         """Whether a call of this throttled function is the job itself, and not one made by it."""
         is_own = getattr(self.task.run, ATTRIBUTE, None) is declaration
-        return is_own and not (self.is_in_body or self.has_ended or self.task.request.is_eager)
+        is_inside = self.is_in_hook or self.is_in_body
+        return is_own and not (is_inside or self.has_ended or self.task.request.is_eager)
+
+    @contextmanager
+    def in_hook(self) -> Iterator[None]:
+        self.is_in_hook = True
+        try:
+            yield
+        finally:
+            self.is_in_hook = False
+            if self.reports:
+                self.reports.flush()
+
+    def defer(self, request: RetryAfter) -> None:
+        self.back, self.pause = Outcome.DEFERRED, self.pause_for(request)
+        progress.note_ended(self.grant.cell, self.back)
 
     def is_own_retry(self, fields: Mapping[str, Any]) -> bool:
         """Whether a message with these fields is the job itself, sent again."""
@@ -311,6 +327,13 @@ def own_job(declaration: Declaration) -> RunningJob | None:
     return job if job and job.is_own_call(declaration) else None
 
 
+def give_back() -> NoReturn:
+    """Stop the running job before its body, and have it go back as one that never began."""
+    if job := _running.get():
+        job.back = Outcome.UNUSED
+    raise Ignore
+
+
 def _before_publish(body: Any, headers: dict[str, Any], **_: Any) -> None:
     if job := _running.get():
         fields = body if isinstance(body, Mapping) else headers  # Protocol 1 has them in the body.
@@ -340,7 +363,7 @@ def run_body(
     try:
         return _call(job, function, args, kwargs)
     except RetryAfter as request:
-        job.back, job.pause = Outcome.DEFERRED, job.pause_for(request)
+        job.defer(request)
         raise Ignore from request
     except BaseException as error:
         raised = error

@@ -1,11 +1,10 @@
-"""Makes the tasks that only the settings throttle behave as decorated ones do."""
+"""Prepares a worker's throttled tasks. Those of the settings then behave as decorated ones do."""
 
 from __future__ import annotations
 
 import logging
 import pickle
 from functools import partial
-from types import MethodType
 from typing import Any
 
 from throttle.client.connection import Connection
@@ -25,6 +24,7 @@ from throttle.worker.celery_compat.builtins import trace_again
 from throttle.worker.celery_compat.commands import take_rate_limit_command
 from throttle.worker.celery_compat.pool import assigned_settings, is_spawned
 from throttle.worker.celery_compat.rate_limits import lift_rate_limit
+from throttle.worker.task_code import catch_retry_after, wrap_function
 
 logger = logging.getLogger("throttle")
 
@@ -48,6 +48,8 @@ def adopt_tasks(app: Any, hostname: str) -> None:
         if declaration and not hasattr(task.run, ATTRIBUTE):
             _decorate(task, declaration)
             trace_again(task, hostname)
+        if declaration:
+            catch_retry_after(task, hostname)
         if _rate_limit_rule(task):
             lift_rate_limit(task)  # Or each worker would keep to it, whatever an override says.
 
@@ -64,14 +66,8 @@ def _require_picklable(app: Any) -> None:
 
 
 def _decorate(task: Any, declaration: Declaration) -> None:
-    """Wrap the task's own function, inside what `autoretry_for` has put in front of it."""
-    name = body_name(task)
-    body = getattr(task, name)
-    if isinstance(body, MethodType):
-        setattr(task, name, MethodType(wrap(body.__func__, declaration), body.__self__))
-    else:
-        setattr(task, name, wrap(body, declaration))
-    if name != "run":
+    wrap_function(task, lambda function: wrap(function, declaration))
+    if body_name(task) != "run":
         setattr(task.run, ATTRIBUTE, declaration)
 
 

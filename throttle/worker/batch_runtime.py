@@ -10,12 +10,14 @@ from math import inf
 from typing import Any
 
 from celery import current_app
+from celery.exceptions import SoftTimeLimitExceeded
 
 from throttle.jobs import progress
 from throttle.jobs.batches import RunningBatch
 from throttle.jobs.grants import Grant
 from throttle.jobs.outcomes import Feedback, Outcome
-from throttle.jobs.runtime import run_job
+from throttle.jobs.runtime import give_back, run_job
+from throttle.rules.retry_after import RetryAfter
 from throttle.worker.celery_compat.before_start import (
     EarlyCall,
     Hook,
@@ -48,20 +50,24 @@ def _trace_all(batch: RunningBatch, traces: list[Trace], grant: Grant) -> list[A
     before_call, after_call = tuple(grant), tuple(grant._replace(stale_at=inf))
     all_are_recorded = True
     hooks = _Hooks(batch, traces)
+    rest: Feedback | None = None  # How the remaining jobs go back, if they do.
     for index in range(len(traces)):
-        result = run_job(after_call if batch.has_called else before_call, hooks.trace, index)
+        if index >= hooks.stop:
+            rest = Feedback(Outcome.UNUSED)
+        if rest and index not in hooks.refused:
+            result = rest
+        else:
+            is_settled = batch.has_called or index in hooks.refused  # It needs no fresh permit.
+            result = run_job(after_call if is_settled else before_call, hooks.trace, index)
         if isinstance(result, Feedback) and result.back:
-            if batch.error or not batch.has_called:  # The rest go back with it, or were refused.
-                results += [
-                    run_job(after_call, hooks.trace, x) if hooks.has_refused(x) else result
-                    for x in range(index, len(traces))
-                ]
-                progress.note_ended(grant.cell, result.back)
-                return results
             all_are_recorded = False
+            if index not in hooks.refused and (batch.error or not batch.has_called):
+                rest = result
         results.append(result)
         if all_are_recorded:
             progress.note_recorded(grant.cell, len(results))
+    if rest:
+        progress.note_ended(grant.cell, Outcome.DEFERRED if batch.has_called else Outcome.UNUSED)
     return results
 
 
@@ -72,33 +78,50 @@ class _Hooks:
     """
 
     def __init__(self, batch: RunningBatch, traces: list[Trace]) -> None:
+        self.refused: set[int] = set()  # The jobs whose hooks have raised.
+        self.stop = len(traces)  # From this job on, all others go back unused.
         self._batch, self._traces = batch, traces
         self._has_hook = has_before_start(batch.task)
         self._early: dict[int, EarlyCall] = {}
 
     def trace(self, index: int) -> Any:
-        self._batch.turn_to(index)
         trace = self._traces[index]
         if not self._has_hook:
+            self._batch.turn_to(index)
             return trace.run()
+        self._batch.turn_away()
         with standing_in(self._batch.task, trace.hostname, partial(self._before_start, index)):
             return trace.run()
 
-    def has_refused(self, index: int) -> bool:
-        return index in self._early and self._early[index].error is not None
-
     def _before_start(self, index: int, hook: Hook, *call: Any) -> None:
-        batch = self._batch
         if index in self._early:
             self._early[index].take_effect()
-            return
-        try:
-            hook(*call)
-        except Exception:
-            batch.leave_out(index)
-            raise
-        for later in range(index + 1, len(self._traces)):
-            if batch.arguments[later] and later not in self._early:
-                self._early[later] = EarlyCall(batch.task, hook, self._traces[later].new_request())
-                if self.has_refused(later):
-                    batch.leave_out(later)
+        else:
+            try:
+                hook(*call)
+            except Exception as error:
+                self._refuse(index, error)
+                raise
+            self._call_early(hook, index + 1)
+        if index >= self.stop:
+            give_back()
+        self._batch.turn_to(index)
+
+    def _call_early(self, hook: Hook, start: int) -> None:
+        batch = self._batch
+        for index in range(start, len(self._traces)):
+            if batch.arguments[index] and index not in self._early:
+                early = EarlyCall(batch.task, hook, self._traces[index].new_request())
+                self._early[index] = early
+                if early.error is not None:
+                    self._refuse(index, early.error)
+
+    def _refuse(self, index: int, error: Exception) -> None:
+        self.refused.add(index)
+        self._batch.leave_out(index)
+        if isinstance(error, SoftTimeLimitExceeded):  # It strikes once, so a body would have none.
+            self.stop = 0
+        elif isinstance(error, RetryAfter) and error.keep_place:  # None may overtake it.
+            self.stop = index
+        for later in range(self.stop, len(self._traces)):
+            self._batch.leave_out(later)

@@ -26,7 +26,7 @@ def has_before_start(task: Any) -> bool:
 @contextmanager
 def standing_in(task: Any, hostname: str, stand_in: Hook) -> Iterator[None]:
     """Have the tracer call `stand_in` with the task's own hook and its arguments."""
-    _intercept(task, hostname)
+    intercept_before_start(task, hostname)
     token = _stand_in.set(stand_in)
     try:
         yield
@@ -58,12 +58,12 @@ class EarlyCall:
                 self.error.sig.apply_async()
             except Exception as error:
                 raise Reject(error, requeue=False) from error  # As `retry` does.
-        if self.error:
+        if self.error is not None:
             raise self.error
 
 
 @cache
-def _intercept(task: Any, hostname: str) -> None:
+def intercept_before_start(task: Any, hostname: str) -> None:
     """Two threads may both do this, which does no harm."""
     hook, retry = task.before_start, task.retry
 

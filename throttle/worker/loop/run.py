@@ -106,7 +106,7 @@ class JobRun(Run):
         forget_request(self.request)
         if self.job.state is State.RUNNING:
             pause = self.feedback.pause
-            why = "stale permit"
+            why = "not begun"
             if pause:
                 why = f"RetryAfter({pause.seconds:g})" if pause.seconds else "spend"
             send_held_again(self.request, why)
