@@ -8,6 +8,7 @@ from harness.processes import wait_for
 from tests.faults.helpers import wait_idle, wait_log, wait_workers
 from throttle import BacklogFull, RateLimited, Throttler
 from throttle.rules.declarations import throttled_task
+from throttle.store.admin.reports import catalogue
 from throttle.store.wire.jobs import NewJob
 from throttle.store.wire.placement import TaskSpec
 
@@ -142,6 +143,56 @@ def test_a_pause_outlasts_a_deploy_that_replaces_every_rule_and_the_shard(projec
     assert (status.shard, status.paused, status.held) == ("b", True, 1)
     project.throttler.resume("send")
     project.wait_records(1)
+
+
+def test_a_pause_outlasts_a_deploy_that_drops_the_shard_and_reaches_producers_first(project):
+    source = TWO_RULES.format(shard="Shard('a')", other="")
+    project.define(source)
+    worker = project.worker()
+    wait_workers(project, 1)
+    project.throttler.pause("send")
+    assert worker.stop() == 0
+    proj = project.define(TWO_RULES.format(shard=None, other="").replace('"each"', '"new"'))
+    project.throttler.enqueue(proj.send.s("ann"))
+    project.worker()
+    shard = project.throttler._connection.stores["a/1/0"]
+    wait_for(lambda: project.records() or catalogue(shard).lanes, "the job to be filed again")
+    [status] = project.throttler.status("new")
+    assert (status.shard, status.paused, status.held, project.records()) == ("a", True, 1, [])
+    project.throttler.resume("send")
+    project.wait_records(1)
+
+
+@pytest.mark.parametrize("has_the_task", [True, False])
+def test_a_pause_moves_with_its_rules_before_the_first_deploy(project, has_the_task):
+    source = TWO_RULES.format(shard="Shard('a')", other="")
+    project.define(source)
+    project.throttler.pause("send")
+    source = source.replace('"each"', '"new"').replace("'a'", "'b'")
+    project.define(source if has_the_task else "")
+    project.throttler.migrate()
+    proj = project.define(source)
+    project.worker()
+    proj.send.delay("ann")
+    wait_for(lambda: project.records() or project.held("send"), "the job to arrive")
+    [status] = project.throttler.status("new")
+    shard = "b" if has_the_task else None
+    assert (status.shard, status.paused, project.records()) == (shard, True, [])
+    project.throttler.resume("send")
+    project.wait_records(1)
+
+
+def test_a_task_that_was_paused_and_never_deployed_is_forgotten_with_its_rules(project):
+    project.define(TWO_RULES.format(shard="Shard('a')", other=""))
+    project.throttler.pause("send")
+    project.throttler.resume("send")
+    project.define("@task\n@throttled('1/s')\ndef other(): ...")
+    project.throttler.migrate()
+    project.worker()
+    wait_workers(project, 1)
+    main = project.throttler._connection.store
+    wait_for(lambda: "each" not in catalogue(main).limits, "the rule to be forgotten")
+    assert not main.client.exists(f"{main.prefix}expected")
 
 
 def test_a_producer_of_the_old_code_follows_a_move_and_its_place_does_too(project):

@@ -217,3 +217,34 @@ def test_calls_to_live_nodes_outlast_a_new_reading_of_the_slots(tmp_path):
 
 def waiting_clients(node):
     return [each["id"] for each in node.client.client_list() if "b" in each["flags"]]
+
+
+@pytest.mark.parametrize("was_deployed", [True, False])
+@pytest.mark.parametrize("shard", ['Shard("far", ways={ways})', 'Shard("other")', "None"])
+def test_a_pause_outlasts_a_deploy_that_renames_every_rule_while_the_main_store_is_down(
+    project, own_redis, shared_redis, shard, was_deployed
+):
+    settings = {"throttle_url": own_redis.url, "throttle_shards": {"far": shared_redis.url}}
+    project.define(SOURCE.replace('name="far"', 'name="old"').format(ways=1), **settings)
+    if was_deployed:
+        worker = project.worker()
+        wait_workers(project, 1)
+        assert worker.stop() == 0
+    project.throttler.pause("far")
+    own_redis.client.save()
+    own_redis.kill()
+    source = SOURCE.replace('name="far"', 'name="new"')
+    proj = project.define(source.replace('Shard("far", ways={ways})', shard).format(ways=1))
+    project.worker()
+    proj.far.delay("ann", 0)
+    proj.near.delay(0)
+    own_redis.start()
+    project.wait_records(1, "near")
+    stores = project.throttler._connection.stores
+    wait_for(lambda: project.records("ann") or catalogue(stores["far/1/0"]).lanes, "its arrival")
+    assert not project.records("ann")
+    wait_for(lambda: "new" in stores.register().rules, "the rule to have a home")
+    [status] = project.throttler.status("new")
+    assert (status.shard, status.paused, status.held) == ("far", True, 1)
+    project.throttler.resume("far")
+    project.wait_records(1, "ann")

@@ -73,6 +73,34 @@ def test_a_tool_without_the_code_can_steer_a_rule_paused_before_its_first_deploy
     assert (status.paused, status.limit) == (target == "send", "50/s")
 
 
+CONTROLS = {
+    "override": lambda throttler: throttler.override("each", "50/s"),
+    "set_limit": lambda throttler: throttler.set_limit("each", "50/s", key="ann"),
+    "enforce": lambda throttler: throttler.enforce("each", False),
+}
+
+
+@pytest.mark.parametrize("control", CONTROLS)
+def test_a_tool_without_the_code_sees_any_control_from_before_the_first_deploy(project, control):
+    def look(throttler):
+        [status] = throttler.status("each")
+        return status.limit, status.enforced, [(x.key, x.limit) for x in throttler.keys("each")]
+
+    project.define(SOURCE)
+    untouched = look(project.throttler)
+    CONTROLS[control](project.throttler)
+    steered = look(project.throttler)
+    assert steered != untouched
+    with Celery(set_as_current=False) as bare:
+        bare.conf.update(project.settings)
+        assert look(Throttler(bare)) == steered
+        Throttler(bare).migrate()
+        assert look(Throttler(bare)) == steered
+    project.worker()
+    wait_workers(project, 1)
+    assert look(project.throttler) == steered
+
+
 def test_every_control_and_view_covers_all_ways_even_without_the_code(project):
     proj = project.define(SOURCE)
     project.worker()

@@ -118,9 +118,7 @@ class Control:
         def control(known: Directory, scope: controls.Scope) -> None:
             known.hiding.require_known(scope)
             known.hiding.before_change(scope)
-            if known.is_unknown_to_main(scope):
-                controls.expect(known.layout.stores.main, scope)
-            controls.pause(Broadcast(known.layout, scope), scope, seconds, self._by, why)
+            controls.pause(_announced(known, scope), scope, seconds, self._by, why)
 
         self._steer(lambda known: _for_each(known, target, key, control))
 
@@ -153,7 +151,7 @@ class Control:
             _check_reserve(scope.name, declared, other)
             known.hiding.require_known(scope)
             known.hiding.before_change(scope)
-            controls.override(Broadcast(known.layout, scope), scope, other, seconds, self._by)
+            controls.override(_announced(known, scope), scope, other, seconds, self._by)
 
         self._steer(control)
 
@@ -202,7 +200,7 @@ class Control:
                 known.hiding.require_known(scope)
             if is_recorded:
                 known.hiding.before_change(scope)
-            where, is_host = Broadcast(known.layout, scope), known.is_per_host(scope.name)
+            where, is_host = _announced(known, scope), known.is_per_host(scope.name)
             controls.set_limit(where, scope, own, is_host, self._by if is_recorded else None)
 
         self._steer(control)
@@ -227,7 +225,7 @@ class Control:
 
         def control(known: Directory) -> None:
             scope = known.select_rule(target, ALL)[0]
-            controls.enforce(Broadcast(known.layout, scope), scope, is_on, self._by)
+            controls.enforce(_announced(known, scope), scope, is_on, self._by)
 
         self._steer(control)
 
@@ -392,6 +390,13 @@ class Control:
             if done:
                 self._record(action, target, key, detail.format(counted(done, "job")))
         return done
+
+
+def _announced(known: Directory, scope: controls.Scope) -> Broadcast:
+    """Return where a control goes, once the main partition has heard of what it is for."""
+    if known.is_unknown_to_main(scope):
+        controls.expect(known.layout.stores.main, scope)
+    return Broadcast(known.layout, scope)
 
 
 def _for_each(

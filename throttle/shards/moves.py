@@ -26,7 +26,7 @@ from throttle.store.connection.script import Relocated, Store, compact
 from throttle.store.partitions import partitions_for, partitions_of, shared_partition
 from throttle.store.stores import Stores
 from throttle.store.wire.placement import Placement, TaskSpec, offer
-from throttle.store.wire.tokens import ALL, to_token
+from throttle.store.wire.tokens import ALL, to_text, to_token
 
 # How long a rate rule waits for its running jobs, whose refunds and RetryAfter would move with it.
 LONGEST_WAIT = 5.0
@@ -51,6 +51,11 @@ def group_moves(routes: Iterable[tuple[str, str, str]]) -> list[Move]:
 def unfinished(found: ShardMap) -> list[Move]:
     moving = filter(found.is_moving, found.rules)
     return group_moves((name, found.home(name), found.destination(name)) for name in moving)
+
+
+def expected_tasks(reply: dict[str, Any]) -> dict[str, list[str]]:
+    """Return the rules of the tasks that were paused before any worker had them."""
+    return {to_text(task): [*map(to_text, x)] for task, x in dict(reply["expected"]).items()}
 
 
 def begin(stores: Stores, move: Move) -> None:
@@ -83,7 +88,8 @@ class _Mover:
         self._rules = [name for each in same for name in each.rules]
         self._generations = {to_token(x): found.rules[x].generation for x in self._rules}
         self._limits = {x: known.limits[x] for x in self._rules if x in known.limits}
-        self._tasks = {task: set(names) for task, names in known.tasks.items()}
+        expected = expected_tasks(stores.main.call("move", {})[0])
+        self._tasks = {task: set(names) for task, names in {**expected, **known.tasks}.items()}
         for task, spec in specs.items():
             self._tasks.setdefault(task, set()).update(name for name, _ in spec.rules)
 

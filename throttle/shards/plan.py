@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from throttle.shards.map import ShardMap
-from throttle.shards.moves import Move, group_moves
+from throttle.shards.moves import Move, expected_tasks, group_moves
 from throttle.store.admin.reports import catalogue
 from throttle.store.partitions import MAIN, home_of
 from throttle.store.stores import Stores
@@ -28,10 +28,11 @@ def plan(stores: Stores, specs: Mapping[str, TaskSpec], wishes: Mapping[str, str
         if each["is_used"] or name in on_other_tasks
     }
     # The rules that this code replaces go with their successors, which take over what they spent.
+    former = {**expected_tasks(reply), **tasks}
     replaced = {
         name: wishes[spec.rules[0][0]]
         for task, spec in specs.items()
-        for name in tasks.get(task, ())
+        for name in former.get(task, ())
         if spec.rules and name not in on_other_tasks
     }
     wanted = declared | replaced | dict(wishes)

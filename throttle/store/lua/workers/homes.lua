@@ -11,6 +11,7 @@
 -- to come or go.
 --
 -- The hash `expected` has the names of a task's rules, if it was paused in a shard before any worker had it.
+-- An entry goes when the task is forgotten, or all of those rules are.
 local call = require('base.call')
 local db = require('base.db')
 local gates = require('limits.gates')
@@ -68,10 +69,10 @@ function homes.readdress(home, server)
   db.hset(homes.shards_key, home, cmsgpack.pack(shard))
 end
 
--- Whether the main partition has no more of a rule than its first declaration.
-local function is_new(rule)
-  local previous, arrived = unpack(run('HMGET', rule.key, 'previous', 'arrived'))
-  if (previous or '') ~= '' or arrived or rule.used_at or rule.enforce or rule.has_set_limits then return false end
+-- Whether the main partition has no more of a rule than its first declaration, and with `may_have_jobs`, held jobs.
+local function is_new(rule, may_have_jobs)
+  local previous, jobs = unpack(run('HMGET', rule.key, 'previous', may_have_jobs and 'started' or 'arrived'))
+  if (previous or '') ~= '' or jobs or rule.used_at or rule.enforce or rule.has_set_limits then return false end
   return run('EXISTS', pauses.key('rule|' .. rule.name), overrides.key(rule.name)) == 0
 end
 
@@ -96,9 +97,19 @@ local function home_of_task(task)
   return expected and home_among(cmsgpack.unpack(expected)) or nil
 end
 
+function homes.expected()
+  return hashes.unpack_all(expected_key)
+end
+
 -- With false for `names`, the task is forgotten.
 function homes.expect(task, names)
   db.hset(expected_key, task, names and cmsgpack.pack(names))
+end
+
+local function give_home(rule, home)
+  local entry = { home = home, generation = homes.next_generation() }
+  homes.set(rule.name, entry)
+  gates.set(rule, home == '' and 'open' or 'sealed', tonumber(entry.generation))
 end
 
 -- A new rule joins the others of its group, or else those that its task has had until now. With neither, it
@@ -110,11 +121,52 @@ function homes.settle(group, server)
   if home == '' and group.home == '' then return end
   for _, name in ipairs(group.rules) do
     local rule = rules.get(name)
-    if not homes.get(name) then
-      local entry = { home = is_new(rule) and home or '', generation = homes.next_generation() }
-      homes.set(name, entry)
-      gates.set(rule, entry.home == '' and 'open' or 'sealed', tonumber(entry.generation))
+    if not homes.get(name) then give_home(rule, is_new(rule) and home or '') end
+  end
+end
+
+local function can_all_live_in(home, names)
+  for name in pairs(names) do
+    local entry = homes.get(name)
+    if entry then
+      if (homes.target_of(entry) or entry.home) ~= home then return false end
+    elseif not is_new(rules.get(name), true) or run('EXISTS', task_specs.users_key(name)) == 1 then
+      return false
     end
+  end
+  return true
+end
+
+local has_shards
+local function may_leave_shard(before, after)
+  for name in pairs(after) do
+    if not before[name] then
+      has_shards = has_shards or run('EXISTS', homes.shards_key)
+      return has_shards == 1
+    end
+  end
+  return false
+end
+
+-- A task's specs are about to change. Its new rules join it in its shard, which has its pauses. Nobody may have
+-- asked for their homes yet: a worker that started while the main partition was down declares them first.
+function homes.keep_task(task, before, after)
+  local names = task_specs.rule_names(after)
+  if call.is_shard or not may_leave_shard(task_specs.rule_names(before), names) then return end
+  local home = home_of_task(task) or ''
+  if home == '' or not can_all_live_in(home, names) then return end
+  for name in pairs(names) do
+    if not homes.get(name) then give_home(rules.get(name), home) end
+  end
+end
+
+local function forget_expected()
+  for task, names in pairs(homes.expected()) do
+    local has_home = false
+    for _, name in ipairs(names) do
+      has_home = has_home or homes.get(name)
+    end
+    if not has_home then homes.expect(task, false) end
   end
 end
 
@@ -124,6 +176,7 @@ function homes.forget(rule)
   local entry = homes.get(rule.name)
   if entry and (entry.home ~= '' or entry.to or entry.target) then return false end
   homes.set(rule.name, nil)
+  if entry then forget_expected() end
   return true
 end
 

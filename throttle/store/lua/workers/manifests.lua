@@ -10,10 +10,11 @@ local declarations = require('workers.declarations')
 local elections = require('workers.elections')
 local known_queues = require('workers.known_queues')
 local notifier = require('queue.notifier')
+local rules = require('limits.rules')
 local sets = require('base.sets')
 local sweeps = require('queue.sweeps')
 local task_specs = require('workers.task_specs')
-local manifests = { key = codes.manifests_key }
+local manifests = { key = codes.manifests_key, SHARED_KEYS = 2 }
 local run, prefix = redis.call, call.prefix
 
 function manifests.members_key(id)
@@ -49,7 +50,7 @@ function manifests.store_code(id, page)
   local code = codes.of_manifest(id)
   for name, limit in pairs(page.rules) do
     db.hset(codes.part_key(code, 'rules'), name, limit)
-    sets.add(prefix .. 'rules', name)
+    if rules.get(name).text then sets.add(prefix .. 'rules', name) end -- A new one is listed as it is declared.
   end
   declarations.introduce(page.rules)
   for task, text in pairs(page.tasks) do
@@ -110,7 +111,7 @@ local function count_true(replies)
   return count
 end
 
--- Return how many of the keys exist that all codes with rules add to.
+-- Return how many of the SHARED_KEYS exist, which all codes with rules add to.
 function manifests.count_shared_keys()
   return run('EXISTS', task_specs.key, prefix .. 'rules')
 end

@@ -7,6 +7,7 @@
 local call = require('base.call')
 local codes = require('workers.codes')
 local declarations = require('workers.declarations')
+local homes = require('workers.homes')
 local known_queues = require('workers.known_queues')
 local sets = require('base.sets')
 local successors = require('workers.successors')
@@ -93,6 +94,7 @@ function task_elections.choose(task, versions)
   versions = with_queues(versions)
   if versions[1] then
     specs, replaced = choose(versions, incumbents)
+    homes.keep_task(task, incumbents, specs)
   end
   if replaced[1] then
     task_specs.set(task, incumbents, { specs = specs, replaced = replaced })

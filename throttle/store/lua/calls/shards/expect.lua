@@ -1,4 +1,4 @@
--- Tell the main partition of what is paused in a shard before any worker has declared it. Tools that lack the
+-- Tell the main partition of what is steered in a shard before any worker has declared it. Tools that lack the
 -- code then know the rules, and a task's first deploy goes where its pause is, whatever rules it has by then.
 -- In:  limits, and for a task's pause the `task` and its `rules`
 local call = require('base.call')

@@ -4,7 +4,7 @@
 --               way somewhere, are left alone.
 --      finish   `rules` maps each name to the move's generation
 -- Out: the `map`, and without a step all `rules`: each one's `limit`, the rules that it `replaces`, and whether
---      it `is_used` by a live worker or lately by a caller
+--      it `is_used` by a live worker or lately by a caller. With those come the `expected` tasks of homes.lua.
 local call = require('base.call')
 local homes = require('workers.homes')
 local rules = require('limits.rules')
@@ -36,4 +36,5 @@ else
     found[name] = rule.text and { limit = rule.text, replaces = replaces, is_used = is_used } or nil
   end
 end
-return { map = homes.describe(), rules = found }
+local map = homes.describe()
+return { map = map, rules = found, expected = not input.step and next(map.homes) and homes.expected() or {} }

@@ -26,7 +26,8 @@ local before, must_join = unpack(redis.call('HMGET', record, 'manifest', 'must_j
 local function store_page()
   local shared_keys = manifests.count_shared_keys()
   manifests.store_code(manifest, input.page)
-  if manifests.count_shared_keys() > shared_keys and codes.live()[2] then owners.recall_workers(input.worker) end
+  local has_more_keys = shared_keys < manifests.SHARED_KEYS and manifests.count_shared_keys() > shared_keys
+  if has_more_keys and codes.live()[2] then owners.recall_workers(input.worker) end
 end
 
 -- Return whether all of the code is stored. A worker that the store had forgotten sends all of it again.
