@@ -1,4 +1,4 @@
-"""Forecasts of batches that `spend` has sent back, each beside what the real Lua then does."""
+"""Forecasts of what `spend` has sent back, each beside what the real Lua then does."""
 
 from math import inf
 
@@ -7,6 +7,7 @@ import pytest
 from tests.store.test_batch_costs import COSTS, api
 from tests.store.test_batches import hold
 from throttle import Batch, SlidingLog
+from throttle.client.targets import Directory
 from throttle.store.poll import Pause
 
 
@@ -64,4 +65,20 @@ def test_jobs_that_are_yet_to_be_sent_cost_only_their_own(world, cost):
     said = world.throttler.forecast("t", add=200).ends_in
     hold(world, 200)
     assert said == pytest.approx(world.throttler.forecast("t").ends_in)
+    comes_true(world)
+
+
+@pytest.mark.parametrize("later", [0, 1, 100])
+def test_a_lone_job_lends_its_cost_to_no_others_of_a_fixed_cost(world, monkeypatch, later):
+    monkeypatch.setattr(Directory, "cost_of", lambda *_: 1)  # As if the app had the task.
+    rule = api()
+    world.task("t", rule)
+    job = world.send("t", duration=inf)
+    world.run(0.01)
+    while world.allows(rule):
+        pass
+    world.finish(job, "deferred", Pause(0, [], costs={"api": 30}))
+    for _ in range(later):
+        world.send("t")
+    world.run(5)
     comes_true(world)

@@ -150,15 +150,26 @@ class Surveyor:
 
     def _sample_costs(self, runs: list[_Run]) -> None:
         """Count from the back, in steps of a power of 2, so that the sample lasts as jobs start."""
-        varied = [run for run in runs if self._varies(run.lane)]
+        uneven = self._read_fixed_costs([run for run in runs if not self._varies(run.lane)])
+        varied = [run for run in runs if self._varies(run.lane) or run.lane.id in uneven]
         total = sum(run.jobs * run.line["copies"] for run in varied)
-        picks = [
-            (run, 0) for run in {r.lane.id: r for r in runs if not self._varies(r.lane)}.values()
-        ]
+        picks = []
         for run in varied:
+            run.costs.clear()
             wanted = max(1.0, JOBS * run.jobs * run.line["copies"] / total)
             step = 2 ** max(0, ceil(log2(run.jobs / wanted)))
             picks += [(run, index) for index in range(run.jobs - 1, -1, -step)]
+        self._read_costs(picks)
+
+    def _read_fixed_costs(self, runs: list[_Run]) -> set[str]:
+        """Return the lanes whose first and last jobs differ, as when `spend` has sent one back."""
+        firsts = {run.lane.id: run for run in reversed(runs)}
+        lasts = {run.lane.id: run for run in runs}
+        fronts = [(run, 0) for run in firsts.values()]
+        self._read_costs(fronts + [(run, run.jobs - 1) for run in lasts.values()])
+        return {x for x in firsts if firsts[x].costs[:1] != lasts[x].costs[-1:]}
+
+    def _read_costs(self, picks: list[tuple[_Run, int]]) -> None:
         items = [(run.lane.id, run.line["name"], run.first + index) for run, index in picks]
         answers = self._ask("costs", [run.lane for run, _ in picks], items)
         for (run, _), (costs, _) in zip(picks, answers, strict=True):
