@@ -182,6 +182,47 @@ def test_a_pause_moves_with_its_rules_before_the_first_deploy(project, has_the_t
     project.wait_records(1)
 
 
+JOINING = """
+first = LeakyBucket("5/s", key="user", name="first", shard=Shard("a"))
+second = LeakyBucket("5/s", key="user", name="second", shard=Shard("a"))
+far = LeakyBucket("5/s", key="user", name="far", shard=Shard("b"))
+main = LeakyBucket("5/s", key="user", name="main")
+new = LeakyBucket("5/s", key="user", name="new", shard=Shard("b"))
+
+@task
+@throttled({rule})
+def send(user):
+    record(user)
+
+for rule in second, far, main:
+    @app.task(name=f"with_{{rule.name}}", shared=False)
+    @throttled(rule)
+    def other(user): ...
+"""
+
+
+@pytest.mark.parametrize(("target", "key"), [("send", {}), ("first", {"key": "ann"})])
+def test_check_refuses_a_deploy_that_takes_a_task_away_from_its_pause(project, target, key):
+    project.define(JOINING.format(rule="first"))
+    worker = project.worker()
+    wait_workers(project, 1)
+    project.throttler.pause(target, **key)
+    for rule, is_refused in {"far": True, "main": True, "second": False, "new": False}.items():
+        project.define(JOINING.format(rule=rule))
+        check = project.celery("throttle", "check")
+        assert check.popen.wait(60) == is_refused, check.output
+        assert ("would stay behind in" in " ".join(check.output.split())) == is_refused
+    proj = project.define(JOINING.format(rule="far"))
+    project.throttler.migrate()
+    check = project.celery("throttle", "check")
+    assert check.popen.wait(60) == 0, check.output
+    assert worker.stop() == 0
+    project.worker()
+    job = proj.send.delay("ann")
+    wait_for(lambda: project.records() or project.held("far"), "the job to arrive")
+    assert (project.records(), project.throttler.explain(job.id).reason) == ([], "paused")
+
+
 def test_a_task_that_was_paused_and_never_deployed_is_forgotten_with_its_rules(project):
     project.define(TWO_RULES.format(shard="Shard('a')", other=""))
     project.throttler.pause("send")

@@ -16,7 +16,8 @@ from throttle.store.admin.controls import Part, count
 from throttle.store.admin.keys import scan
 from throttle.store.admin.limiters import spent
 from throttle.store.admin.reports import Catalogue
-from throttle.store.admin.snapshots import RuleStatus
+from throttle.store.admin.snapshots import PauseStatus, RuleStatus
+from throttle.store.partitions import describe_home
 from throttle.store.wire.manifests import Manifest, Succession, successions
 from throttle.store.wire.placement import TaskSpec
 from throttle.store.wire.tokens import ALL, to_token
@@ -46,6 +47,7 @@ def examine(
                 heir = manifest.limits.get(change.successor or "")
                 found += _replaced(layout, status, change, old, heir)
                 found += _lost_pauses(layout, stored, status, change, manifest)
+                found += _pauses_left_behind(layout, stored, status, change, manifest)
     found = list(dict.fromkeys(found))
     return found or [Finding("deploy", "ok", "A deploy of this code would change no limit.")]
 
@@ -119,9 +121,8 @@ def _lost_pauses(
     has_heir = bool(change.successor)
     task_has_rules = bool(new.specs[change.task].rules)
     fix = f"Pause {change.task} in its place, or resume it." if task_has_rules else _RESUME
-    for pause in status.pauses:
-        is_its_own = pause.all_keys and not pause.automatic and pause.task in (None, change.task)
-        if is_its_own and not (task_has_rules if pause.task else has_heir):
+    for pause in _whole_pauses(status, change.task):
+        if not (task_has_rules if pause.task else has_heir):
             message = f"That would end the pause of {pause.task or status.name}."
             yield Finding("deploy", "fault", message, fix)
     if not change.had_keys or (has_heir and change.has_same_keys):
@@ -136,6 +137,31 @@ def _lost_pauses(
         why = "A pause passes only to the new keys of the jobs that it holds." if passes_on else ""
         message = f"That would end the pause of {keys} of {status.name}. {why}".rstrip()
         yield Finding("deploy", "fault", message, fix)
+
+
+def _pauses_left_behind(
+    layout: Layout, stored: Catalogue, status: RuleStatus, change: Succession, new: Manifest
+) -> Iterator[Finding]:
+    """Pauses pass on only within a shard, and a task goes where its new rules already are."""
+    home, rules = layout.map.destination(change.rule), new.specs[change.task].rules
+    homes = {layout.map.destination(name) for name, _ in rules if name in stored.limits}
+    if not homes or home in homes:
+        return
+    if _whole_pauses(status, change.task) or any(_paused_keys(layout, change)):
+        message = (
+            f"The pauses that hold {change.task} would stay behind in {describe_home(home)}, "
+            "since its new rules are elsewhere."
+        )
+        fix = (
+            f"Run `celery throttle migrate` before the deploy. If another task keeps {change.rule} "
+            "where it is, pause the new rules instead."
+        )
+        yield Finding("deploy", "fault", message, fix)
+
+
+def _whole_pauses(status: RuleStatus, task: str) -> list[PauseStatus]:
+    """Return an operator's pauses of all keys, of this rule or this task."""
+    return [x for x in status.pauses if x.all_keys and not x.automatic and x.task in (None, task)]
 
 
 def _paused_keys(layout: Layout, change: Succession) -> Iterator[str]:
