@@ -3,6 +3,7 @@
 import pytest
 
 from tests.compat.test_batches import calls, ends, together, wait_idle
+from throttle import InvalidRule, TooManyDeliveries
 
 TASKS = """
     from functools import wraps
@@ -75,6 +76,37 @@ TASKS = """
         except RetryAfter:
             return "caught"
 
+    class Following(app.Task):
+        def on_success(self, *_):
+            try:
+                self("inner")
+            except RetryAfter:
+                record("caught", n=self.name)
+
+    def followed(name, base):
+        @app.task(name=name, base=base, shared=False)
+        @throttled("100/s")
+        def run(how):
+            if how == "inner":
+                raise ConnectionError if issubclass(base, Calling) else RetryAfter(0.1)
+            record("body", n=name)
+        return run
+
+    plain = followed("plain", Following)
+    wrapped = followed("wrapped", type("Both", (Following, Calling), {}))
+
+    class Gate(app.Task):
+        def __call__(self, how):
+            if how in ("wait", "aside"):
+                raise RetryAfter(0.1, keep_place=how == "wait", max_deliveries=2)
+            return super().__call__(how)
+
+    @task(base=Gate)
+    @throttled("100/s", batch=Batch(10))
+    def gated(how):
+        record("body", n=how)
+        return how
+
     app.conf.throttle_rules = {"configured": Concurrency(1)}
 """
 
@@ -97,3 +129,50 @@ def test_a_body_can_catch_the_retry_after_of_a_call_that_it_makes(project):
     project.worker()
     assert ends([proj.nested.delay("call"), proj.nested.delay("apply")]) == ["caught", "caught"]
     assert wait_idle(project, "nested").totals["deferred"] == 0
+
+
+def test_a_job_that_has_succeeded_stays_so_if_its_handlers_call_is_refused(project):
+    proj = project.define(TASKS)
+    project.worker()
+    for task in proj.plain, proj.wrapped:
+        task.delay("outer").get(timeout=60)
+        assert wait_idle(project, task.name).totals["deferred"] == 0
+    project.wait_records(2, "caught")
+    assert calls(project, "body") == calls(project, "caught") == ["plain", "wrapped"]
+
+
+def test_what_refuses_one_job_of_a_batch_fails_no_other_and_repeats_no_work(project):
+    proj = project.define(TASKS)
+    project.worker()
+    for how in "wait", "aside":
+        refused, *others = ends(together(project, [proj.gated.s(x) for x in (how, "a", "b")]))
+        assert (type(refused), others) == (TooManyDeliveries, ["a", "b"])
+    a, late, b = ends(together(project, [proj.gated.s(x) for x in ("a", "wait", "b")]))
+    assert (a, type(late), b) == ("a", InvalidRule, "b")
+    assert "before_start" in str(late)
+    assert calls(project, "body") == [["a", "b"], ["a", "b"], ["a", "wait", "b"]]
+
+
+def test_a_decorator_that_is_a_proxy_still_runs(project):
+    proj = project.define("""
+        import wrapt
+
+        @wrapt.decorator
+        def doubling(function, _, args, kwargs):
+            return 2 * function(*args, **kwargs)
+
+        @task(bind=True)
+        @doubling
+        @throttled("100/s")
+        def decorated(self, n):
+            return n
+
+        @task(bind=True)
+        @doubling
+        def configured(self, n):
+            return n
+
+        app.conf.throttle_rules = {"configured": "100/s"}
+    """)
+    project.worker()
+    assert ends([proj.decorated.delay(1), proj.configured.delay(2)]) == [2, 4]

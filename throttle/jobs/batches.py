@@ -69,6 +69,10 @@ class RunningBatch:
     def leave_out(self, index: int) -> None:
         self.arguments[index] = None
 
+    @property
+    def has_unclaimed_item(self) -> bool:
+        return self._index in self._items
+
     def owes(self, declaration: Declaration) -> bool:
         """Whether a call of this throttled function is the first of the job that is traced."""
         is_own = getattr(self.task.run, ATTRIBUTE, None) is declaration
@@ -125,6 +129,12 @@ def arguments_in_batch() -> list[Arguments]:
     """Return those of each job of the running batch, if there is one."""
     batch = _running.get()
     return [each for each in batch.arguments if each] if batch else []
+
+
+def has_unclaimed_item() -> bool:
+    """Whether a batch's body has done the traced job's work, before that job has called it."""
+    batch = _running.get()
+    return bool(batch and batch.has_unclaimed_item)
 
 
 def hidden_with_batch(headers: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -64,6 +64,7 @@ class RunningJob:
         self.grant = grant
         self.has_begun = False
         self.is_in_hook = self.is_in_body = False
+        self.wrappers = 0  # How many it is in: its task's `__call__`, and the decorators above.
         self.has_ended = (
             False  # A thread or a coroutine may outlive it, with a copy of its context.
         )
@@ -99,7 +100,8 @@ class RunningJob:
         """Whether a call of this throttled function is the job itself, and not one made by it."""
         is_own = getattr(self.task.run, ATTRIBUTE, None) is declaration
         is_inside = self.is_in_hook or self.is_in_body
-        return is_own and not (is_inside or self.has_ended or self.task.request.is_eager)
+        is_over = self.has_ended or (self.has_begun and not self.wrappers)  # As in `on_success`.
+        return is_own and not (is_inside or is_over or self.task.request.is_eager)
 
     @contextmanager
     def in_hook(self) -> Iterator[None]:

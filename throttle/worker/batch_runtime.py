@@ -61,14 +61,21 @@ def _trace_all(batch: RunningBatch, traces: list[Trace], grant: Grant) -> list[A
             result = run_job(after_call if is_settled else before_call, hooks.trace, index)
         if isinstance(result, Feedback) and result.back:
             all_are_recorded = False
-            if index not in hooks.refused and (batch.error or not batch.has_called):
-                rest = result
+            if index not in hooks.refused:
+                rest = rest or _way_back(batch, result)
         results.append(result)
         if all_are_recorded:
             progress.note_recorded(grant.cell, len(results))
     if rest:
         progress.note_ended(grant.cell, Outcome.DEFERRED if batch.has_called else Outcome.UNUSED)
     return results
+
+
+def _way_back(batch: RunningBatch, own: Feedback) -> Feedback | None:
+    """One job goes back. Return how those behind it do, if they must."""
+    if batch.has_called:
+        return own if batch.error else None
+    return None if own.pause and not own.pause.keep_place else Feedback(Outcome.UNUSED)
 
 
 class _Hooks:

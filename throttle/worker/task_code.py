@@ -12,6 +12,8 @@ from typing import Any
 
 from celery.exceptions import Ignore
 
+from throttle.errors import InvalidRule
+from throttle.jobs.batches import has_unclaimed_item
 from throttle.jobs.runtime import own_job
 from throttle.rules.declarations import ATTRIBUTE, Declaration, body_name
 from throttle.rules.retry_after import RetryAfter
@@ -26,9 +28,19 @@ def wrap_function(task: Any, wrap: Callable[[Function], Function]) -> None:
     name = body_name(task)
     body = getattr(task, name)
     if isinstance(body, MethodType):
-        setattr(task, name, MethodType(wrap(body.__func__), body.__self__))
+        setattr(task, name, MethodType(wrap(_unbound(body)), body.__self__))
     else:
         setattr(task, name, wrap(body))
+
+
+def _unbound(method: MethodType) -> Function:
+    """If the method is a proxy, as wrapt makes, a call of its `__func__` would skip a decorator."""
+
+    @wraps(method.__func__)
+    def function(_: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return method(*args, **kwargs)
+
+    return function
 
 
 @cache
@@ -54,13 +66,21 @@ def _has_decorator_above(task: Any) -> bool:
 def _catching(declaration: Declaration, function: Function) -> Function:
     @wraps(function)
     def catching(*args: Any, **kwargs: Any) -> Any:
+        if not (job := own_job(declaration)):
+            return function(*args, **kwargs)
+        job.wrappers += 1
         try:
             return function(*args, **kwargs)
         except RetryAfter as request:
-            if not (job := own_job(declaration)):
-                raise
+            if has_unclaimed_item():
+                raise InvalidRule(
+                    f"RetryAfter came too late for this job of {job.task_name}, since its batch "
+                    "has run. To keep one job out of a batch, raise it in before_start."
+                ) from request
             job.defer(request)
             raise Ignore from request
+        finally:
+            job.wrappers -= 1
 
     return catching
 
