@@ -24,7 +24,8 @@ from throttle.worker.celery_compat.builtins import trace_again
 from throttle.worker.celery_compat.commands import take_rate_limit_command
 from throttle.worker.celery_compat.pool import assigned_settings, is_spawned
 from throttle.worker.celery_compat.rate_limits import lift_rate_limit
-from throttle.worker.task_code import catch_retry_after, wrap_function
+from throttle.worker.celery_compat.wrapping import wrap_function
+from throttle.worker.task_code import catch_retry_after
 
 logger = logging.getLogger("throttle")
 

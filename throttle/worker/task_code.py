@@ -5,9 +5,7 @@ That is its `before_start`, its class's `__call__`, and the decorators above `@t
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache, partial, wraps
-from types import MethodType
 from typing import Any
 
 from celery.exceptions import Ignore
@@ -18,29 +16,13 @@ from throttle.jobs.runtime import own_job
 from throttle.rules.declarations import ATTRIBUTE, Declaration, body_name
 from throttle.rules.retry_after import RetryAfter
 from throttle.worker.celery_compat.before_start import has_before_start, intercept_before_start
-from throttle.worker.celery_compat.builtins import has_own_call, trace_again
-
-Function = Callable[..., Any]
-
-
-def wrap_function(task: Any, wrap: Callable[[Function], Function]) -> None:
-    """Wrap the task's own function, inside what `autoretry_for` has put in front of it."""
-    name = body_name(task)
-    body = getattr(task, name)
-    if isinstance(body, MethodType):
-        setattr(task, name, MethodType(wrap(_unbound(body)), body.__self__))
-    else:
-        setattr(task, name, wrap(body))
-
-
-def _unbound(method: MethodType) -> Function:
-    """If the method is a proxy, as wrapt makes, a call of its `__func__` would skip a decorator."""
-
-    @wraps(method.__func__)
-    def function(_: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return method(*args, **kwargs)
-
-    return function
+from throttle.worker.celery_compat.builtins import trace_again
+from throttle.worker.celery_compat.wrapping import (
+    Function,
+    wrap_before_start,
+    wrap_call,
+    wrap_function,
+)
 
 
 @cache
@@ -50,9 +32,8 @@ def catch_retry_after(task: Any, hostname: str) -> None:
     catching = partial(_catching, declaration)
     if has_before_start(task):
         intercept_before_start(task, hostname)  # First, since a batch raises a hook's error later.
-        task.before_start = catching(_as_hook(declaration, task.before_start))
-    if has_own_call(task):
-        type(task).__call__ = catching(type(task).__call__)
+        wrap_before_start(task, lambda hook: catching(_as_hook(declaration, hook)))
+    wrap_call(task, catching)
     if _has_decorator_above(task):
         wrap_function(task, catching)
     trace_again(task, hostname)

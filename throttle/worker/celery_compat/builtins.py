@@ -17,11 +17,6 @@ def wrap_body(app: Any, name: str, wrapper: Callable[..., Any], hostname: str) -
         trace_again(task, hostname)
 
 
-def has_own_call(task: Any) -> bool:
-    """The tracer calls such a task, and any other's `run`."""
-    return bool(trace.task_has_custom(task, "__call__"))
-
-
 def trace_again(task: Any, hostname: str) -> None:
     """A tracer that has been built already keeps the task's old body and hooks."""
     if task.__trace__:
