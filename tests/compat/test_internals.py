@@ -68,7 +68,6 @@ EVERY_POOL = {
     "task_stack": ["_task_stack.stack == [] and request.task.request_stack.stack == []"],
     "builtins": ["hasattr(request.task, '__trace__') and takes(build_tracer, 'n', 't', 'l', 'h')"],
     "before_start": ["not task_has_custom(request.task, 'before_start')"],
-    "wrapping": ["not task_has_custom(request.task, '__call__')"],
     "run": [
         "{'timeout', 'soft_timeout'} <= set(options)",
         "{'callback', 'accept_callback', 'error_callback', 'timeout_callback'} <= set(options)",

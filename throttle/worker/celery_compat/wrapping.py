@@ -7,7 +7,7 @@ from functools import wraps
 from types import MethodType
 from typing import Any
 
-from celery.app.trace import task_has_custom
+from celery import Task
 
 from throttle.rules.declarations import body_name
 
@@ -20,8 +20,8 @@ def wrap_before_start(task: Any, wrap: Wrap) -> None:
 
 
 def wrap_call(task: Any, wrap: Wrap) -> None:
-    """Wrap its class's `__call__`, if it has its own. The tracer skips Celery's."""
-    if task_has_custom(task, "__call__"):
+    """Wrap its class's `__call__`, unless that is Celery's."""
+    if type(task).__call__ is not Task.__call__:
         type(task).__call__ = wrap(type(task).__call__)
 
 
